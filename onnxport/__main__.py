@@ -1,0 +1,3 @@
+from onnxport._cli.main import main
+
+main()

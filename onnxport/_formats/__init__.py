@@ -1,0 +1,1 @@
+"""Reading files: sniffing, protobuf, ONNX files and recordings."""

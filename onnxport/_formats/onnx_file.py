@@ -1,0 +1,142 @@
+"""Reading an ONNX file without loading its weights."""
+
+from __future__ import annotations
+
+import math
+import os
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+import onnx
+from google.protobuf.message import DecodeError
+
+from onnxport._contract import Inspection
+from onnxport._formats import wire
+from onnxport._formats.sniff import map_file
+from onnxport._problems import InvalidError, StrPath
+from onnxport._specs import Array, Dim, TensorSpec
+
+GRAPH, INITIALIZER, RAW_DATA = 7, 5, 9  # field numbers in ModelProto, GraphProto and TensorProto
+LARGE = 1024
+"""Bytes from which a tensor stays on disk. Shape inference needs the values of small ones."""
+
+
+@dataclass
+class OnnxFile:
+    path: Path
+    model: onnx.ModelProto
+    """The model, whose large initializers have become external-data references into the file itself."""
+    embedded: dict[str, memoryview]
+    """The bytes of those initializers, by name."""
+    folder: Path
+    """What the references are relative to."""
+
+
+def read_onnx(path: StrPath) -> OnnxFile:
+    """Parse a file in time and memory that do not grow with its weights. Nothing is validated."""
+    data = map_file(path)
+    model = onnx.ModelProto()
+    spans: list[tuple[onnx.TensorProto, wire.Field]] = []
+    try:
+        with wire.parsing(path, "an ONNX model"):
+            for field in wire.fields(data):
+                if field.number == GRAPH:
+                    _read_graph(field, model.graph, spans)
+                else:
+                    model.MergeFromString(bytes(data[field.offset : field.end]))
+    except DecodeError as error:
+        message = f"the file is damaged, or is not an ONNX model ({error}). Download or save it again."
+        raise InvalidError("corrupt_file", message, file=path) from None
+    # Runtimes refuse data behind a symbolic link, and model caches are full of those.
+    has_side_file = any(tensor.external_data for tensor in model.graph.initializer)
+    home = Path(path).absolute() if has_side_file else Path(path).resolve()
+    location = os.fsencode(home.name).decode(errors="replace")
+    for tensor, raw in spans:
+        refer_to(tensor, location, raw.start, raw.end - raw.start)
+    return OnnxFile(Path(path), model, {tensor.name: raw.view() for tensor, raw in spans}, home.parent)
+
+
+def _read_graph(source: wire.Field, graph: onnx.GraphProto, spans: list[tuple[onnx.TensorProto, wire.Field]]) -> None:
+    data, pending = source.data, source.start
+    graph.SetInParent()
+    for field in source.fields():
+        if field.number != INITIALIZER or field.end - field.start < LARGE:
+            continue
+        raws = [part for part in field.fields() if part.number == RAW_DATA]
+        if len(raws) == 1 and len(raws[0].view()) >= LARGE:
+            graph.MergeFromString(bytes(data[pending : field.offset]))
+            tensor = graph.initializer.add()
+            tensor.MergeFromString(b"".join((data[field.start : raws[0].offset], data[raws[0].end : field.end])))
+            spans.append((tensor, raws[0]))
+            pending = field.end
+    graph.MergeFromString(bytes(data[pending : source.end]))
+
+
+def refer_to(tensor: onnx.TensorProto, location: str, offset: int, length: int) -> None:
+    tensor.data_location = onnx.TensorProto.EXTERNAL
+    for key, value in (("location", location), ("offset", offset), ("length", length)):
+        tensor.external_data.add(key=key, value=str(value))
+
+
+def checker_complaint(file: OnnxFile) -> str | None:
+    """What onnx's full checker says against the file, if anything. Data files are not looked at."""
+    try:
+        onnx.checker.check_model(file.model, full_check=True, check_external_data_files=False)
+    except (onnx.checker.ValidationError, onnx.shape_inference.InferenceError, ValueError) as error:
+        return " ".join(str(error).split())
+    return None
+
+
+def graphs(graph: onnx.GraphProto) -> Iterator[onnx.GraphProto]:
+    """A graph and all the graphs nested in it."""
+    pending = [graph]
+    while pending:
+        current = pending.pop()
+        yield current
+        for node in current.node:
+            for attribute in node.attribute:
+                if attribute.type == attribute.GRAPH:
+                    pending.append(attribute.g)
+                pending.extend(attribute.graphs)
+
+
+def opset_of(model: onnx.ModelProto) -> int | None:
+    return next((entry.version for entry in model.opset_import if entry.domain in ("", "ai.onnx")), None)
+
+
+def spec_of(info: onnx.ValueInfoProto) -> TensorSpec:
+    """An axis with neither size nor name is called `?NAME.POSITION`, and shown as `?`."""
+    tensor = info.type.tensor_type
+    try:
+        dtype = onnx.helper.tensor_dtype_to_np_dtype(tensor.elem_type).name
+    except KeyError:
+        dtype = None
+    shape: list[Dim] = [
+        dim.dim_value if dim.HasField("dim_value") and dim.dim_value >= 0 else dim.dim_param or f"?{info.name}.{axis}"
+        for axis, dim in enumerate(tensor.shape.dim)
+    ]
+    return TensorSpec(info.name, tuple(shape) if tensor.HasField("shape") else None, dtype)
+
+
+def input_specs(model: onnx.ModelProto) -> list[TensorSpec]:
+    """The inputs that a caller must feed. Old files list their weights as inputs too."""
+    weights = {tensor.name for tensor in model.graph.initializer}
+    return [spec_of(info) for info in model.graph.input if info.name not in weights]
+
+
+def output_specs(model: onnx.ModelProto) -> list[TensorSpec]:
+    return [spec_of(info) for info in model.graph.output]
+
+
+def summarise(model: onnx.ModelProto, format: str, weights: Mapping[str, Array] | None = None) -> Inspection:
+    every = list(graphs(model.graph))
+    stored = sum(math.prod(tensor.dims) for graph in every for tensor in graph.initializer)
+    return Inspection(
+        format=format,
+        inputs=input_specs(model),
+        outputs=output_specs(model),
+        parameters=stored + sum(array.size for array in (weights or {}).values()),
+        operators=Counter(node.op_type for graph in every for node in graph.node),
+    )
