@@ -1,0 +1,1 @@
+"""Making ONNX graphs: the builder, the operator walker and the writer."""
