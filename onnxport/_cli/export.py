@@ -1,0 +1,79 @@
+"""`onnxport export`."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+import click
+
+import onnxport
+from onnxport._cli.options import FILE, report_options, source_arguments, source_options
+
+if TYPE_CHECKING:
+    from onnxport._verify.verification import Verification
+
+
+@click.command("export")
+@click.argument("source", required=False, type=FILE)
+@click.option("-o", "--out", "output", type=FILE, metavar="OUT.onnx", help="Where to write.  [default: SOURCE.onnx]")
+@source_options
+@click.option(
+    "--verify",
+    type=click.Choice(["auto", "require", "off"]),
+    default="auto",
+    show_default=True,
+    help="Compare with the best reference at hand, insist on one, or run nothing.",
+)
+@click.option("--expect", type=FILE, metavar="IO.npz", help="Recorded in/NAME and out/NAME arrays to verify against.")
+@click.option("--tolerance", type=float, help="Largest error as a share of the largest value.  [default: 1e-4]")
+@click.option("--keep-failed", is_flag=True, help="Keep a model that fails verification, as OUT.failed.onnx.")
+@click.option("--external-data", is_flag=True, help="Put the weights in OUT.onnx.data, as always happens past 2 GB.")
+@report_options
+def command(as_json: bool, verbose: bool, **options: Any) -> None:
+    """Convert a model to ONNX, check it and verify it.
+
+    \b
+    onnxport export --from pytorch vgg16_bn -o out.onnx
+    onnxport export deploy.prototxt --weights net.caffemodel
+    onnxport export --predict predict_net.pb --init init_net.pb --input data=batch,3,227,227
+    onnxport export ResNet18_ImageNet_CNTK.model
+    onnxport export --from chainer net.py:MyNet --weights net.npz --input x=batch,1,28,28
+    """
+    from onnxport._cli.terminal import execute
+
+    execute(
+        lambda progress: onnxport.export(**source_arguments(options), progress=progress),
+        _render,
+        as_json=as_json,
+        verbose=verbose,
+    )
+
+
+def _render(report: onnxport.ExportReport) -> None:
+    from onnxport._cli.terminal import say, show_size, table
+
+    if report.kept:
+        say(f"Kept the model that failed as {report.kept}")
+    if not report.ok:
+        return
+    files = " and ".join(str(path) for path in (report.output, report.data_file) if path)
+    say(f"{files} ({show_size(report.size_bytes or 0)}, opset {report.opset})", label="Wrote", colour="green")
+    table(
+        [
+            ("source", f"{report.framework}, by {report.method}" if report.method else report.framework),
+            *(("input", spec) for spec in report.inputs),
+            *(("output", spec) for spec in report.outputs),
+            ("verified", _verdict(report.verification)),
+        ]
+    )
+
+
+def _verdict(found: Verification) -> str:
+    from onnxport._problems import counted
+
+    sizes = "; ".join(f"{axis} {', '.join(map(str, tried))}" for axis, tried in found.sizes.items())
+    sizes = f" ({sizes})" if sizes else ""
+    if found.reference == "none":
+        return f"no: it ran on {counted(found.runs, 'input')}{sizes}" if found.runs else "no: it was checked, not run"
+    inputs = f" on {counted(found.runs, 'input')}" if found.reference == "framework" else ""
+    return f"against {found.name}{inputs}{sizes}: error {found.max_error:.1e}, tolerance {found.tolerance:g}"

@@ -1,0 +1,62 @@
+"""The `onnxport` command."""
+
+from __future__ import annotations
+
+import signal
+import sys
+from importlib import import_module
+
+import click
+
+from onnxport._version import __version__
+
+_COMMANDS = ("export", "check", "inspect", "run", "compare", "bench", "smoke", "env")
+
+
+class _Commands(click.Group):
+    """Each command is `command` in the module of its name. Those modules import their logic only when they run."""
+
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(_COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in _COMMANDS:
+            return None
+        command: click.Command = import_module(f"onnxport._cli.{cmd_name}").command
+        return command
+
+    def resolve_command(
+        self, ctx: click.Context, args: list[str]
+    ) -> tuple[str | None, click.Command | None, list[str]]:
+        if args[0] not in _COMMANDS and not args[0].startswith("-") and not ctx.resilient_parsing:
+            from onnxport._problems import did_you_mean
+
+            ctx.fail(f"No such command {args[0]!r}.{did_you_mean(args[0], _COMMANDS)}")
+        return super().resolve_command(ctx, args)
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
+@click.version_option(__version__, prog_name="onnxport")
+def cli() -> None:
+    """Convert Caffe2, Caffe, CNTK, Chainer and PyTorch models to ONNX, and prove the result.
+
+    \b
+    Exit codes: 0 ok, 1 invalid, 2 usage, 3 unsupported, 4 mismatch, 5 unavailable.
+    """
+
+
+def main() -> None:
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # clean up as for Ctrl-C
+    try:
+        sys.exit(cli.main(prog_name="onnxport", standalone_mode=False))
+    except click.Abort:
+        sys.exit(130)
+    except click.ClickException as error:
+        if "--json" in sys.argv[1:]:
+            from onnxport._cli.terminal import print_json
+            from onnxport._problems import Problem, Report
+
+            print_json(Report(status="usage", problems=[Problem("bad_command_line", error.format_message())]))
+        else:
+            error.show()
+        sys.exit(2)

@@ -1,0 +1,152 @@
+"""Running a command's work and showing its report. Results go to standard output, all else to standard error."""
+
+from __future__ import annotations
+
+import json
+import logging
+import os
+import re
+import sys
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import NoReturn, TextIO, TypeVar
+
+import click
+
+from onnxport._problems import Problem, Progress, Report, counted, log, reporting
+
+R = TypeVar("R", bound=Report)
+_CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+def printable(text: object) -> str:
+    """Names come from users' files, so their control characters are shown, not obeyed."""
+    return _CONTROL.sub(lambda match: ascii(match[0])[1:-1], str(text))
+
+
+def say(text: str = "", *, label: str = "", colour: str | None = None, err: bool = False) -> None:
+    """Print one line, after an optional coloured label."""
+    stream = sys.stderr if err else sys.stdout
+    if label and colour and not os.environ.get("NO_COLOR"):
+        label = click.style(label, fg=colour, bold=True)
+    line = " ".join(filter(None, (label, printable(text)))).rstrip()
+    encoding = stream.encoding or "utf-8"
+    click.echo(line.encode(encoding, "backslashreplace").decode(encoding), err=err)
+
+
+def table(rows: Iterable[Sequence[object]], *, indent: str = "  ", err: bool = False) -> None:
+    """Print rows in aligned columns. The last column may be as long as it likes."""
+    cells = [[printable(cell) for cell in row] for row in rows]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    for row in cells:
+        say(indent + "  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)), err=err)
+
+
+def show_size(size: float) -> str:
+    for unit in ("bytes", "kB", "MB"):
+        if size < 1000:
+            return f"{size:.0f} {unit}" if unit == "bytes" else f"{size:.1f} {unit}"
+        size /= 1000
+    return f"{size:.2f} GB"
+
+
+def operator_table(problems: Iterable[Problem], *, err: bool = False) -> None:
+    def place(problem: Problem) -> str:
+        first = f", {'first ' if problem.count != 1 else ''}{problem.where}" if problem.where else ""
+        return counted(problem.count or 1, "node") + first
+
+    table(([problem.op, f"{place(problem)}: {problem.message}"] for problem in problems), err=err)
+
+
+def show_problems(report: Report) -> None:
+    operators = [p for p in report.problems if report.status == "unsupported" and p.op and p.count]
+    for warning in report.warnings:
+        _show_problem(warning, "warning:", "yellow")
+    if operators:
+        what = f"{counted(len({problem.op for problem in operators}), 'operator type')} cannot be exported"
+        say(": ".join(filter(None, (operators[0].file, what))), label="error:", colour="red", err=True)
+        operator_table(operators, err=True)
+    for problem in report.problems:
+        if problem.code == "cut_available":
+            _show_problem(problem, "hint:", "cyan")
+        elif problem not in operators:
+            _show_problem(problem, "error:", "red")
+
+
+def _show_problem(problem: Problem, label: str, colour: str) -> None:
+    """A message's line breaks are kept, but what follows them is indented, so that it cannot pass for a report line."""
+    first, *rest = problem.message.split("\n")
+    say(": ".join(filter(None, (problem.file, first))), label=label, colour=colour, err=True)
+    for line in rest:
+        say(f"  {line}", err=True)
+
+
+def print_json(report: Report) -> None:
+    click.echo(json.dumps(report.to_dict(), indent=2))
+
+
+@contextmanager
+def diverted_output(verbose: bool) -> Iterator[TextIO]:
+    """Silence all that libraries print, native ones too, or with `verbose` send it to standard error.
+
+    Yields a stream to the real standard error.
+    """
+    sys.stdout.flush()
+    sys.stderr.flush()
+    saved = os.dup(1), os.dup(2)
+    sink = os.dup(2) if verbose else os.open(os.devnull, os.O_WRONLY)
+    os.dup2(sink, 1)
+    os.dup2(sink, 2)
+    try:
+        with open(saved[1], "w", closefd=False, errors="backslashreplace", buffering=1) as real:
+            yield real
+    finally:
+        sys.stdout.flush()
+        sys.stderr.flush()
+        os.dup2(saved[0], 1)
+        os.dup2(saved[1], 2)
+        for descriptor in (*saved, sink):
+            os.close(descriptor)
+
+
+@contextmanager
+def _stages(stream: TextIO, verbose: bool) -> Iterator[Progress]:
+    if verbose or not stream.isatty():
+        yield log.info
+        return
+    from rich.console import Console
+    from rich.live import Live
+    from rich.spinner import Spinner
+    from rich.text import Text
+
+    spinner = Spinner("dots", "Starting")
+    with Live(spinner, console=Console(file=stream), transient=True, redirect_stdout=False, redirect_stderr=False):
+        yield lambda stage: spinner.update(text=Text(printable(stage)))
+
+
+def execute(work: Callable[[Progress], R], render: Callable[[R], None], *, as_json: bool, verbose: bool) -> NoReturn:
+    """Do the work with a spinner and no library noise, show the report, and exit with its code."""
+    if verbose:
+        log.addHandler(logging.StreamHandler())
+        log.setLevel(logging.DEBUG)
+    log.propagate = False
+    result: R | None = None
+    stopped = Report()
+    try:
+        with diverted_output(verbose) as stream, _stages(stream, verbose) as progress, reporting(stopped):
+            result = work(progress)
+    except KeyboardInterrupt:
+        stopped = Report(status="interrupted", problems=[Problem("interrupted", "interrupted before it was done.")])
+    conclude(result or stopped, (lambda: render(result)) if result else None, as_json=as_json)
+
+
+def conclude(report: Report, render: Callable[[], None] | None, *, as_json: bool) -> NoReturn:
+    if as_json:
+        print_json(report)
+    else:
+        if render:
+            render()
+        show_problems(report)
+    sys.stdout.flush()
+    os.dup2(os.open(os.devnull, os.O_WRONLY), 1)  # native libraries flush their own chatter at exit
+    sys.exit(report.exit_code)

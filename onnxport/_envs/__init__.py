@@ -1,0 +1,1 @@
+"""Other interpreters: installing them, finding them and running workers in them."""

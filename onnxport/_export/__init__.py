@@ -1,0 +1,1 @@
+"""The export pipeline, and `inspect`, which is its first half."""

@@ -1,0 +1,1 @@
+"""Comparing a written model with a reference."""

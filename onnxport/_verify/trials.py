@@ -1,0 +1,46 @@
+"""The inputs on which a model is tried."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from onnxport._specs import BATCH, Array, Arrays, TensorSpec, concrete, dynamic_axes, random_array
+
+Sampler = Callable[[TensorSpec, tuple[int, ...], np.random.Generator], Array | None]
+_SEED = 20_180_131  # exporters trace with other seeds, so these inputs are always fresh
+
+
+@dataclass(frozen=True)
+class Trial:
+    feed: Arrays
+    axis: str | None = None
+    """The dynamic axis that is not at its example size, if any."""
+    size: int | None = None
+
+
+def other_sizes(axis: str, size: int) -> list[int]:
+    """Sizes that differ from the example and that a network with strides is still likely to take."""
+    if axis == BATCH or size <= 2:
+        return [other for other in (1, 3, 2) if other != size][:2]
+    return [size + 32, size - 32] if size >= 64 else [size * 2, size - 1]
+
+
+def make_trials(specs: Sequence[TensorSpec], sizes: Mapping[str, int], sample: Sampler | None = None) -> list[Trial]:
+    """Two trials at the example sizes, the second with positive values, then two other sizes of each dynamic axis."""
+    rng = np.random.default_rng(_SEED)
+
+    def feed(at: Mapping[str, int], positive: bool = False) -> Arrays:
+        arrays = {}
+        for spec in specs:
+            shape = concrete(spec, at)
+            own = sample(spec, shape, rng) if sample else None
+            arrays[str(spec.name)] = random_array(spec, shape, rng, positive=positive) if own is None else own
+        return arrays
+
+    trials = [Trial(feed(sizes)), Trial(feed(sizes, positive=True))]
+    for axis in dynamic_axes(specs):
+        trials += [Trial(feed({**sizes, axis: size}), axis, size) for size in other_sizes(axis, sizes[axis])]
+    return trials

@@ -1,0 +1,40 @@
+import os
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
+os.environ.setdefault("OMP_NUM_THREADS", "1")
+
+settings.register_profile("onnxport", derandomize=True, deadline=None, max_examples=60, database=None)
+settings.load_profile("onnxport")
+
+CORPUS = os.environ.get("ONNXPORT_CORPUS")
+
+
+def pytest_runtest_setup(item):
+    """Skip what this machine cannot run. CI sets ONNXPORT_TEST_LIVE, which makes a missing environment a failure."""
+    for marker in item.iter_markers("live"):
+        from onnxport._envs.store import find
+
+        for name in marker.args:
+            if find(name) is None:
+                stop = pytest.fail if os.environ.get("ONNXPORT_TEST_LIVE") else pytest.skip
+                stop(f"needs `onnxport env install {name}`")
+    if item.get_closest_marker("corpus") and not CORPUS:
+        pytest.skip("needs ONNXPORT_CORPUS")
+    if item.get_closest_marker("hub") and not os.environ.get("ONNXPORT_TEST_HUB"):
+        pytest.skip("needs ONNXPORT_TEST_HUB=1 and Hugging Face")
+
+
+@pytest.fixture
+def corpus():
+    return Path(CORPUS).resolve()
+
+
+@pytest.fixture
+def no_environments(tmp_path, monkeypatch):
+    """A machine on which `onnxport env install` has never run."""
+    monkeypatch.setenv("ONNXPORT_HOME", str(tmp_path / "onnxport-home"))
