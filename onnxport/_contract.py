@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
-from onnxport._problems import OnnxportError, Problem, Progress, no_progress
+from onnxport._problems import OnnxportError, Problem, Progress, UnavailableError, UsageError, no_progress
 from onnxport._specs import Array, Arrays, TensorSpec
 
 if TYPE_CHECKING:
@@ -74,6 +74,10 @@ class Reference(ABC):
 
         return first_divergence(model, self, feed, tolerance)
 
+    def timed(self, feed: Arrays, *, threads: int | None, device: str) -> Callable[[], object]:
+        """A prepared call that runs the source model once and waits for the result. `bench` times it."""
+        raise UsageError("cannot_time_source", f"{self.name} cannot be timed. Leave out --source.")
+
 
 @dataclass(kw_only=True)
 class Conversion:
@@ -129,6 +133,13 @@ class Exporter(ABC):
     @abstractmethod
     def convert(self, job: Job) -> Conversion:
         """Convert at exactly `job.opset`, or raise an `OnnxportError` that lists everything in the way."""
+
+    def load_reference(self, job: Job) -> Reference:
+        """The source model, for `bench`. Override it if loading is quicker than converting."""
+        conversion = self.convert(job)
+        if conversion.reference is None:
+            raise UnavailableError("no_reference", f"the source model cannot be run. {conversion.reference_hint}")
+        return conversion.reference
 
     def inspect(self, job: Job) -> Inspection:
         """Describe the source. By default it is converted, and the result described."""
