@@ -1,0 +1,36 @@
+"""What an environment is made of."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+
+@dataclass(frozen=True, kw_only=True)
+class Recipe:
+    """How `onnxport env install` builds an environment. Register one in the group `onnxport.environments`."""
+
+    title: str
+    """The framework's name as people write it."""
+    probe: str
+    """Python source that imports the framework and sets `version`. The install fails unless it runs."""
+    conda: tuple[str, ...] = ()
+    """conda-forge packages, with Python and pip among them. With none, the current Python makes a venv."""
+    conda_unsolved: tuple[str, ...] = ()
+    """Exact builds that are added afterwards, without regard to the dependencies that they declare."""
+    build_tools: tuple[str, ...] = ()
+    """Installed first, and used to build the `pip` packages that have no wheel."""
+    pip: tuple[str, ...] = ()
+    links: Mapping[str, str] = field(default_factory=dict)
+    """Symbolic links to make: a path in the environment, and its target."""
+    library_folder: str | None = None
+    """A folder in the environment that the dynamic loader has to search."""
+    variables: Mapping[str, str] = field(default_factory=dict)
+    """Environment variables for each process that runs in it."""
+    platforms: tuple[str, ...] = ()
+    """Where its packages exist, as `sysconfig.get_platform` puts it. With none, it is tried anywhere."""
+
+    def contents(self) -> list[str]:
+        """What decides whether an installed environment is out of date."""
+        links = [f"{path} -> {target}" for path, target in self.links.items()]
+        return [*self.conda, *self.conda_unsolved, *self.build_tools, *self.pip, *links]
