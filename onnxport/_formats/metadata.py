@@ -35,7 +35,7 @@ class Preprocessing:
 @dataclass(frozen=True, kw_only=True)
 class Metadata:
     framework: str | None = None
-    sources: Sequence[str] = ()
+    sources: Sequence[str] = field(default_factory=list)
     weights: str = "unknown"
     """`trained`, `untrained` or `unknown`."""
     method: str | None = None

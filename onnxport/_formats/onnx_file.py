@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import os
+import tempfile
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
@@ -82,10 +83,13 @@ def refer_to(tensor: onnx.TensorProto, location: str, offset: int, length: int) 
 
 def checker_complaint(file: OnnxFile) -> str | None:
     """What onnx's full checker says against the file, if anything. Data files are not looked at."""
-    try:
-        onnx.checker.check_model(file.model, full_check=True, check_external_data_files=False)
-    except (onnx.checker.ValidationError, onnx.shape_inference.InferenceError, ValueError) as error:
-        return " ".join(str(error).split())
+    with tempfile.TemporaryDirectory(prefix="onnxport-") as folder:
+        path = Path(folder, "model.onnx")  # the checker accepts references to data only in a file
+        path.write_bytes(file.model.SerializeToString())
+        try:
+            onnx.checker.check_model(path, full_check=True, check_external_data_files=False)
+        except (onnx.checker.ValidationError, onnx.shape_inference.InferenceError, ValueError) as error:
+            return " ".join(str(error).split())
     return None
 
 

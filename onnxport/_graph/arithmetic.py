@@ -58,7 +58,7 @@ class Arithmetic(Shaping):
         return self.op("Min", *self._terms(x, y))
 
     def compare(self, x: Term, relation: Literal["==", "!=", "<", "<=", ">", ">="], y: Term) -> Value:
-        """A boolean tensor. Where an old opset lacks the operator, it is built from others and NaN is not exact."""
+        """A boolean tensor. Before opset 11 floats have no Equal, and NaN counts as equal to everything."""
         left, right = self._terms(x, y)
         if relation == "!=":
             return self.op("Not", self.compare(left, "==", right))
@@ -68,8 +68,9 @@ class Arithmetic(Shaping):
             return self.op("Equal", left, right)
         if relation in ("<", ">"):
             return self.op("Less" if relation == "<" else "Greater", left, right)
-        if self.opset < 12:
-            return self.op("Not", self.op("Greater" if relation == "<=" else "Less", left, right))
+        if self.opset < 16:  # until then the operators below are missing, or have no shape inference
+            strictly = self.op("Less" if relation == "<=" else "Greater", left, right)
+            return self.op("Or", strictly, self.compare(left, "==", right))
         return self.op("LessOrEqual" if relation == "<=" else "GreaterOrEqual", left, right)
 
     def where(self, condition: Value, x: Term, y: Term) -> Value:
