@@ -1,0 +1,90 @@
+import pytest
+
+from onnxport._graph.builder import Builder
+from onnxport._graph.ops import Registry, SourceNode
+from onnxport._graph.values import Unsupported
+from onnxport._graph.walker import Walker, needed
+from onnxport.plugin import InvalidError, UnsupportedError
+
+ops = Registry(harmless=["engine"])
+
+
+@ops.register("Relu")
+def relu(b, op):
+    return b.op("Relu", *op.take(1))
+
+
+@ops.register("Softmax")
+def softmax(b, op):
+    if op.flag("sparse", False):
+        raise Unsupported("sparse input")
+    return b.softmax(op.inputs[0], op.integer("axis", 1))
+
+
+def node(op_type, name, source, target=None, **attributes):
+    return SourceNode(op_type, name, [source], [target or name], attributes)
+
+
+def walk(nodes, outputs):
+    b = Builder(18)
+    walker = Walker(b, ops, {"x": b.input("x", ["batch", 3])}, "net.txt")
+    walker.walk(nodes, outputs)
+    walker.raise_problems(outputs)
+    return walker, walker.finish({name: walker.values[name] for name in outputs}, "net")[0]
+
+
+def test_every_problem_is_listed_once_with_no_follow_on_noise():
+    nodes = [
+        node("Relu", "a", "x", engine="cudnn"),
+        node("Warp", "b", "a"),
+        node("Softmax", "c", "b"),
+        node("Warp", "d", "c"),
+        node("Softmax", "e", "d", sparse=1),
+        node("Relu", "f", "e", slope=0.1),
+    ]
+    with pytest.raises(UnsupportedError) as caught:
+        walk(nodes, ["f"])
+    *problems, cut = caught.value.problems
+    assert [(p.op, p.count, p.where, p.message) for p in problems] == [
+        ("Warp", 2, "b", "no converter"),
+        ("Softmax", 1, "e", "sparse input"),
+        ("Relu", 1, "f", "no conversion for the attribute slope"),
+    ]
+    assert cut.message.endswith("add --output a")
+    assert [n.op_type for n in walk(nodes, ["a"])[1].graph.node] == ["Relu"]
+
+
+def test_the_last_write_to_a_name_keeps_it():
+    nodes = [node("Relu", "first", "x", "t"), node("Softmax", "second", "t", "t"), node("Relu", "third", "t", "y")]
+    walker, model = walk(nodes, ["y"])
+    assert [(n.name, *n.output) for n in model.graph.node] == [("first", "t_1"), ("second", "t"), ("third", "y")]
+    assert walker.origins["t_1"].position == 0
+    assert needed(nodes, ["t"]) == ([0, 1], ["x"])
+
+
+def test_an_output_that_a_converter_leaves_off_matters_only_when_read():
+    first = SourceNode("Relu", "a", ["x"], ["a", "mask"])
+    assert walk([first], ["a"])
+    with pytest.raises(UnsupportedError, match="output 2 is used"):
+        walk([first, node("Relu", "b", "mask")], ["b"])
+
+
+@pytest.mark.parametrize(
+    ("faulty", "cause"),
+    [
+        (node("Relu", "a", "ghost"), "reads 'ghost'"),
+        (node("Softmax", "a", "x", axis=5), "axis 5 does not exist"),
+        (node("Softmax", "a", "x", axis="left"), "'axis' cannot be 'left'"),
+    ],
+)
+def test_a_faulty_node_is_named(faulty, cause):
+    with pytest.raises(InvalidError, match=cause) as caught:
+        walk([faulty], ["a"])
+    assert caught.value.problems[0].where == "a"
+
+
+def test_a_long_chain_needs_no_recursion():
+    nodes = [node("Relu", "same", "x", "x") for _ in range(20_000)]
+    graph = walk([*nodes, node("Relu", "y", "x")], ["y"])[1].graph
+    assert len({n.name for n in graph.node}) == len({n.output[0] for n in graph.node}) == 20_001
+    assert graph.input[0].name == "x"
