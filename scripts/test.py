@@ -1,0 +1,36 @@
+"""Set up a development environment in .venv and run the tests. Needs only Python 3.11 or newer.
+
+Arguments go to pytest. With --setup-only, nothing is tested.
+"""
+
+import os
+import subprocess
+import sys
+import venv
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parent.parent
+VENV = ROOT / ".venv"
+BIN = VENV / ("Scripts" if os.name == "nt" else "bin")
+
+
+def python(*words: str) -> None:
+    variables = {**os.environ, "PATH": f"{BIN}{os.pathsep}{os.environ.get('PATH', '')}"}
+    if code := subprocess.run([BIN / "python", "-m", *words], cwd=ROOT, env=variables).returncode:
+        sys.exit(code)
+
+
+def set_up() -> None:
+    """Install again only when the dependencies have changed."""
+    wanted, stamp = (ROOT / "pyproject.toml").read_bytes(), VENV / "installed-from.toml"
+    if not stamp.exists() or stamp.read_bytes() != wanted:
+        venv.create(VENV, with_pip=True, symlinks=os.name != "nt")
+        python("pip", "install", "--quiet", "--editable", ".[dev]")
+        stamp.write_bytes(wanted)
+    python("onnxport", "env", "install", "chainer")
+
+
+if __name__ == "__main__":
+    set_up()
+    if sys.argv[1:] != ["--setup-only"]:
+        python("pytest", "--numprocesses", "auto", "--maxprocesses", "4", "--dist", "loadfile", *sys.argv[1:])
