@@ -11,6 +11,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from statistics import median
 
+import psutil
+
 from benchmarks.case import Command
 
 
@@ -28,11 +30,10 @@ def typical(costs: Sequence[Cost]) -> Cost:
 
 
 def _resident_bytes(pid: int) -> int:
-    total = 0
-    with suppress(OSError):
-        total += int(Path(f"/proc/{pid}/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE")
-        total += sum(map(_resident_bytes, map(int, Path(f"/proc/{pid}/task/{pid}/children").read_text().split())))
-    return total
+    with suppress(psutil.Error):
+        process = psutil.Process(pid)
+        return sum(member.memory_info().rss for member in (process, *process.children(recursive=True)))
+    return 0
 
 
 def measure(command: Command, folder: Path) -> Cost:
@@ -40,7 +41,7 @@ def measure(command: Command, folder: Path) -> Cost:
     peak, done = [0], threading.Event()
 
     def sample(pid: int) -> None:
-        while not done.wait(0.02):
+        while not done.wait(0.05):
             peak[0] = max(peak[0], _resident_bytes(pid))
 
     with tempfile.TemporaryFile("w+") as log:

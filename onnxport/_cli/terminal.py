@@ -124,12 +124,16 @@ def _stages(stream: TextIO, verbose: bool) -> Iterator[Progress]:
         yield lambda stage: spinner.update(text=Text(printable(stage)))
 
 
-def execute(work: Callable[[Progress], R], render: Callable[[R], None], *, as_json: bool, verbose: bool) -> NoReturn:
-    """Do the work with a spinner and no library noise, show the report, and exit with its code."""
+def start_logging(verbose: bool) -> None:
     if verbose:
         log.addHandler(logging.StreamHandler())
         log.setLevel(logging.DEBUG)
     log.propagate = False
+
+
+def execute(work: Callable[[Progress], R], render: Callable[[R], None], *, as_json: bool, verbose: bool) -> NoReturn:
+    """Do the work with a spinner and no library noise, show the report, and exit with its code."""
+    start_logging(verbose)
     result: R | None = None
     stopped = Report()
     try:
