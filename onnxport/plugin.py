@@ -1,6 +1,7 @@
 """The interface for plugins. See docs/plugins.md."""
 
 from onnxport._contract import Conversion, Exporter, Inspection, Job, Reference, ReferenceFailed
+from onnxport._envs.recipe import Recipe
 from onnxport._formats.metadata import Preprocessing
 from onnxport._problems import (
     InvalidError,
@@ -11,6 +12,7 @@ from onnxport._problems import (
     UnsupportedError,
     UsageError,
 )
+from onnxport._runtimes.runtime import Runtime
 from onnxport._specs import TensorSpec
 
 __all__ = [
@@ -23,8 +25,10 @@ __all__ = [
     "OnnxportError",
     "Preprocessing",
     "Problem",
+    "Recipe",
     "Reference",
     "ReferenceFailed",
+    "Runtime",
     "TensorSpec",
     "UnavailableError",
     "UnsupportedError",

@@ -110,9 +110,9 @@ def diverted_output(verbose: bool) -> Iterator[TextIO]:
 
 
 @contextmanager
-def _stages(stream: TextIO, verbose: bool) -> Iterator[Progress]:
+def _stages(stream: TextIO, verbose: bool, log_stages: bool) -> Iterator[Progress]:
     if verbose or not stream.isatty():
-        yield log.info
+        yield (lambda stage: print(printable(stage), file=stream)) if log_stages else log.info
         return
     from rich.console import Console
     from rich.live import Live
@@ -131,13 +131,23 @@ def start_logging(verbose: bool) -> None:
     log.propagate = False
 
 
-def execute(work: Callable[[Progress], R], render: Callable[[R], None], *, as_json: bool, verbose: bool) -> NoReturn:
-    """Do the work with a spinner and no library noise, show the report, and exit with its code."""
+def execute(
+    work: Callable[[Progress], R],
+    render: Callable[[R], None],
+    *,
+    as_json: bool,
+    verbose: bool,
+    log_stages: bool = False,
+) -> NoReturn:
+    """Do the work with a spinner and no library noise, show the report, and exit with its code.
+
+    `log_stages` is for work that takes minutes: where there is no terminal, each stage gets a line.
+    """
     start_logging(verbose)
     result: R | None = None
     stopped = Report()
     try:
-        with diverted_output(verbose) as stream, _stages(stream, verbose) as progress, reporting(stopped):
+        with diverted_output(verbose) as stream, _stages(stream, verbose, log_stages) as progress, reporting(stopped):
             result = work(progress)
     except KeyboardInterrupt:
         stopped = Report(status="interrupted", problems=[Problem("interrupted", "interrupted before it was done.")])
