@@ -13,7 +13,7 @@ import numpy as np
 from onnxport._graph.arithmetic import Arithmetic
 from onnxport._graph.values import Faulty, Unsupported, Value
 from onnxport._limits import require_size
-from onnxport._specs import Array
+from onnxport._specs import Array, Dim
 
 
 @dataclass(frozen=True)
@@ -160,12 +160,13 @@ class Windows(Arithmetic):
         mode: Literal["nearest", "linear"],
         coordinates: Literal["asymmetric", "align_corners", "half_pixel"],
         *,
-        sizes: Sequence[int] | None = None,
+        sizes: Sequence[Dim] | None = None,
         scales: Sequence[float] | None = None,
     ) -> Value:
         """Resize the spatial axes to `sizes`, or by `scales` with the size floored. `nearest` floors the index."""
-        target = sizes if sizes is not None else scales
-        if target is None or len(target) != x.rank - 2 or not all(0 < amount < 2**31 for amount in target):
+        target: Sequence[Dim | float] = sizes or scales or ()
+        fixed = [amount for amount in target if not isinstance(amount, str)]
+        if len(target) != x.rank - 2 or not all(0 < amount < 2**31 for amount in fixed):
             raise Faulty(f"cannot resize {x} by {target}")
         if all(amount == 1 for amount in target) if sizes is None else tuple(sizes) == x.shape[2:]:
             return x
@@ -178,9 +179,9 @@ class Windows(Arithmetic):
             return self.op("Resize", x, empty, *how, mode=mode, shape=shape, **attributes)
         if coordinates == "asymmetric" and scales is not None and min(scales) >= 1:
             return self.op("Upsample" if self.opset < 10 else "Resize", x, factors, mode=mode)
-        if any(isinstance(dim, str) for dim in x.shape[2:]):
+        if any(isinstance(dim, str) for dim in (*x.shape[2:], *target)):
             self.require_opset(11, "resizing a dynamic axis in this way")
-        for axis, (old, amount) in enumerate(zip(x.sizes(2), target, strict=True), 2):
+        for axis, (old, amount) in enumerate(zip(x.sizes(2), fixed, strict=True), 2):
             new = int(amount if scales is None else old * np.float32(amount))
             require_size([old, new], "a resizing table")
             positions = _source_positions(old, new, new / old if scales is None else amount, coordinates)
