@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 import os
 import re
 from collections.abc import Iterable, Mapping
@@ -32,6 +31,7 @@ from onnxport._problems import (
 )
 from onnxport._specs import TensorSpec, dynamic_axes, example_sizes
 from onnxport._staging import refuse_overwrite, staging, writing
+from onnxport._verify.measure import check_tolerance
 from onnxport._verify.verification import Verification, Verifier
 from onnxport._version import __version__
 
@@ -107,8 +107,7 @@ def _check_options(verify: str, expect: StrPath | None, tolerance: float | None,
         raise UsageError("bad_option", f"--verify takes auto, require or off, not {verify!r}.")
     if verify == "off" and expect is not None:
         raise UsageError("bad_option", "--verify off would ignore --expect. Leave out one of them.")
-    if tolerance is not None and not 0 <= tolerance < math.inf:
-        raise UsageError("bad_option", f"--tolerance takes a number from 0 up, such as 1e-3, not {tolerance}.")
+    check_tolerance(tolerance)
     if any(size < 1 for size in dims.values()):
         raise UsageError("bad_dim", "--dim takes positive sizes, like --dim batch=4.")
 

@@ -5,7 +5,8 @@ from __future__ import annotations
 import numpy as np
 import onnx
 
-from onnxport._specs import Array
+from onnxport._specs import Array, Arrays
+from onnxport._verify.measure import Difference, relative_error
 
 _LAYOUT = ("Reshape", "Flatten", "Transpose", "Squeeze", "Unsqueeze", "Identity")
 
@@ -24,7 +25,18 @@ def logit_tensors(graph: onnx.GraphProto) -> dict[str, list[str]]:
     return {name: upstream(node.input[0]) for name, node in makers.items() if node and node.op_type == "Softmax"}
 
 
-def log_probabilities(probabilities: Array) -> Array:
+def logit_differences(graph: onnx.GraphProto, got: Arrays, want: Arrays) -> list[Difference]:
+    """One entry for each tensor of `want` that a final Softmax makes."""
+    found = []
+    for name in logit_tensors(graph):
+        if name in want:
+            error = relative_error(_log_probabilities(got[name]), _log_probabilities(want[name]))
+            how = f"the logits under {name!r} are off by {error:.1e} of the largest value"
+            found.append(Difference(name, error, how))
+    return found
+
+
+def _log_probabilities(probabilities: Array) -> Array:
     """The logits up to a constant, where the type has not rounded them away. These need no inner tensor."""
     floor = 1e-3 if probabilities.dtype.itemsize < 4 else 1e-30
     return np.asarray(np.log(np.maximum(probabilities.astype(np.float64), floor)) - 1)

@@ -8,10 +8,16 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from onnxport._problems import UsageError
 from onnxport._specs import Array, show_shape
 
 TOLERANCE = 1e-4
 _HALF_TOLERANCES = {"float16": 1e-2, "bfloat16": 5e-2}
+
+
+def check_tolerance(tolerance: float | None) -> None:
+    if tolerance is not None and not 0 <= tolerance < math.inf:
+        raise UsageError("bad_option", f"--tolerance takes a number from 0 up, such as 1e-3, not {tolerance}.")
 
 
 def default_tolerance(*dtypes: object) -> float:

@@ -16,8 +16,8 @@ from onnxport._formats.recording import Recording, by_name, feed_from
 from onnxport._ort import OrtError, Session
 from onnxport._problems import InvalidError, MismatchError, UnavailableError, UnsupportedError, UsageError, listing
 from onnxport._specs import Arrays, example_sizes
-from onnxport._verify.logits import log_probabilities, logit_tensors
-from onnxport._verify.measure import Difference, default_tolerance, differences, relative_error
+from onnxport._verify.logits import logit_differences, logit_tensors
+from onnxport._verify.measure import default_tolerance, differences, relative_error
 from onnxport._verify.trials import Trial, make_trials
 
 
@@ -44,7 +44,6 @@ class Verifier:
         self._file, self._conversion, self._job = file, conversion, job
         self._inputs, outputs = input_specs(file.model), output_specs(file.model)
         self._outputs = [str(spec.name) for spec in outputs]
-        self._logits = logit_tensors(file.model.graph)
         self._sizes = example_sizes(self._inputs, read_metadata(file.model).sizes)
         dtypes = [spec.dtype for spec in (*self._inputs, *outputs)] + [a.dtype for a in conversion.weights.values()]
         self._tolerance = default_tolerance(*set(dtypes)) if tolerance is None else tolerance
@@ -75,7 +74,8 @@ class Verifier:
 
     def against_framework(self, reference: Reference, *, required: bool) -> None:
         trials = self._trials()
-        inner = [next((name for name in chain if name in reference.layers), None) for chain in self._logits.values()]
+        chains = logit_tensors(self._file.model.graph).values()
+        inner = [next((name for name in chain if name in reference.layers), None) for chain in chains]
         extra = [name for name in dict.fromkeys(inner) if name and name not in self._outputs]
         answers = _ask(reference, trials, self._outputs + extra)
         for answer in answers[:2]:
@@ -149,11 +149,7 @@ class Verifier:
         except OrtError as error:
             raise _run_fails(trial, error) from None
         self.result.runs += count
-        found = differences(got, want)
-        for name in self._logits.keys() & want.keys():
-            error_in_logs = relative_error(log_probabilities(got[name]), log_probabilities(want[name]))
-            how = f"the logits under {name!r} are off by {error_in_logs:.1e} of the largest value"
-            found.append(Difference(name, error_in_logs, how))
+        found = differences(got, want) + logit_differences(self._file.model.graph, got, want)
         worst = max(found, key=lambda difference: difference.error)
         self.result.max_error = max(self.result.max_error or 0.0, worst.error)
         if worst.error <= self._tolerance:
