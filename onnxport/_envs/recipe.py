@@ -13,7 +13,14 @@ class Recipe:
     title: str
     """The framework's name as people write it."""
     probe: str
-    """Python source that imports the framework and sets `version`. The install fails unless it runs."""
+    """Python source that imports the framework and sets `version`. The install fails unless it runs.
+
+    It may also set `devices` to those that it has seen work, such as `["cpu", "cuda"]`.
+    """
+    module: str | None = None
+    """With no environment installed, the current interpreter is used if it has this module."""
+    requirement: str | None = None
+    """For a framework that gets no environment: what to install with pip beside onnxport."""
     conda: tuple[str, ...] = ()
     """conda-forge packages, with Python and pip among them. With none, the current Python makes a venv."""
     conda_unsolved: tuple[str, ...] = ()

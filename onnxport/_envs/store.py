@@ -9,7 +9,9 @@ from __future__ import annotations
 import json
 import os
 import shutil
+import sys
 from dataclasses import dataclass
+from importlib.util import find_spec
 from pathlib import Path
 
 from onnxport._envs.recipe import Recipe
@@ -19,7 +21,7 @@ from onnxport._registry import load
 
 MARKER = "installed.json"
 MARKER_FORMAT = 1
-"""Releases share the data folder. Add keys freely; raise this only if a key changes its meaning, and go on reading 1."""
+"""Releases share the data folder. Add keys freely. If one changes its meaning, raise this and go on reading 1."""
 
 
 @dataclass(frozen=True)
@@ -80,9 +82,9 @@ def mark_installed(name: str, environment: Installed) -> None:
 
 def interpreter_in(prefix: Path, recipe: Recipe) -> Interpreter:
     """The interpreter of an environment of ours, kept apart from the user's own packages."""
-    variables = {"PYTHONNOUSERSITE": "1", "PYTHONHOME": "", **recipe.variables}
+    variables = {"PYTHONNOUSERSITE": "1", **recipe.variables}
     if recipe.conda:
-        variables["PYTHONPATH"] = ""  # what is on it was installed for another version of Python
+        variables |= {"PYTHONPATH": "", "PYTHONHOME": str(prefix)}  # the user's are for another version of Python
     if recipe.library_folder:
         variables["LD_LIBRARY_PATH"] = _search_path(prefix / recipe.library_folder, os.environ.get("LD_LIBRARY_PATH"))
     return Interpreter(python_in(prefix), variables)
@@ -101,23 +103,35 @@ def _users_interpreter(python: StrPath, recipe: Recipe) -> Interpreter:
     return Interpreter(path, variables)
 
 
+def _current_interpreter(recipe: Recipe) -> Interpreter | None:
+    spec = find_spec(recipe.module) if recipe.module else None
+    # A mere folder of that name, in the working directory, has no origin.
+    return Interpreter(Path(sys.executable), recipe.variables) if spec and spec.origin else None
+
+
 def _search_path(*folders: StrPath | None) -> str:
     return os.pathsep.join(os.fspath(folder) for folder in folders if folder)
 
 
 def find(name: str, python: StrPath | None = None) -> Interpreter | None:
-    """The interpreter that has the framework `name`: the user's `python` if given, else the installed environment."""
+    """The interpreter that has the framework `name`: the user's `python`, the installed environment, or this one."""
     recipe = recipe_of(name)
     if python is not None:
         return _users_interpreter(python, recipe)
     environment = installed(name)
-    return interpreter_in(environment.prefix, recipe) if environment else None
+    return interpreter_in(environment.prefix, recipe) if environment else _current_interpreter(recipe)
 
 
 def require(name: str, python: StrPath | None = None) -> Interpreter:
     """As `find`, but raises `UnavailableError` with the command to run."""
     interpreter = find(name, python)
     if interpreter is None:
-        message = f"{recipe_of(name).title} is not installed. Run: onnxport env install {name}"
-        raise UnavailableError("not_installed", message)
+        raise UnavailableError("not_installed", f"{recipe_of(name).title} is not installed. Run: {command_for(name)}")
     return interpreter
+
+
+def command_for(name: str, *, force: bool = False) -> str:
+    """The command that installs `name`."""
+    if requirement := recipe_of(name).requirement:
+        return f'pip install "{requirement}"'
+    return f"onnxport env install {'--force ' if force else ''}{name}"

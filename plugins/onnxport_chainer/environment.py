@@ -14,6 +14,7 @@ version = chainer.__version__
 RECIPE = Recipe(
     title="Chainer",
     probe=_PROBE,
+    module="chainer",
     build_tools=("setuptools==80.9.0",),  # its setup.py imports pkg_resources, which later ones lack
     pip=(
         "chainer==7.8.1",

@@ -1,0 +1,44 @@
+"""Options of the commands that run a model in a runtime."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+import click
+
+from onnxport._cli.options import F, together
+
+
+def complete_runtime(ctx: click.Context, param: click.Parameter, incomplete: str) -> list[str]:
+    from onnxport._registry import names
+
+    before, comma, last = incomplete.rpartition(",")
+    return [before + comma + name for name in names("runtimes") if name.startswith(last)]
+
+
+def runtimes_option(help: str) -> Callable[[F], F]:
+    """Adds the parameter `runtimes`."""
+    return click.option(
+        "--runtime", "runtimes", multiple=True, metavar="A,B,...", shell_complete=complete_runtime, help=help
+    )
+
+
+def runtime_options(function: F) -> F:
+    """Adds the parameters `device` and `time_limit`."""
+    return together(
+        click.option(
+            "--device",
+            type=click.Choice(["cpu", "cuda"]),
+            default="cpu",
+            show_default=True,
+            help="Where to run. With cuda, the work must be shown to have run on the GPU.",
+        ),
+        click.option(
+            "--time-limit",
+            type=float,
+            default=600,
+            show_default=True,
+            metavar="SECONDS",
+            help="How long one runtime may take.",
+        ),
+    )(function)

@@ -1,0 +1,1 @@
+"""Running one model in several runtimes, and finding where they disagree."""

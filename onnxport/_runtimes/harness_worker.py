@@ -1,0 +1,43 @@
+"""Loads a runtime's worker script, and runs and times one model with it."""
+
+import importlib.util
+import time
+from typing import Any, Callable, Dict, List
+
+import numpy as np
+
+
+def _import(script: str) -> Any:
+    spec = importlib.util.spec_from_file_location("onnxport_runtime", script)
+    assert spec is not None
+    assert spec.loader is not None
+    module = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    return module
+
+
+def _time(run: Callable[[], Any], warmup: int, repeats: int) -> List[float]:
+    seconds = []
+    for _ in range(warmup + repeats):
+        start = time.perf_counter()
+        run()
+        seconds.append(time.perf_counter() - start)
+    return seconds[warmup:]
+
+
+def main(request: Dict[str, Any]) -> Dict[str, Any]:
+    runtime, task = _import(request["worker"]), request["task"]
+    task["feed"] = {name: np.array(array) for name, array in task["feed"].items()}  # some refuse a view of a file
+    if task["device"] != "cpu":
+        obstacle = runtime.device_obstacle(task)
+        if obstacle:
+            return {"obstacle": obstacle}
+    start = time.perf_counter()
+    run = runtime.load(task)
+    reply = {"version": str(runtime.version()), "load_seconds": time.perf_counter() - start}
+    reply["outputs"] = [np.array(output) for output in run()]  # copied, as the next run may reuse the buffers
+    reply["seconds"] = _time(run, request["warmup"], request["repeats"])
+    del run
+    if (request["profile"] or task["device"] != "cpu") and hasattr(runtime, "profile"):
+        reply["profile"] = runtime.profile(task, request["repeats"] if request["profile"] else 1)
+    return reply

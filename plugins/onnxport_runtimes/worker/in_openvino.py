@@ -1,0 +1,28 @@
+"""OpenVINO on the CPU."""
+
+import sys
+from typing import Any, Callable, Dict, List
+
+# Importing openvino imports its converter tool, which sends telemetry.
+sys.modules.update(dict.fromkeys(["openvino.tools.ovc", "openvino_telemetry"]))  # type: ignore[arg-type]
+
+import openvino
+
+
+def version() -> str:
+    return str(openvino.__version__).split("-")[0]
+
+
+def load(task: Dict[str, Any]) -> Callable[[], List[Any]]:
+    settings = {"INFERENCE_PRECISION_HINT": "f32"}  # the default is 16 bits on processors that have them
+    if task["threads"]:
+        settings["INFERENCE_NUM_THREADS"] = task["threads"]
+    core = openvino.Core()
+    model = core.compile_model(core.read_model(task["model"]), "CPU", settings)
+    request = model.create_infer_request()
+
+    def run() -> List[Any]:
+        results = request.infer(task["feed"])
+        return [results[output] for output in model.outputs]  # by position: it merges some names
+
+    return run
