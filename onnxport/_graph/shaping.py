@@ -147,9 +147,9 @@ class Shaping(GraphBase):
             return self.multi("Split", len(sizes), x, axis=axis, split=sizes, shapes=shapes)
         return self.multi("Split", len(sizes), x, self.ints(sizes), axis=axis, shapes=shapes)
 
-    def slice(self, x: Value, cuts: dict[int, slice]) -> Value:
-        """Python slices, by axis."""
-        shape: list[Dim | None] = list(x.shape)
+    def slice(self, x: Value, cuts: dict[int, slice], *, shape: Sequence[Dim] | None = None) -> Value:
+        """Python slices, by axis. `shape` names the result's dynamic sizes, where the caller knows them."""
+        dims: list[Dim | None] = list(x.shape)
         kept: dict[int, tuple[int, int, int]] = {}
         for index, cut in cuts.items():
             axis, step = x.axis(index), 1 if cut.step is None else cut.step
@@ -159,14 +159,14 @@ class Shaping(GraphBase):
             if isinstance(size, int):
                 taken = range(size)[cut]
                 if taken != range(size):
-                    shape[axis] = len(taken)
+                    dims[axis] = len(taken)
                     kept[axis] = (taken.start, taken.stop if taken.stop >= 0 else -_END, step) if taken else (0, 0, 1)
             else:
                 start = cut.start if cut.start is not None else 0 if step > 0 else -1
                 stop = cut.stop if cut.stop is not None else _END if step > 0 else -_END
                 if (start, stop, step) != (0, _END, 1):
                     single = (start, stop, step) in ((0, 1, 1), (-1, _END, 1))
-                    shape[axis] = size if (start, stop, step) == (-1, -_END, -1) else 1 if single else None
+                    dims[axis] = size if (start, stop, step) == (-1, -_END, -1) else 1 if single else None
                     kept[axis] = (start, stop, step)
         if kept and x.is_constant:
             return self.folded(x, x.array[tuple(slice(*kept.get(axis, (None,))) for axis in range(x.rank))])
@@ -180,9 +180,11 @@ class Shaping(GraphBase):
             return x
         starts, ends, steps = zip(*kept.values(), strict=True)
         if self.opset < 10:
-            return self.op("Slice", x, starts=starts, ends=ends, axes=list(kept), shape=shape)
+            return self.op("Slice", x, starts=starts, ends=ends, axes=list(kept), shape=shape or dims)
         strides = None if set(steps) == {1} else self.ints(steps)
-        return self.op("Slice", x, self.ints(starts), self.ints(ends), self.ints(list(kept)), strides, shape=shape)
+        return self.op(
+            "Slice", x, self.ints(starts), self.ints(ends), self.ints(list(kept)), strides, shape=shape or dims
+        )
 
     def gather(self, x: Value, indices: Value, axis: int = 0) -> Value:
         if indices.dtype not in (np.int32, np.int64):
