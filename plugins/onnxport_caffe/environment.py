@@ -18,7 +18,7 @@ RECIPE = Recipe(
         "lmdb=0.9",
         "leveldb=1.23",
         "snappy=1.1",
-        "libblas=*=*openblas",
+        "libblas * *openblas",
         "numpy=1.23",
         "scikit-image=0.21",
         "six=1.16",

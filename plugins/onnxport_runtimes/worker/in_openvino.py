@@ -6,7 +6,7 @@ from typing import Any, Callable, Dict, List
 # Importing openvino imports its converter tool, which sends telemetry.
 sys.modules.update(dict.fromkeys(["openvino.tools.ovc", "openvino_telemetry"]))  # type: ignore[arg-type]
 
-import openvino
+import openvino  # noqa: E402
 
 
 def version() -> str:
@@ -20,9 +20,12 @@ def load(task: Dict[str, Any]) -> Callable[[], List[Any]]:
     core = openvino.Core()
     model = core.compile_model(core.read_model(task["model"]), "CPU", settings)
     request = model.create_infer_request()
+    # Names are lost where it removes a node, so positions are used.
+    names = {name for port in model.inputs for name in port.names}
+    feed = task["feed"] if names.issuperset(task["feed"]) else list(task["feed"].values())
 
     def run() -> List[Any]:
-        results = request.infer(task["feed"])
-        return [results[output] for output in model.outputs]  # by position: it merges some names
+        results = request.infer(feed)
+        return [results[output] for output in model.outputs]
 
     return run
