@@ -1,0 +1,115 @@
+"""Runs nets in the real Caffe2, one operator at a time, so that a blob can be fetched before it is overwritten."""
+
+from typing import Any, Dict, List, Tuple
+
+import numpy as np
+from caffe2.proto import caffe2_pb2
+from caffe2.python import core, workspace
+from google.protobuf import text_format
+
+_GPU_COPIES = ("CopyCPUToGPU", "CopyGPUToCPU", "CopyFromCPUInput", "CopyOnDeviceLike")
+
+
+def read_net(path: str, is_text: bool) -> Any:
+    net = caffe2_pb2.NetDef()
+    with open(path, "rb") as file:
+        data = file.read()
+    if is_text:
+        text = data.decode("utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
+        text_format.Merge(text, net, allow_unknown_field=True)
+    else:
+        net.ParseFromString(data)
+    return net
+
+
+def set_argument(op: Any, name: str, value: float) -> None:
+    argument = next((argument for argument in op.arg if argument.name == name), None) or op.arg.add(name=name)
+    argument.f = value
+
+
+def for_cpu(op: Any) -> Any:
+    """Change the operator so that it runs on a CPU, and gives the same result each time."""
+    op.ClearField("device_option")
+    if op.type in _GPU_COPIES:
+        op.type = "Copy"
+        del op.input[1:]
+    elif op.type == "UpsampleNearest":  # Detectron's, which has only a GPU kernel
+        scale = next((argument.i for argument in op.arg if argument.name == "scale"), 2)
+        op.type = "ResizeNearest"
+        set_argument(op, "height_scale", scale)
+        set_argument(op, "width_scale", scale)
+    elif op.type.endswith("StylizerPreprocess"):
+        set_argument(op, "noise_std", 0.0)
+    return op
+
+
+def run_operator(op: Any) -> None:
+    try:
+        workspace.RunOperatorOnce(op)
+    except RuntimeError as error:
+        cause = str(error).split("\n")[0].split("Error from operator")[0].split("] ")[-1]
+        raise RuntimeError("{} {!r}: {}".format(op.type, "".join(op.output[:1]), cause)) from None
+
+
+def fetch(blob: str) -> Any:
+    """A quantised blob comes back as the floats that it stands for."""
+    try:
+        quantised = workspace.FetchInt8Blob(blob)
+    except (AssertionError, RuntimeError, TypeError):
+        return np.asarray(workspace.FetchBlob(blob))
+    return (quantised.data.astype(np.float32) - quantised.zero_point) * np.float32(quantised.scale)
+
+
+def load_steps(description: Dict[str, Any]) -> List[Tuple[Dict[str, Any], Any]]:
+    net = read_net(description["path"], description["is_text"])
+    steps = []
+    for step in description["steps"]:
+        op = net.op[step["position"]]
+        op.type = step["type"]
+        op.input[:] = step["inputs"]
+        op.output[:] = [name or "unused output {}".format(index) for index, name in enumerate(step["outputs"])]
+        steps.append((step, for_cpu(op)))
+    return steps
+
+
+def initialise(steps: List[Tuple[Dict[str, Any], Any]]) -> None:
+    workspace.ResetWorkspace()
+    for step, op in steps:
+        if "drawn" in step:
+            workspace.FeedBlob(op.output[0], step["drawn"])
+        else:
+            run_operator(op)
+
+
+def version() -> str:
+    """Caffe2 has no version of its own; the PyTorch that it came with has."""
+    try:
+        import torch
+    except ImportError:
+        return ""
+    return "(PyTorch {})".format(torch.__version__)
+
+
+def main(request: Dict[str, Any]) -> Dict[str, Any]:
+    core.GlobalInit(["caffe2", "--caffe2_log_level=3"])
+    init = load_steps(request["init"]) if request["init"] else []
+    predict = load_steps(request["predict"])
+    weights = {name for _, op in init for name in op.output}
+    changes_weights = any(name in weights for _, op in predict for name in op.output)
+    probes: Dict[int, List[Tuple[str, int]]] = {}
+    for name, position, index in request["probes"]:
+        probes.setdefault(position, []).append((name, index))
+
+    results: List[Dict[str, Any]] = []
+    for feed in request["feeds"]:
+        if changes_weights or not results:
+            initialise(init)
+        for blob, array in feed.items():
+            workspace.FeedBlob(blob, np.array(array))
+        result = {}
+        for step, op in predict:
+            run_operator(op)
+            result.update({name: fetch(op.output[index]) for name, index in probes.get(step["position"], ())})
+        result.update({name: fetch(name) for name in request["outputs"]})
+        results.append(result)
+    return {"version": version(), "results": results}
