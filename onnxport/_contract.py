@@ -96,6 +96,8 @@ class Conversion:
     reference: Reference | None = None
     reference_hint: str = "Pass --expect IO.npz with inputs and outputs recorded from the source model."
     """How to get a reference, shown when there is none."""
+    rounded: Sequence[str] = ()
+    """Integer outputs cut from floats, such as pixels. A few of their values may be one step off, with a warning."""
     sizes: Mapping[str, int] = field(default_factory=dict)
     """Example sizes of dynamic axes. `--dim` overrides them."""
     sample: Callable[[TensorSpec, tuple[int, ...], np.random.Generator], Array | None] | None = None

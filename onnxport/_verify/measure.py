@@ -45,6 +45,14 @@ def relative_error(got: Array, want: Array) -> float:
     return difference / scale if scale and math.isfinite(difference) else math.inf
 
 
+def only_rounding(got: Array, want: Array) -> bool:
+    """Whether integers cut from floats are one step apart in at most 1% of places, as any float error makes them."""
+    if np.shape(got) != np.shape(want):
+        return False
+    steps = np.abs(np.asarray(got, np.float64) - want)
+    return bool(steps.max(initial=0) <= 1 and np.count_nonzero(steps) <= math.ceil(steps.size / 100))
+
+
 @dataclass(frozen=True)
 class Difference:
     name: str

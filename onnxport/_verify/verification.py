@@ -17,7 +17,7 @@ from onnxport._ort import OrtError, Session
 from onnxport._problems import InvalidError, MismatchError, UnavailableError, UnsupportedError, UsageError, listing
 from onnxport._specs import Arrays, example_sizes
 from onnxport._verify.logits import logit_differences, logit_tensors
-from onnxport._verify.measure import default_tolerance, differences, relative_error
+from onnxport._verify.measure import default_tolerance, differences, only_rounding, relative_error
 from onnxport._verify.trials import Trial, make_trials
 
 
@@ -150,10 +150,11 @@ class Verifier:
             raise _run_fails(trial, error) from None
         self.result.runs += count
         found = differences(got, want) + logit_differences(self._file.model.graph, got, want)
-        worst = max(found, key=lambda difference: difference.error)
-        self.result.max_error = max(self.result.max_error or 0.0, worst.error)
-        if worst.error <= self._tolerance:
+        self.result.max_error = max(self.result.max_error or 0.0, *(difference.error for difference in found))
+        failed = [d for d in found if d.error > self._tolerance and not self._is_rounding(d.name, got, want)]
+        if not failed:
             return
+        worst = max(failed, key=lambda difference: difference.error)
         cause = f"{worst.description} (tolerance {self._tolerance:g})"
         if trial.axis:
             raise _axis_fails(trial, cause)
@@ -162,6 +163,13 @@ class Verifier:
         message += f" It first diverges at {layer}." if layer else ""
         message += " Use --keep-failed to examine the file, or --tolerance if this error is acceptable."
         raise MismatchError("mismatch", message, where=layer or worst.name)
+
+    def _is_rounding(self, name: str, got: Arrays, want: Arrays) -> bool:
+        excused = name in self._conversion.rounded and only_rounding(got[name], want[name])
+        if excused:
+            message = f"up to 1% of the integers in {name!r} are one step off, which the least float error can cause."
+            self._job.warn("rounded_output", message, where=name)
+        return excused
 
 
 def _ask(reference: Reference, trials: Sequence[Trial], names: Sequence[str]) -> list[Arrays | ReferenceFailed]:

@@ -1,0 +1,34 @@
+import math
+
+import numpy as np
+import pytest
+
+from onnxport._verify.measure import only_rounding, relative_error
+
+NAN, INF = math.nan, math.inf
+
+
+@pytest.mark.parametrize(
+    ("got", "want", "error"),
+    [
+        ([1e-9, 3e-9], [1e-9, 2e-9], 0.5),
+        ([0, 0], [0, 0], 0),
+        ([1e-20, 0], [0, 0], INF),
+        ([NAN, -INF, 3], [NAN, -INF, 2], 0.5),
+        ([NAN, 2], [1, 2], INF),
+        ([1, 2], [NAN, 2], INF),
+        ([INF], [-INF], INF),
+        ([[1, 2]], [1, 2], INF),
+        ([], [], 0),
+    ],
+)
+def test_the_error_is_a_share_of_the_largest_value(got, want, error):
+    assert relative_error(np.array(got), np.array(want)) == pytest.approx(error)
+
+
+@pytest.mark.parametrize(("places", "step", "excused"), [(10, 1, True), (11, 1, False), (1, 2, False)])
+def test_rounding_excuses_only_a_few_single_steps(places, step, excused):
+    want = np.full(1000, 5, np.uint8)
+    got = want.copy()
+    got[:places] -= step
+    assert only_rounding(got, want) == excused
