@@ -41,6 +41,8 @@ class Job:
     trust_pickle: bool = False
     python: str | None = None
     """An interpreter of the user's that has the source framework."""
+    command: str = "onnxport export"
+    """The same request as a shell command, without `--weights`."""
     progress: Progress = no_progress
     warnings: list[Problem] = field(default_factory=list)
 
@@ -49,6 +51,14 @@ class Job:
         warning = Problem(code, message, op=op, where=where)
         if warning not in self.warnings:
             self.warnings.append(warning)
+
+    def weights_unavailable(self, what: str, cause: str) -> UnavailableError:
+        """The error for published weights that cannot be had. Untrained ones are offered, never substituted."""
+        return UnavailableError(
+            "weights_unavailable",
+            f"{what} cannot be downloaded ({cause}). Use a file of your own, or untrained weights:\n"
+            f"{self.command} --weights FILE\n{self.command} --weights none",
+        )
 
 
 class ReferenceFailed(Exception):

@@ -75,6 +75,12 @@ def parse_input(text: str) -> TensorSpec:
     return TensorSpec(name.strip() or None, tuple(shape), dtype or None)
 
 
+def spell_input(spec: TensorSpec) -> str:
+    """The inverse of `parse_input`."""
+    dims = ",".join(map(str, spec.shape or ())) or "()"
+    return (f"{spec.name}=" if spec.name else "") + dims + (f":{spec.dtype}" if spec.dtype else "")
+
+
 def parse_dims(texts: Iterable[str]) -> dict[str, int]:
     """Read each `NAME=N`."""
     sizes = {}

@@ -1,6 +1,6 @@
 import pytest
 
-from onnxport._specs import match_inputs, parse_args, parse_dims, parse_input
+from onnxport._specs import match_inputs, parse_args, parse_dims, parse_input, spell_input
 from onnxport.plugin import OnnxportError, TensorSpec, UsageError
 
 
@@ -17,7 +17,7 @@ from onnxport.plugin import OnnxportError, TensorSpec, UsageError
     ],
 )
 def test_input_spellings(text, spec):
-    assert parse_input(text) == spec
+    assert parse_input(text) == parse_input(spell_input(spec)) == spec
 
 
 @pytest.mark.parametrize("text", ["", "x=", "=1", "1,,3", "0,3", "-1,3", "1.5", "1,3:flaot32", "99999999,99999999"])

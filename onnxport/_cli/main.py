@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import signal
 import sys
 from importlib import import_module
@@ -60,3 +61,5 @@ def main() -> None:
         else:
             error.show()
         sys.exit(2)
+    finally:
+        gc.freeze()  # the last collection would take a second once PyTorch is loaded

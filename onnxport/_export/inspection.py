@@ -52,6 +52,7 @@ def inspect(
             outputs=outputs,
             opset=opset,
             portable=portable,
+            others={"--from": framework},
             dims=dims or {},
             args=args or {},
             wants_reference=False,

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import os
+import shlex
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from typing import Any
 
 from onnxport import _registry
@@ -12,7 +14,7 @@ from onnxport._formats.sniff import head, require_file
 from onnxport._graph.portable import PORTABLE_OPSET
 from onnxport._ort import KNOWN_OPSET, OLDEST_OPSET, newest_opset
 from onnxport._problems import InvalidError, OnnxportError, StrPath, UsageError, log
-from onnxport._specs import TensorSpec, parse_input
+from onnxport._specs import TensorSpec, parse_input, spell_input
 
 
 def make_job(
@@ -23,9 +25,10 @@ def make_job(
     outputs: str | Iterable[str],
     opset: int | None,
     portable: bool,
+    others: Mapping[str, object],
     **rest: Any,
 ) -> Job:
-    """`paths` holds the options that name a file; `rest` goes to `Job` as it is."""
+    """`paths` holds the options that name a file, and `others` the flags that only `Job.command` repeats."""
     if source is None and paths["predict"] is None:
         raise UsageError("no_source", "no model was named. Pass a SOURCE: see `onnxport export --help`.")
     specs = [parse_input(s) if isinstance(s, str) else s for s in ([inputs] if isinstance(inputs, str) else inputs)]
@@ -34,7 +37,7 @@ def make_job(
         raise UsageError("bad_input", f"--input names {min(twice)!r} twice. Give each input once.")
     rest |= {key: None if path is None else os.fspath(path) for key, path in paths.items()}
     is_text = isinstance(source, str | os.PathLike)
-    return Job(
+    job = Job(
         source=os.fspath(source) if isinstance(source, str | os.PathLike) else None,
         model=None if is_text else source,
         inputs=specs,
@@ -43,6 +46,27 @@ def make_job(
         portable=portable,
         **rest,
     )
+    return replace(job, command=_command(job, others))
+
+
+def _command(job: Job, others: Mapping[str, object]) -> str:
+    options = [
+        *others.items(),
+        ("--predict", job.predict),
+        ("--init", job.init),
+        *(("--input", spell_input(spec)) for spec in job.inputs),
+        *(("--dim", f"{axis}={size}") for axis, size in job.dims.items()),
+        *(("--output", name) for name in job.outputs),
+        *(("--arg", f"{key}={value!r}") for key, value in job.args.items()),
+        ("--portable", True) if job.portable else ("--opset", None if job.opset == DEFAULT_OPSET else job.opset),
+        ("--trust-pickle", job.trust_pickle),
+        ("--python", job.python),
+    ]
+    words = ["onnxport", "export", *filter(None, [job.source])]
+    for flag, value in options:
+        if value is not None and value is not False:
+            words += [flag] if value is True else [flag, str(value)]
+    return shlex.join(words)
 
 
 def _choose_opset(opset: int | None, portable: bool) -> int:
