@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal, TypedDict
@@ -9,7 +10,7 @@ from typing import Literal, TypedDict
 import numpy as np
 
 from onnxport._formats.metadata import Metadata, Preprocessing, read_metadata
-from onnxport._formats.onnx_file import OnnxFile, input_specs
+from onnxport._formats.onnx_file import OnnxFile, graphs, input_specs
 from onnxport._formats.recording import feed_from, read_recording
 from onnxport._problems import Problem, StrPath, UsageError, did_you_mean, listing
 from onnxport._run.labels import read_labels
@@ -65,6 +66,22 @@ def load_feed(file: OnnxFile, options: InputOptions) -> Feed:
     return feed
 
 
+def files_read(file: OnnxFile, options: InputOptions) -> list[StrPath]:
+    """The model, its data files and the user's inputs. No output may replace them."""
+    tensors = [tensor for graph in graphs(file.model.graph) for tensor in graph.initializer]
+    locations = {entry.value for tensor in tensors for entry in tensor.external_data if entry.key == "location"}
+    given = [options.get("image"), options.get("data"), options.get("labels")]
+    named = [path for path in given if isinstance(path, str | os.PathLike)]
+    return [file.path, *(file.folder / location for location in locations), *named]
+
+
+def batch_axes(specs: Sequence[TensorSpec]) -> list[str]:
+    """The dynamic axes that have `batch` in their names, or else the first axes."""
+    named = [axis for axis in dynamic_axes(specs) if "batch" in axis.lower() and not axis.startswith("?")]
+    firsts = [spec.shape[0] for spec in specs if spec.shape and len(spec.shape) > 1]
+    return named or [axis for axis in dict.fromkeys(firsts) if isinstance(axis, str)]
+
+
 def _check_options(options: Mapping[str, object]) -> None:
     known = InputOptions.__annotations__
     if unknown := sorted(options.keys() - known):
@@ -79,7 +96,7 @@ def _check_options(options: Mapping[str, object]) -> None:
 
 
 def _made_up(specs: Sequence[TensorSpec], metadata: Metadata, dims: Mapping[str, int]) -> Arrays:
-    axes = dynamic_axes(specs)
+    axes = {axis.removeprefix("?"): axis for axis in dynamic_axes(specs)}  # a nameless one goes by INPUT.POSITION
     for axis, size in dims.items():
         if axis not in axes:
             raise UsageError("bad_dim", f"--dim {axis}: the model's dynamic axes are {listing(axes) or 'none'}.")
@@ -87,8 +104,10 @@ def _made_up(specs: Sequence[TensorSpec], metadata: Metadata, dims: Mapping[str,
             raise UsageError("bad_dim", f"--dim {axis} takes a positive size, not {size}.")
     if shapeless := [spec.name for spec in specs if spec.shape is None]:
         raise UsageError("missing_shape", f"the input {shapeless[0]!r} declares no shape. Pass an array with --data.")
-    sizes, rng = example_sizes(specs, {**metadata.sizes, **dims}), np.random.default_rng(0)
-    return {str(spec.name): random_array(spec, concrete(spec, sizes), rng) for spec in specs}
+    sizes = example_sizes(specs, {**metadata.sizes, **{axes[axis]: size for axis, size in dims.items()}})
+    rng = np.random.default_rng(0)
+    arrays = {str(spec.name): random_array(spec, concrete(spec, sizes), rng) for spec in specs}
+    return {name: np.ones_like(array) if name == "attention_mask" else array for name, array in arrays.items()}
 
 
 def _from_photo(image: StrPath, specs: Sequence[TensorSpec], metadata: Metadata, options: InputOptions) -> Feed:

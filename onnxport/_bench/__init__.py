@@ -1,0 +1,1 @@
+"""Timing a model: in runtimes, against its source, and layer by layer."""

@@ -1,0 +1,1 @@
+"""Finding everything that is wrong with an ONNX file."""

@@ -1,0 +1,71 @@
+"""`onnxport run`."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+import click
+
+import onnxport
+from onnxport._cli.input_options import input_arguments, input_options
+from onnxport._cli.options import FILE, report_options
+from onnxport._cli.runtime_options import complete_runtime, runtime_options
+
+if TYPE_CHECKING:
+    from onnxport._run.api import Summary
+
+
+@click.command("run")
+@click.argument("model", metavar="MODEL.onnx", type=FILE)
+@click.option(
+    "--runtime",
+    default="onnxruntime",
+    show_default=True,
+    metavar="NAME",
+    shell_complete=complete_runtime,
+    help="What runs it.",
+)
+@input_options
+@click.option("--top", type=int, default=5, show_default=True, metavar="N", help="How many classes to show.")
+@click.option("--save", type=FILE, metavar="IO.npz", help="Record the inputs and outputs, as --expect takes them.")
+@runtime_options
+@report_options
+def command(as_json: bool, verbose: bool, **options: Any) -> None:
+    """Run a model on a photo, on arrays or on random numbers.
+
+    \b
+    onnxport run model.onnx --image cat.jpg
+    onnxport run model.onnx --image cat.jpg --preprocess caffe --labels synset_words.txt
+    onnxport run model.onnx --data input.npy --save io.npz
+    """
+    from onnxport._cli.terminal import execute
+
+    execute(
+        lambda progress: onnxport.run(**input_arguments(options), progress=progress),
+        _render,
+        as_json=as_json,
+        verbose=verbose,
+    )
+
+
+def _render(report: onnxport.RunReport) -> None:
+    from onnxport._cli.terminal import say, table
+
+    if not report.outputs:
+        return
+    if report.top:
+        rows = [(f"{best.probability:7.2%}", f"{best.score:.4f}", best.index, best.label or "") for best in report.top]
+        table([("chance".rjust(7), "score", "class", "label" if report.top[0].label else ""), *rows], indent="")
+    else:
+        source = {"image": "the photo", "data": "the data"}.get(str(report.input), "random input")
+        say(f"{report.model} on {source}, in {report.runtime} {report.version}")
+        table([*(_row("input", item) for item in report.inputs), *(_row("output", item) for item in report.outputs)])
+    if report.saved:
+        say(str(report.saved), label="Wrote", colour="green")
+
+
+def _row(role: str, item: Summary) -> tuple[str, ...]:
+    from onnxport._specs import show_shape
+
+    figures = "" if item.mean is None else f"min {item.min:.4g}, mean {item.mean:.4g}, max {item.max:.4g}"
+    return role, item.name, f"{show_shape(item.shape)} {item.dtype}", figures
