@@ -52,7 +52,7 @@ def call(interpreter: Interpreter, script: Path, request: Any, *, time_limit: fl
         if said:
             log.debug("%s said:\n%s", script.name, said)
         if not (folder / "reply").exists():
-            raise WorkerError("crash", f"{describe_exit(code)}{_last_words(said)}")
+            raise WorkerError("crash", f"{describe_exit(code)}{last_words(said)}")
         reply = exchange_worker.read_message(str(folder / "reply"))
     if "error" in reply:
         kind: Literal["error", "missing_module"] = (
@@ -68,7 +68,7 @@ def describe_exit(code: int) -> str:
     return f"the process was stopped by signal {-code} ({signal.strsignal(-code)})"
 
 
-def _last_words(said: str) -> str:
+def last_words(said: str) -> str:
     """The last line that is not part of a native stack trace."""
     lines = [line.strip() for line in said.splitlines() if line.strip() and line.strip()[0] not in "@*#"]
     return f": {lines[-1][:400]}" if lines else ""
