@@ -5,6 +5,7 @@ from __future__ import annotations
 import codecs
 import re
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from typing import TypeVar
 
 import numpy as np
@@ -96,6 +97,14 @@ class Message:
 
         return self._one(name, self._all(name, convert, "one of its named values, without quotes"), default)
 
+    def values(self, name: str) -> list[Message | bytes | str | float]:
+        """Each value as the type that its spelling suggests. Only a word that is no number or boolean stays a str."""
+        return [_guess(value) if isinstance(value, str) else value for value in self.fields.get(name, ())]
+
+    def dump(self) -> str:
+        """The fields in plain ASCII text format."""
+        return " ".join(f"{name}: {_dump(value)}" for name, values in self.fields.items() for value in values)
+
     def error(self, name: str, cause: str) -> InvalidError:
         """An error on the line of field `name`, or of this block if it has no such field."""
         return _error(self.file, self.lines.get(name, self.line), cause)
@@ -150,6 +159,19 @@ def _to_number(value: Message | bytes | str) -> float:
         return float(word)
     except ValueError:
         return float(_to_integer(word)) if "x" in word.lower() else float(word[:-1] if word[-1] in "fF" else word)
+
+
+def _guess(word: str) -> str | float:
+    for convert in (_to_integer, _to_boolean, _to_number):
+        with suppress(ValueError, KeyError):
+            return convert(word)
+    return word
+
+
+def _dump(value: Message | bytes | str) -> str:
+    if isinstance(value, bytes):
+        return '"' + "".join(chr(c) if 32 <= c < 127 and c not in b'"\\' else f"\\{c:03o}" for c in value) + '"'
+    return f"{{ {value.dump()} }}" if isinstance(value, Message) else value
 
 
 def _error(file: StrPath, line: int, cause: str) -> InvalidError:
