@@ -1,0 +1,58 @@
+"""The real CNTK as the reference for `--verify`."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from onnxport._envs.workers import Interpreter, WorkerError, call
+from onnxport._specs import Arrays
+from onnxport.plugin import Job, Reference, ReferenceFailed
+
+HINT = "run `onnxport env install cntk`, or pass --expect IO.npz with inputs and outputs recorded from CNTK."
+WORKER = Path(__file__).with_name("reference_worker.py")
+
+
+@dataclass(frozen=True)
+class Probe:
+    """The CNTK variable behind an ONNX tensor."""
+
+    uid: str
+    dynamic_axes: int
+    layer: str | None
+    """Set for a tensor as the graph computes it, where a sequence axis comes before the batch."""
+
+
+def find_reference(job: Job, file: Path, probes: Mapping[str, Probe]) -> Reference | None:
+    from onnxport._envs import store
+
+    interpreter = store.find("cntk", job.python)
+    return CntkReference(interpreter, file, probes) if interpreter else None
+
+
+class CntkReference(Reference):
+    def __init__(self, interpreter: Interpreter, file: Path, probes: Mapping[str, Probe]) -> None:
+        self.name = "CNTK"
+        self.layers = {name: probe.layer for name, probe in probes.items() if probe.layer}
+        self._interpreter, self._file, self._probes = interpreter, file, probes
+
+    def run(self, feeds: Sequence[Arrays], names: Sequence[str]) -> list[Arrays]:
+        probes = [self._probes[name] for name in names]
+        request = {
+            "model": str(self._file.absolute()),
+            "feeds": [{self._probes[name].uid: array for name, array in feed.items()} for feed in feeds],
+            "outputs": [[probe.uid, probe.dynamic_axes] for probe in probes],
+        }
+        try:
+            reply = call(self._interpreter, WORKER, request)
+        except WorkerError as error:
+            raise ReferenceFailed(str(error)) from None
+        self.name = f"CNTK {reply['version']}"
+        return [
+            {
+                name: array.swapaxes(0, 1) if probe.layer and probe.dynamic_axes == 2 else array
+                for name, probe, array in zip(names, probes, arrays, strict=True)
+            }
+            for arrays in reply["results"]
+        ]
