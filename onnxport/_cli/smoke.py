@@ -1,0 +1,48 @@
+"""`onnxport smoke`."""
+
+from __future__ import annotations
+
+import sys
+from typing import Any
+
+import click
+
+from onnxport._cli.options import FILE, report_options
+
+
+@click.command("smoke")
+@click.argument("manifest", type=FILE)
+@click.option("-k", "select", multiple=True, metavar="PATTERN", help="Only names that hold or match it. Repeatable.")
+@click.option("--shard", metavar="I/N", help="Run part I of N, counting from 1. The split is the same everywhere.")
+@click.option("-j", "--jobs", type=int, default=1, show_default=True, help="How many models run at once.")
+@click.option("--timeout", type=float, metavar="SECONDS", help="For each model without its own.  [default: 900]")
+@click.option("--memory", metavar="SIZE", help="Resident memory for each model without its own limit, like 4GB.")
+@click.option("--out-dir", type=FILE, metavar="FOLDER", help="Keep the exported models here.")
+@click.option("--junit", type=FILE, metavar="FILE", help="Write a JUnit XML report.")
+@click.option("--markdown", type=FILE, metavar="FILE", help="Write a Markdown summary.")
+@report_options
+def command(as_json: bool, verbose: bool, **options: Any) -> None:
+    """Export, check and verify every model of a manifest.
+
+    Each model runs in a process of its own, and the exit code is 1 if any fails. MANIFEST is a TOML file. Its keys
+    are the options of export, with name, source, opsets, runtimes, xfail, timeout and memory:
+
+    \b
+    [defaults]
+    verify = "require"
+
+    \b
+    [[model]]
+    name = "digits"
+    source = "cntk/digits.model"
+    expect = "cntk/io.npz"
+    """
+    from onnxport._cli.terminal import conclude, start_logging
+    from onnxport._smoke.api import watched_smoke
+    from onnxport._smoke.display import live_table, log_lines, show_report
+
+    start_logging(verbose)
+    live = sys.stderr.isatty() and not verbose
+    with live_table() if live else log_lines(err=as_json) as watch:
+        report = watched_smoke(watch, **options)
+    conclude(report, lambda: show_report(report, with_table=live), as_json=as_json)

@@ -1,0 +1,1 @@
+"""Exporting, checking and verifying every model of a manifest."""
