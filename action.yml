@@ -49,12 +49,12 @@ runs:
       run: |
         venv="$RUNNER_TEMP/onnxport"
         python -m venv "$venv"
-        read -ra extras <<< "${EXTRAS//[,$'\n']/ }"
-        read -ra environments <<< "${ENVIRONMENTS//[,$'\n']/ }"
-        package="$GITHUB_ACTION_PATH${extras[0]:+[$(IFS=,; echo "${extras[*]}")]}"
+        read -ra words <<< "${EXTRAS//[,$'\n']/ }"
+        package="$GITHUB_ACTION_PATH${words[0]:+[$(IFS=,; echo "${words[*]}")]}"
         "$venv/bin/python" -m pip install --quiet ${REQUIREMENTS:+"--requirement=$REQUIREMENTS"} "$package"
-        if [ "${#environments[@]}" -gt 0 ]; then
-          "$venv/bin/onnxport" env install -- "${environments[@]}"
+        read -ra words <<< "${ENVIRONMENTS//[,$'\n']/ }"
+        if [ "${#words[@]}" -gt 0 ]; then
+          "$venv/bin/onnxport" env install -- "${words[@]}"
         fi
 
     - name: Run the smoke test

@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
 from onnxport._cli.terminal import printable, say, show_problems, show_size
-from onnxport._smoke.results import ModelReport, SmokeReport, stage_of, tally, verdict
+from onnxport._smoke.results import WAITING, ModelReport, SmokeReport, stage_of, tally, verdict
 from onnxport._smoke.runner import Watcher
 
 if TYPE_CHECKING:
@@ -20,7 +20,15 @@ _COLOURS = {"passed": "green", "failed": "red", "xfailed": "yellow", "skipped": 
 
 @contextmanager
 def log_lines(*, err: bool) -> Iterator[Watcher]:
-    yield lambda model: None if stage_of(model) else _show_line(model, err=err)
+    width = 0
+
+    def watch(model: ModelReport) -> None:
+        nonlocal width
+        width = max(width, _name_width(model))
+        if not stage_of(model):
+            _show_line(model, width, err=err)
+
+    yield watch
 
 
 @contextmanager
@@ -43,11 +51,13 @@ def _table(models: list[ModelReport], height: int) -> Table:
     from rich.table import Table
     from rich.text import Text
 
-    table = Table(box=None, pad_edge=False, expand=True)
+    started = [model for model in models if stage_of(model) != WAITING]
+    caption = f"{len(models) - len(started)} waiting"
+    table = Table(box=None, pad_edge=False, expand=True, caption=caption, caption_justify="left")
     for heading in ("Result", "Model", "Time", "Memory"):
         table.add_column(heading, no_wrap=True, max_width=30)
     table.add_column("Details", no_wrap=True, ratio=1)
-    for model in sorted(models, key=lambda model: stage_of(model) is not None)[-max(height - 2, 1) :]:
+    for model in sorted(started, key=lambda model: stage_of(model) is not None)[-max(height - 3, 1) :]:
         stage = stage_of(model)
         result = Text("running", "cyan") if stage else Text(model.outcome, _COLOURS[model.outcome])
         cells = model.name, f"{model.seconds:.1f} s", show_size(model.peak_memory_bytes), stage or verdict(model)
@@ -55,18 +65,22 @@ def _table(models: list[ModelReport], height: int) -> Table:
     return table
 
 
-def _show_line(model: ModelReport, width: int = 0, *, err: bool = False) -> None:
+def _name_width(model: ModelReport) -> int:
+    return min(len(printable(model.name)), 40)
+
+
+def _show_line(model: ModelReport, width: int, *, err: bool = False) -> None:
     """A failure's full text comes later, so the line has only its codes."""
     failed = model.outcome == "failed"
     details = ", ".join(dict.fromkeys(problem.code for problem in model.problems)) if failed else verdict(model)
-    text = f"{printable(model.name):{max(width, 1)}}  {model.seconds:5.1f} s  {details}"
+    text = f"{printable(model.name):{width}}  {model.seconds:5.1f} s  {details}"
     say(text, label=f"{model.outcome:8}", colour=_COLOURS[model.outcome], err=err)
 
 
 def show_report(report: SmokeReport, *, with_table: bool) -> None:
     if not report.models:
         return
-    width = min(40, max(len(printable(model.name)) for model in report.models))
+    width = max(map(_name_width, report.models))
     for model in report.models if with_table else ():
         _show_line(model, width)
     sys.stdout.flush()

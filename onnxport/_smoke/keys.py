@@ -67,7 +67,7 @@ def _path(value: Any) -> str:
 def _choice(choices: Callable[[], Sequence[str]]) -> Reader:
     def read(value: Any) -> Any:
         if value not in choices():
-            near = did_you_mean(value, choices()) if isinstance(value, str) else ""
+            near = did_you_mean(value.lower(), choices()) if isinstance(value, str) else ""
             raise _wrong(f"must be one of {', '.join(map(repr, choices()))}, not {_show(value)}.{near}")
         return value
 

@@ -48,6 +48,12 @@ class ModelProcess:
             )
 
     def so_far(self) -> ModelReport:
+        """The report of a model that still runs. It has a stage even if the process has only to exit."""
+        report = self._saved()
+        report._stage = stage_of(report) or "Finishing"
+        return report
+
+    def _saved(self) -> ModelReport:
         try:
             report: ModelReport = pickle.loads(self._task.report_file.read_bytes())
         except FileNotFoundError:
@@ -67,12 +73,14 @@ class ModelProcess:
             used = f"it used {self._peak / 1e6:,.0f} MB, over the limit of {model.memory / 1e6:,.0f} MB"
             return self._end("out_of_memory", f"{used}. Raise `memory`, or use smaller inputs.")
         if time.monotonic() - self._started > model.timeout:
-            return self._end("timeout", f"no result within {model.timeout:g} s. Raise `timeout` if it needs longer.")
+            return self._end(
+                "timeout", f"it passed the limit of {model.timeout:g} s. Raise `timeout` if it needs longer."
+            )
         return None
 
     def interrupt(self) -> ModelReport:
         self._resident_memory()  # for its list of the processes
-        return self._end("interrupted", "interrupted before it was done.")
+        return self._end("interrupted", "it was interrupted.")
 
     def _resident_memory(self) -> int:
         """Not address space, of which PyTorch reserves many times what it uses."""
@@ -89,9 +97,9 @@ class ModelProcess:
     def _end(self, code: str, cause: str) -> ModelReport:
         """Leave nothing behind. The cause applies only if the model had not finished."""
         self._kill()
-        report = self.so_far()
+        report = self._saved()
         if stage := stage_of(report):
-            report.fail(code, f"{cause} (Stage: {stage}.)", "interrupted" if code == "interrupted" else "invalid")
+            report.fail(code, f"at the stage {stage!r}, {cause}", "interrupted" if code == "interrupted" else "invalid")
             report._stage = None
             # Staging removes what a killed export left in the folder.
             with suppress(OnnxportError), staging(self._task.out_dir / "sweep.onnx"):

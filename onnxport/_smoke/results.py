@@ -9,6 +9,8 @@ from typing import Any, Literal
 from onnxport._problems import Problem, Report, Status
 
 Outcome = Literal["passed", "failed", "xfailed", "skipped"]
+WAITING = "Waiting"
+"""The stage of a model that has not started."""
 
 
 @dataclass(kw_only=True)
@@ -39,7 +41,7 @@ class SmokeReport(Report):
 
 
 def stage_of(model: ModelReport) -> str | None:
-    """What the model is doing, while it runs."""
+    """What the model is doing, until it has ended."""
     return model._stage
 
 

@@ -12,10 +12,10 @@ from pathlib import Path
 
 from onnxport._smoke.manifest import Model
 from onnxport._smoke.process import ModelProcess
-from onnxport._smoke.results import ModelReport
+from onnxport._smoke.results import WAITING, ModelReport
 
 Watcher = Callable[[ModelReport], None]
-"""Receives a model's report again and again while it runs, and once when it has ended."""
+"""Receives a model's report at the outset, again and again while it runs, and once when it has ended."""
 
 _INTERVAL = 0.1
 
@@ -27,6 +27,8 @@ def run_models(
     waiting = deque(models)
     running: dict[str, ModelProcess] = {}
     done: dict[str, ModelReport] = {}
+    for model in models:
+        watch(ModelReport(name=model.name, _stage=WAITING))
     try:
         while (waiting or running) and not stop.is_set():
             while waiting and len(running) < jobs:

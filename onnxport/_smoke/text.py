@@ -36,9 +36,17 @@ def read_toml(path: StrPath, path_keys: Iterable[str]) -> dict[str, Any]:
     except RecursionError:
         raise refuse("its lists or tables are nested too deeply. Check that the file is whole.") from None
     except ValueError as error:
-        raise refuse(f"this is not valid TOML: {error}. Correct that line; text goes in plain quotes.") from None
+        raise refuse(f"this is not valid TOML: {error}. {_faulty_line(text, str(error))}") from None
     _require_bounded(document, path)
     return document
+
+
+def _faulty_line(text: str, error: str) -> str:
+    """Shown with escapes, since the fault is often a curly quote or an odd space from a web page."""
+    if found := re.search(r"\(at line ([0-9]+), column [0-9]+\)$", error):
+        line = text.split("\n")[int(found[1]) - 1]
+        return f"Correct the line {line[:120]!a}."
+    return "Look for a quote or a bracket that is never closed."
 
 
 def _decode(data: bytes) -> str:

@@ -5,7 +5,7 @@ import pytest
 
 from onnxport import _registry
 
-ACTS = ("good", "wrong", "crash", "exit", "unsupported", "reserve", "eat", "meet", "hang")
+ACTS = ("good", "wrong", "crash", "exit", "unsupported", "reserve", "eat", "linger", "meet", "hang")
 
 
 @pytest.fixture

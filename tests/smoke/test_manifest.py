@@ -152,6 +152,7 @@ def test_a_limit_on_the_command_line_replaces_the_default_but_not_a_models_own(r
         ('[[model]]\nname = "a"', "missing_key", "no source"),
         ("# nothing yet", "no_models", "Add a [[model]]"),
         (ONE + "opset =", "bad_manifest", "line 4"),
+        (ONE + "weights = \u201cw\u201d", "bad_manifest", "line 'weights = \\u201cw"),
         (ONE + "timeout = 0x" + "f" * 5000, "bad_manifest", "64 bits"),
         (ONE + "arg = " + "[" * 5000, "bad_manifest", "nested"),
         (ONE + "arg" + ".a" * 100_000 + " = 1", "limit_exceeded", "nesting"),

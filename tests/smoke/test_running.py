@@ -129,7 +129,10 @@ def test_stopping_leaves_no_process_and_writes_the_reports(manifest, tmp_path, n
 
 
 def test_a_log_has_plain_lines(manifest):
-    path = manifest(GOOD, 'name = "bad\\u001b[2J"; source = "unsupported"; arg = { say = "no <b>converter</b>" }')
+    path = manifest(
+        'name = "good"; source = "linger"',
+        'name = "bad\\u001b[2J"; source = "unsupported"; arg = { say = "no <b>converter</b>" }',
+    )
     done = cli("smoke", path, "--markdown", "summary.md")
     assert done.returncode == 1
     good, bad, _, total = done.stdout.splitlines()

@@ -50,6 +50,9 @@ class UnrulyExporter(Exporter):
                 time.sleep(0.5)
         elif act == "eat":
             subprocess.run([sys.executable, "-c", EAT])
+        elif act == "linger":
+            leave = os._exit
+            os._exit = lambda code: time.sleep(0.5) or leave(code)
         elif act == "meet":
             Path(f"{job.args['me']}.here").touch()
             while not Path(f"{job.args['other']}.here").exists():
