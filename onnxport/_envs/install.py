@@ -113,7 +113,7 @@ def _build(prefix: Path, recipe: Recipe, progress: Progress) -> str:
     """Build the environment at `prefix`, and return the framework's version."""
     _make_python(prefix, recipe, progress)
     interpreter = store.interpreter_in(prefix, recipe)
-    pip = [interpreter.python, "-m", "pip", "install", "--no-input", "--no-warn-script-location"]
+    pip = [str(interpreter.python), "-m", "pip", "install", "--no-input", "--no-warn-script-location"]
     settings = {**interpreter.variables, **_PIP_SETTINGS}
     if recipe.build_tools:
         # Only a recent pip can pin the tools of an isolated build, and a new venv may have an old one.

@@ -20,6 +20,7 @@ from onnxport._runtimes.runtime import Runtime
 from onnxport._specs import Arrays
 
 BUILT_IN = "onnxruntime"
+DEVICES = ("cpu", "cuda")
 TIME_LIMIT = 600.0
 _THREAD_VARIABLES = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS")
 
@@ -109,6 +110,8 @@ def run_model(
     """
     if not 0 < time_limit < math.inf:
         raise UsageError("bad_option", f"--time-limit takes a positive number of seconds, not {time_limit:g}.")
+    if device not in DEVICES:
+        raise UsageError("bad_option", f"--device takes {' or '.join(DEVICES)}, not {device!r}.")
     runtime = runtime_of(name)
     if device not in runtime.devices:
         message = f"{name} cannot use {device}: it runs only on {listing(runtime.devices)}. Leave out --device."
@@ -119,7 +122,7 @@ def run_model(
         interpreter = workers.Interpreter(interpreter.python, {**interpreter.variables, **limits})
     with tempfile.TemporaryDirectory(prefix="onnxport-") as scratch:
         path, output_names, warnings = _prepare(name, model, outputs, Path(scratch, "model.onnx"))
-        task = {"model": str(path), "feed": feed, "outputs": output_names, "scratch": scratch}
+        task: dict[str, Any] = {"model": str(path), "feed": feed, "outputs": output_names, "scratch": scratch}
         task |= {"device": device, "threads": threads, "optimise": optimise}
         request = {"worker": str(runtime.worker), "task": task, "warmup": warmup, "repeats": repeats}
         reply = _call(name, model, interpreter, request | {"profile": profile}, time_limit)
