@@ -23,7 +23,7 @@ from onnxport._problems import (
     reporting,
 )
 
-TIME_LIMIT = 300.0
+TIME_LIMIT = 120.0
 _SEVERITY: tuple[Status, ...] = ("ok", "unsupported", "unavailable", "mismatch", "usage", "invalid")
 
 

@@ -40,6 +40,8 @@ def examine(path: str, *, run: bool = True, dims: Mapping[str, int] | None = Non
         check_weights(stored, walk.visits, findings)
         check_training_mode(walk.sound, findings)
         _ask_onnx(file, findings)
+        if run and findings.blocking == {"shape_mismatch"} and _runs_anyway(file, walk):
+            findings.excuse("shape_mismatch", "ONNX Runtime runs it as it is, but onnx's full checker refuses it.")
         if run and (session := _load(file, walk, findings)):
             _run(file.model, session, walk, dims or {}, findings, result)
     findings.add_to(result)
@@ -87,19 +89,31 @@ def _check_interface(graph: onnx.GraphProto, findings: Findings) -> None:
 
 def _ask_onnx(file: OnnxFile, findings: Findings) -> None:
     """onnx's checker has further rules, but stops at its first complaint, so it is asked only if we have none."""
-    if findings.loadable and not findings.has("missing_shape", "nonstandard_operator"):
+    if not findings.blocking and not findings.has("missing_shape", "nonstandard_operator"):
         complaint = checker_complaint(file)
         if complaint and "external" not in complaint.lower():  # its inference cannot read tensors left on disk
             text = f"onnx's checker rejects the model: {tidy(complaint)}. Export it again."
             findings.fault("checker_failed", text)
 
 
+def _runs_anyway(file: OnnxFile, walk: Walk) -> bool:
+    """Some published models bend a rule of the standard that ONNX Runtime does not enforce."""
+    if walk.oversized:
+        return False
+    try:
+        trials = Trials(file.model, Session(file.path), walk.visits, {}, Findings())
+    except OrtError:
+        return False
+    trials.run()
+    return bool(trials.successes)
+
+
 def _load(file: OnnxFile, walk: Walk, findings: Findings) -> Session | None:
     failure = None
-    if findings.loadable and walk.oversized:
+    if not findings.blocking and walk.oversized:
         text = "it fills a tensor too large for a check, so the model was not run. Try `onnxport run`."
         findings.warn("not_run", text, walk.oversized.place)
-    elif findings.loadable:
+    elif not findings.blocking:
         try:
             return Session(file.path)
         except OrtError as error:

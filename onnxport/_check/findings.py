@@ -60,16 +60,23 @@ class Findings:
         self._codes: set[str] = set()
         self.count = 0
         """How many times a fault was reported."""
-        self.loadable = True
-        """False once there is a fault that a runtime would only repeat in other words."""
+        self.blocking: set[str] = set()
+        """The codes of the faults that a runtime would only repeat in other words."""
 
     def fault(self, code: str, text: str, at: Place | None = None, *, loadable: bool = False) -> None:
         self._add(_Kind(code, at.op if at else None, text, True), at)
         self.count += 1
-        self.loadable &= loadable
+        if not loadable:
+            self.blocking.add(code)
 
     def warn(self, code: str, text: str, at: Place | None = None) -> None:
         self._add(_Kind(code, at.op if at else None, text, False), at)
+
+    def excuse(self, code: str, reason: str) -> None:
+        """Turn these faults into warnings."""
+        self.blocking.discard(code)
+        for kind in [kind for kind in self._found if kind.code == code]:
+            self._found[kind._replace(text=f"{kind.text} {reason}", is_fault=False)] = self._found.pop(kind)
 
     def _add(self, kind: _Kind, at: Place | None) -> None:
         self._codes.add(kind.code)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable
 
 import onnx
@@ -33,7 +34,7 @@ def check_kernels(visits: Iterable[Visit], findings: Findings) -> None:
 
 
 def means_no_kernel(message: str) -> bool:
-    return "Could not find an implementation" in message or "is not a registered function/op" in message
+    return bool(re.search("Could not find an implementation|Failed to find kernel|not a registered function", message))
 
 
 def _lacks_kernel(visit: Visit) -> bool:

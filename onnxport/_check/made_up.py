@@ -87,8 +87,9 @@ class Influence:
 
     def __init__(self, model: onnx.ModelProto, visits: Sequence[Visit]) -> None:
         self.on_shapes = False
-        self.on_operators: set[str] = set()
-        """Those that get whole numbers or text from the inputs, and may refuse them."""
+        self._present = {visit.node.op_type for visit in visits}
+        self._choosy: set[str] = set()
+        """The operators that get whole numbers or text from the inputs, and may refuse them."""
         varying = {str(spec.name) for spec in input_specs(model)}
         for visit in visits:
             node = visit.node
@@ -98,7 +99,11 @@ class Influence:
             self.on_shapes |= _shaped_by_values(visit, varying)
             dtypes = [str(spec_for(name, visit.types[name]).dtype) for name in node.input if name in varying]
             if visit.domain or not all(dtype.startswith("float") for dtype in dtypes):
-                self.on_operators.add(node.op_type)
+                self._choosy.add(node.op_type)
+
+    def could_fail(self, op: str) -> bool:
+        """An operator that the model lacks came from ONNX Runtime's optimiser, and may stand for any other."""
+        return self.on_shapes or op in self._choosy or (bool(self._choosy) and op not in self._present)
 
 
 def _shaped_by_values(visit: Visit, varying: set[str]) -> bool:

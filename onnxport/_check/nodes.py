@@ -162,7 +162,7 @@ def infer(
         of_types = isinstance(error, ValidationError) or "[TypeInferenceError]" in str(error)
         certain = isinstance(error, ValidationError) or all(map(is_known, visit.types.values()))
         if certain and (of_types or report_shapes):
-            inputs = "; ".join(str(spec_for(name, visit.types[name])) for name in node.input[:6] if name)
+            inputs = "; ".join(str(spec_for(name, visit.types[name])) for name in node.input[:3] if name)
             advice = "Add a Cast, or export the model again." if of_types else _AGAIN
             text = f"{_type_cause(error)}{f' (inputs: {inputs})' if inputs else ''}. {advice}"
             findings.fault("type_mismatch" if of_types else "shape_mismatch", text, visit.place)

@@ -72,7 +72,7 @@ class Trials:
         key = tuple(sizes[axis] for axis in self._start)
         if key not in self._attempts:
             attempt = self._attempt(sizes, whole_number=1)
-            if re.search("out of (data )?(bounds|range)", attempt.error or ""):  # a table with one row
+            if re.search("(?i)out of (data )?(bounds|range)", attempt.error or ""):  # a table with one row
                 attempt = self._attempt(sizes, whole_number=0)
             self._attempts[key] = attempt
         return self._attempts[key]
@@ -145,8 +145,7 @@ class Trials:
 
     def _never_ran(self, failure: _Attempt) -> None:
         place, cause = self._blame(failure)
-        influence = self._influence
-        if place and not (self._others or influence.on_shapes or place.op in influence.on_operators):
+        if place and not self._others and not self._influence.could_fail(place.op):
             self._findings.fault("run_failed", f"it fails whatever the input ({cause}). Export the model again.", place)
             return
         at = f" at {_shown(failure.sizes, self._start)}" if self._start else ""
@@ -164,7 +163,7 @@ class Trials:
             return None, error[:400]
         op, name = matches[-1].groups()
         alike = [visit.place for visit in self._visits if visit.node.op_type == op and visit.node.name == name]
-        cause = re.sub(r"^.* was false\. (?=.)", "", error[matches[-1].end() :])
+        cause = re.sub(r"^.* was false\. (?=.)|^\[with .*?\] ", "", error[matches[-1].end() :])
         return alike[0] if len(alike) == 1 else Place(op, name or "?"), cause[:400].rstrip(".")
 
     def _check_outputs(self) -> None:

@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 @click.option("--dim", "dims", multiple=True, metavar="NAME=N", help="The first size to try on a dynamic axis.")
 @runtimes_option("Other runtimes in which the model must load and agree.")
 @click.option(
-    "--time-limit", type=float, default=300, show_default=True, metavar="SECONDS", help="How long one file may take."
+    "--time-limit", type=float, default=120, show_default=True, metavar="SECONDS", help="How long one file may take."
 )
 @report_options
 def command(models: tuple[str, ...], no_run: bool, as_json: bool, verbose: bool, **options: Any) -> None:

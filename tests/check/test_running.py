@@ -1,0 +1,136 @@
+"""What only a run shows, and what must not be blamed on the model."""
+
+from pathlib import Path
+
+import numpy as np
+import onnx
+import pytest
+
+from onnxport._check.examine import examine
+from tests.check.models import BAKED, RELU, assert_clean, examined, only_fault, only_warning, save
+from tests.support.running import codes
+
+LIGHT = sorted((Path(onnx.__file__).parent / "backend/test/data/light").glob("*.onnx"))
+
+
+def reshape(inputs, shape, outputs):
+    return f"g ({inputs}) => ({outputs}) {{ s = Constant <value_ints = {shape}> () [reshape] y = Reshape(x, s) }}"
+
+
+def test_every_dynamic_axis_runs_at_two_sizes_other_than_1(tmp_path):
+    result = examined(tmp_path, "g (float[n, 3, h, ?] x) => (float[n, 3, h, ?] y) { y = Relu(x) }")
+    assert_clean(result)
+    assert list(result.sizes) == ["n", "h", "x.3"]
+    assert all(len(set(sizes) - {1}) >= 2 for sizes in result.sizes.values())
+
+
+@pytest.mark.parametrize("size", [1, 2, 8])
+def test_baked_batch(tmp_path, size):
+    text = reshape("float[b, 4] x", [size, 2, 2], f"float[{size}, 2, 2] y")
+    problem = only_fault(examined(tmp_path, text), "baked_batch")
+    assert (problem.op, problem.where) == ("Reshape", "reshape")
+    assert f"batch size {size} is baked in" in problem.message
+
+
+def test_baked_batch_that_runs_the_samples_together(tmp_path):
+    result = examined(tmp_path, reshape("float[batch, 2, 2] x", [1, -1], "float[batch, 4] y"))
+    assert "[1, 8]" in only_fault(result, "baked_batch").message
+
+
+def test_no_run_does_not_run(tmp_path):
+    result = examined(tmp_path, BAKED, run=False)
+    assert (result.status, result.runs) == ("ok", 0)
+
+
+def test_baked_sequence_length(tmp_path):
+    result = examined(tmp_path, reshape("float[1, time, 4] x", [5, 1, 4], "float[5, 1, 4] y"))
+    assert "time=5" in only_warning(result, "baked_size").message
+
+
+def test_frozen_adaptive_pooling(tmp_path):
+    text = "g (float[1, 2, h, w] x) => (float[1, 2, 7, 7] y) { y = AveragePool <kernel_shape = [1, 1]> (x) }"
+    assert "declared [1, 2, 7, 7]" in only_warning(examined(tmp_path, text), "wrong_output_shape").message
+
+
+def test_model_that_can_never_run(tmp_path):
+    text = "g (float[batch, 4] x) => (float[batch, 1] y) { [pick] y = Gather <axis = 1> (x, i) }"
+    assert only_fault(examined(tmp_path, text, i=np.array([9])), "run_failed").where == "pick"
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "g (float[2, 3] x, int64[2] s) => (float[?, ?] y) { y = Reshape(x, s) }",
+        "g (float[4] x, int64 i) => (float y) { c = Constant <value_int = 100> () j = Sub(i, c) y = Gather(x, j) }",
+        reshape("float[1, samples] x", [-1, 1001], "float[?, 1001] y"),
+    ],
+)
+def test_preconditions_are_a_warning(tmp_path, text):
+    only_warning(examined(tmp_path, text), "made_up_input_failed")
+
+
+def test_dim_gives_a_size_that_works(tmp_path):
+    path = save(tmp_path / "model.onnx", reshape("float[1, samples] x", [-1, 1001], "float[?, 1001] y"))
+    result = examine(str(path), dims={"samples": 1001})
+    assert_clean(result)
+    assert result.sizes == {"samples": [1001, 2002]}
+
+
+def test_batch_of_pairs_is_not_called_baked(tmp_path):
+    result = examined(tmp_path, reshape("float[batch, 3] x", [-1, 2, 3], "float[?, 2, 3] y"))
+    only_warning(result, "size_not_accepted")
+
+
+def test_nan_output_is_a_warning(tmp_path):
+    only_warning(examined(tmp_path, "g (float[2] x) => (float[2] y) { n = Neg(x) y = Sqrt(n) }"), "nan_output")
+
+
+def test_huge_fill_is_not_allocated(tmp_path):
+    text = "g () => (float[1, 1] y) { a = ConstantOfShape(shape) y = ReduceSum(a) }"
+    only_warning(examined(tmp_path, text, shape=np.array([50_000, 50_000])), "not_run")
+
+
+def test_rule_that_onnx_runtime_does_not_enforce(tmp_path):
+    text = 'g (float[1, 16] x) => (float[?, ?, ?, ?] y) { y = STFT(x, step, "", length) }'
+    result = examined(tmp_path, text, step=np.int64(4), length=np.int64(8))
+    only_warning(result, "shape_mismatch")
+    assert result.runs
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        RELU,
+        "g (float[a, 4] x, float[b, 4] z) => (float[a, 4] y) { y = Add(x, z) }",
+        "g (float[?, ?] x, float[?, ?] z) => (float[?, ?] y) { y = Add(x, z) }",
+        "g (float[b, c, h, v] x) => (float[b, 2, h, v] y) { y = Conv <strides = [2, 2]> (x, w) }",
+        "g (int64[b, 3] i) => (float[b, 3, 1, 1, 1] y) { t = ReduceSum(w) y = Gather(t, i) }",
+        "g (int64[2] a, int64[2] b) => (int64[2] y) { y = Div(a, b) }",
+        "g (string[b] s) => (string[b] y) { y = Identity(s) }",
+        "g (seq(float[2]) s) => (seq(float[2]) y) { y = SequenceErase(s) }",
+        "g (optional(float[2]) s) => (bool y) { y = OptionalHasElement(s) }",
+        'g (map(string, float) m) => (float[1, 1] y) { y = ai.onnx.ml.DictVectorizer <string_vocabulary = ["a"]> (m) }',
+        "g (float[b, 2] x) => (seq(map(int64, float)) y) { y = ai.onnx.ml.ZipMap <classlabels_int64s = [0, 1]> (x) }",
+    ],
+)
+def test_no_false_alarm(tmp_path, text):
+    assert_clean(examined(tmp_path, text, domains=["ai.onnx.ml"], w=np.ones((2, 5, 1, 1), "f")))
+
+
+@pytest.mark.parametrize("path", LIGHT, ids=lambda path: path.stem)
+def test_onnx_light_models(path):
+    assert_clean(examine(str(path)))
+
+
+def test_the_light_models_were_found():
+    assert len(LIGHT) >= 9
+
+
+@pytest.mark.hub
+@pytest.mark.parametrize("name", ["model.onnx", "model_quantized.onnx"])
+def test_published_sentence_encoder(name):
+    from huggingface_hub import hf_hub_download
+
+    result = examine(hf_hub_download("Xenova/all-MiniLM-L6-v2", f"onnx/{name}"))
+    assert codes(result.problems + result.warnings) == []
+    assert len(result.sizes["sequence_length"]) == 2
