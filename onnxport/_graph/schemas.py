@@ -13,6 +13,7 @@ from onnx import AttributeProto
 from onnxport._graph.values import Faulty, NeedsOpset, Unsupported, Value, type_proto
 
 Inferred = tuple[np.dtype[Any], tuple[int | str | None, ...] | None]
+_LAST_WITH_KERNEL = {"GlobalLpPool": 21, "MaxRoiPool": 21, "RoiAlign": 21}
 _ERRORS = (onnx.checker.ValidationError, onnx.shape_inference.InferenceError, RuntimeError, ValueError, IndexError)
 
 
@@ -36,6 +37,8 @@ def make_attributes(op_type: str, opset: int, given: Mapping[str, Any]) -> list[
         found = _schema(op_type, version)
         return found[1] if found and given.keys() <= found[1].keys() else None
 
+    if opset > (last := _LAST_WITH_KERNEL.get(op_type, opset)):
+        raise Unsupported(f"ONNX Runtime has no {op_type} at opset {opset}: it needs --opset {last} or older")
     kinds = knows(opset)
     if kinds is None:
         least = next((version for version in _later(opset) if knows(version) is not None), None)

@@ -193,9 +193,20 @@ class Windows(Arithmetic):
         return x
 
     def roi_align(
-        self, x: Value, boxes: Value, images: Value, size: Sequence[int], scale: float, samples: int
+        self,
+        x: Value,
+        boxes: Value,
+        images: Value,
+        size: Sequence[int],
+        scale: float,
+        samples: int,
+        *,
+        aligned: bool = False,
     ) -> Value:
-        """Average RoIAlign with no half-pixel shift. `boxes` are (x1, y1, x2, y2); `images` index the batch."""
+        """Average RoIAlign, shifted by half a pixel if `aligned`. `boxes` are (x1, y1, x2, y2) in the `images`."""
+        if aligned:
+            self.require_opset(16, "RoIAlign with a half-pixel shift")
+        coordinates = "half_pixel" if aligned else "output_half_pixel"
         return self.op(
             "RoiAlign",
             *(x, boxes, self.cast(images, np.int64)),
@@ -203,7 +214,7 @@ class Windows(Arithmetic):
             output_width=size[1],
             spatial_scale=scale,
             sampling_ratio=samples,
-            coordinate_transformation_mode="output_half_pixel" if self.opset >= 16 else None,
+            coordinate_transformation_mode=coordinates if self.opset >= 16 else None,
         )
 
 

@@ -1,4 +1,4 @@
-"""Looking under a final softmax, which can flatten a large error in its input into a small one in its output."""
+"""Looking under a final softmax or sigmoid, which can flatten a large error into a small one."""
 
 from __future__ import annotations
 
@@ -11,8 +11,8 @@ from onnxport._verify.measure import Difference, relative_error
 _LAYOUT = ("Reshape", "Flatten", "Transpose", "Squeeze", "Unsqueeze", "Identity")
 
 
-def logit_tensors(graph: onnx.GraphProto) -> dict[str, list[str]]:
-    """For each output that a Softmax makes, the tensors that hold its logits, nearest first."""
+def logit_tensors(graph: onnx.GraphProto, op_type: str = "Softmax") -> dict[str, list[str]]:
+    """For each output that a Softmax, or a Sigmoid, makes: the tensors that hold its logits, nearest first."""
     producers = {name: node for node in graph.node for name in node.output}
 
     def upstream(name: str) -> list[str]:
@@ -22,7 +22,7 @@ def logit_tensors(graph: onnx.GraphProto) -> dict[str, list[str]]:
         return chain
 
     makers = {output.name: producers.get(upstream(output.name)[-1]) for output in graph.output}
-    return {name: upstream(node.input[0]) for name, node in makers.items() if node and node.op_type == "Softmax"}
+    return {name: upstream(node.input[0]) for name, node in makers.items() if node and node.op_type == op_type}
 
 
 def logit_differences(graph: onnx.GraphProto, got: Arrays, want: Arrays) -> list[Difference]:
@@ -34,6 +34,13 @@ def logit_differences(graph: onnx.GraphProto, got: Arrays, want: Arrays) -> list
             how = f"the logits under {name!r} are off by {error:.1e} of the largest value"
             found.append(Difference(name, error, how))
     return found
+
+
+def only_saturation(graph: onnx.GraphProto, name: str, got: Array, want: Array) -> bool:
+    """Whether a Sigmoid's output is as close as ONNX Runtime's approximation gets: 1.2e-7, however small the value."""
+    if name not in logit_tensors(graph, "Sigmoid") or np.shape(got) != np.shape(want):
+        return False
+    return bool(np.abs(got - want).max(initial=0) <= 2 * np.finfo(np.float32).eps)
 
 
 def _log_probabilities(probabilities: Array) -> Array:

@@ -15,8 +15,8 @@ from onnxport._formats.onnx_file import OnnxFile, input_specs, output_specs
 from onnxport._formats.recording import Recording, by_name, feed_from
 from onnxport._ort import OrtError, Session
 from onnxport._problems import InvalidError, MismatchError, UnavailableError, UnsupportedError, UsageError, listing
-from onnxport._specs import Arrays, example_sizes
-from onnxport._verify.logits import logit_differences, logit_tensors
+from onnxport._specs import Array, Arrays, example_sizes
+from onnxport._verify.logits import logit_differences, logit_tensors, only_saturation
 from onnxport._verify.measure import default_tolerance, differences, only_rounding, relative_error
 from onnxport._verify.trials import Trial, make_trials
 
@@ -74,7 +74,8 @@ class Verifier:
 
     def against_framework(self, reference: Reference, *, required: bool) -> None:
         trials = self._trials()
-        chains = logit_tensors(self._file.model.graph).values()
+        graph = self._file.model.graph
+        chains = (logit_tensors(graph) | logit_tensors(graph, "Sigmoid")).values()
         inner = [next((name for name in chain if name in reference.layers), None) for chain in chains]
         extra = [name for name in dict.fromkeys(inner) if name and name not in self._outputs]
         answers = _ask(reference, trials, self._outputs + extra)
@@ -151,7 +152,9 @@ class Verifier:
         self.result.runs += count
         found = differences(got, want) + logit_differences(self._file.model.graph, got, want)
         self.result.max_error = max(self.result.max_error or 0.0, *(difference.error for difference in found))
-        failed = [d for d in found if d.error > self._tolerance and not self._is_rounding(d.name, got, want)]
+        failed = [
+            d for d in found if d.error > self._tolerance and not self._excused(d.name, got[d.name], want[d.name])
+        ]
         if not failed:
             return
         worst = max(failed, key=lambda difference: difference.error)
@@ -164,12 +167,17 @@ class Verifier:
         message += " Use --keep-failed to examine the file, or --tolerance if this error is acceptable."
         raise MismatchError("mismatch", message, where=layer or worst.name)
 
-    def _is_rounding(self, name: str, got: Arrays, want: Arrays) -> bool:
-        excused = name in self._conversion.rounded and only_rounding(got[name], want[name])
-        if excused:
+    def _excused(self, name: str, got: Array, want: Array) -> bool:
+        """Two kinds of error pass the tolerance in a model that is right. They are reported, but do not fail it."""
+        if name in self._conversion.rounded and only_rounding(got, want):
             message = f"up to 1% of the integers in {name!r} are one step off, which the least float error can cause."
             self._job.warn("rounded_output", message, where=name)
-        return excused
+        elif only_saturation(self._file.model.graph, name, got, want):
+            message = f"the sigmoid {name!r} is so near 0 that ONNX Runtime's error of 1e-7 is a large share of it."
+            self._job.warn("saturated_output", message, where=name)
+        else:
+            return False
+        return True
 
 
 def _ask(reference: Reference, trials: Sequence[Trial], names: Sequence[str]) -> list[Arrays | ReferenceFailed]:

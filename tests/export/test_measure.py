@@ -1,8 +1,10 @@
 import math
 
 import numpy as np
+import onnx
 import pytest
 
+from onnxport._verify.logits import only_saturation
 from onnxport._verify.measure import only_rounding, relative_error
 
 NAN, INF = math.nan, math.inf
@@ -32,3 +34,11 @@ def test_rounding_excuses_only_a_few_single_steps(places, step, excused):
     got = want.copy()
     got[:places] -= step
     assert only_rounding(got, want) == excused
+
+
+@pytest.mark.parametrize(
+    ("op", "off", "excused"), [("Sigmoid", 1e-7, True), ("Sigmoid", 1e-6, False), ("Exp", 1e-7, False)]
+)
+def test_saturation_excuses_only_the_error_of_the_runtimes_sigmoid(op, off, excused):
+    graph = onnx.parser.parse_graph(f"g (float[1] x) => (float[1] y) {{ y = {op}(x) }}")
+    assert only_saturation(graph, "y", np.array([1e-5 + off]), np.array([1e-5])) == excused
