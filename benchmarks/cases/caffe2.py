@@ -38,10 +38,10 @@ def layer(kind, source, name, **arguments):
 
 
 def caffenet():
-    pool = {"kernel": 3, "stride": 2, "order": "NCHW", "legacy_pad": 3}
+    pool = {"kernel": 3, "stride": 2, "pad": 0, "order": "NCHW", "legacy_pad": 3}
     lrn = {"size": 5, "alpha": 1e-4, "beta": 0.75, "bias": 1.0, "order": "NCHW"}
     return [
-        *layer("Conv", "data", "conv1", kernel=11, stride=4),
+        *layer("Conv", "data", "conv1", kernel=11, stride=4, pad=0),
         op("MaxPool", "conv1", "pool1", **pool),
         op("LRN", "pool1", "norm1", **lrn),
         *layer("Conv", "norm1", "conv2", kernel=5, pad=2, group=2),

@@ -81,6 +81,8 @@ def transposed_convolution(b: Builder, op: Op) -> Value:
     growth = spelled(op, "adj") or [0] * len(window.kernel)
     if padding == CAFFE or len(growth) != len(window.kernel):
         raise Faulty("its legacy_pad or adj does not suit a transposed convolution")
+    if not all(0 <= amount < stride for amount, stride in zip(growth, window.strides, strict=True)):
+        raise Unsupported("adj is not below the stride, where Caffe2's result means nothing")
     x, weight = map(layout.enter, op.take(2, 3)[:2])
     window = window.extended([-amount for amount in growth])
     return layout.leave(b.conv_transpose(x, weight, op.optional(2), window, groups))

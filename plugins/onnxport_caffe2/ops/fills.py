@@ -129,5 +129,6 @@ def arange(b: Builder, op: Op) -> Value:
     start, stop, step = (0, bounds[0], 1) if len(bounds) == 1 else (*bounds, 1)[:3]
     if not step:
         raise Faulty("its step is 0")
-    count = require_size([max(0, math.ceil((stop - start) / step))], f"the range {op.node.name!r}")
+    rounded = math.floor if step < 0 and op.inputs[0].dtype.kind == "i" else math.ceil  # as Caffe2 does
+    count = require_size([max(0, rounded((stop - start) / step))], f"the range {op.node.name!r}")
     return b.const((start + np.arange(count) * float(step)).astype(op.inputs[0].dtype))

@@ -9,6 +9,7 @@ import numpy as np
 from onnxport._graph.builder import Builder
 from onnxport._graph.ops import Op
 from onnxport._graph.values import Faulty, Unsupported, Value
+from onnxport._limits import require_size
 from onnxport_caffe2.ops import sizes
 from onnxport_caffe2.ops.convolution import spelled
 from onnxport_caffe2.ops.table import Layout, channels_last, ops
@@ -37,6 +38,16 @@ def _scales(op: Op, *axes: str) -> list[float]:
     return sizes.numbers(op.inputs[1]) if len(op.take(1, 2)) == 2 else scales
 
 
+def _are_whole(scales: list[float]) -> bool:
+    return all(float(scale).is_integer() for scale in scales)
+
+
+def _scaled_sizes(x: Value, scales: list[float]) -> list[int]:
+    if x.rank != len(scales) + 2 or not all(0 < scale < 2**31 for scale in scales):
+        raise Faulty(f"cannot resize {x} by {scales}")
+    return [int(np.float32(size) * np.float32(scale)) for size, scale in zip(x.sizes(2), scales, strict=True)]
+
+
 @ops.register("ResizeNearest", "ResizeNearest3D")
 def resize_nearest(b: Builder, op: Op) -> Value:
     """The scales are arguments or a constant input."""
@@ -44,7 +55,15 @@ def resize_nearest(b: Builder, op: Op) -> Value:
     scales = (
         _scales(op, "height", "width") if op.type == "ResizeNearest" else _scales(op, "temporal", "height", "width")
     )
-    return layout.leave(b.resize(layout.enter(op.inputs[0]), "nearest", "asymmetric", scales=scales))
+    x = layout.enter(op.inputs[0])
+    if _are_whole(scales) or not all(isinstance(size, int) for size in x.shape[2:]):
+        return layout.leave(b.resize(x, "nearest", "asymmetric", scales=scales))
+    # Runtimes round the source index in their own ways, or skip a resize that keeps the size.
+    for axis, (size, scale) in enumerate(zip(_scaled_sizes(x, scales), scales, strict=True), 2):
+        sources = np.arange(require_size([size], "a resized axis"), dtype=np.float32) / np.float32(scale)
+        if scale != 1:
+            x = b.gather(x, b.const(np.minimum(sources.astype(np.int64), x.size(axis) - 1)), axis)
+    return layout.leave(x)
 
 
 @ops.register("UpsampleNearest")
@@ -59,13 +78,10 @@ def upsample_bilinear(b: Builder, op: Op) -> Value:
     """Aligns the corners."""
     scales = _scales(op, "height", "width")
     x = op.inputs[0]
-    if all(float(scale).is_integer() for scale in scales):
+    if _are_whole(scales):
         return b.resize(x, "linear", "align_corners", scales=scales)
-    if x.rank != len(scales) + 2 or not all(0 < scale < 2**31 for scale in scales):
-        raise Faulty(f"cannot resize {x} by {scales}")
     # Runtimes disagree on where the corners are when a scale gives a fractional size.
-    target = [int(size * np.float32(scale)) for size, scale in zip(x.sizes(2), scales, strict=True)]
-    return b.resize(x, "linear", "align_corners", sizes=target)
+    return b.resize(x, "linear", "align_corners", sizes=_scaled_sizes(x, scales))
 
 
 @ops.register("ChannelShuffle")

@@ -74,7 +74,7 @@ def top_k(b: Builder, op: Op) -> list[Value]:
     """The values and their indices. `k` is an argument or a constant input."""
     axis, k = op.integer("axis", -1), op.integer("k", -1)
     x, *given = op.take(1, 2)
-    if given:
+    if given and k == -1:
         k = int(b.reshape(given[0], []).array)
     if k < 1:
         raise Faulty("k must be at least 1")

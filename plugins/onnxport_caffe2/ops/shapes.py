@@ -175,5 +175,5 @@ def expand(b: Builder, op: Op) -> Value:
     x, wanted = op.take(2)
     target = sizes.dims(wanted)
     rank = max(x.rank, len(target))
-    old, new = ([1] * (rank - len(side)) + list(side) for side in (x.shape, target))
+    old, new = ((1,) * (rank - len(side)) + side for side in (x.shape, tuple(target)))
     return b.expand(x, [have if want in (1, -1) else want for have, want in zip(old, new, strict=True)])
