@@ -13,7 +13,7 @@ from onnx import AttributeProto
 from onnxport._graph.values import Faulty, NeedsOpset, Unsupported, Value, type_proto
 
 Inferred = tuple[np.dtype[Any], tuple[int | str | None, ...] | None]
-_LAST_WITH_KERNEL = {"GlobalLpPool": 21, "MaxRoiPool": 21, "RoiAlign": 21}
+_LAST_WITH_KERNEL = {"GlobalLpPool": 21, "MaxRoiPool": 21, "RoiAlign": 21, "QuantizeLinear": 27, "DequantizeLinear": 27}
 _ERRORS = (onnx.checker.ValidationError, onnx.shape_inference.InferenceError, RuntimeError, ValueError, IndexError)
 
 
