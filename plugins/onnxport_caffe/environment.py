@@ -23,7 +23,7 @@ RECIPE = Recipe(
         "scikit-image=0.21",
         "six=1.16",
     ),
-    conda_unsolved=("caffe=1.0=py38h651ffd7_210",),
+    conda_unsolved=("caffe ==1.0 py38h651ffd7_210",),
     variables={"GLOG_minloglevel": "2"},
     platforms=("linux-x86_64",),
 )
