@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import os
+import shlex
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Unpack
 
@@ -14,9 +15,9 @@ from onnxport._bench.profile import Layer, layer_times, write_trace
 from onnxport._bench.timing import Timing, time_calls, turns
 from onnxport._check.opening import open_model
 from onnxport._contract import Job, Reference, ReferenceFailed
-from onnxport._export.sources import choose_exporter, make_job
+from onnxport._export.sources import choose_exporter
 from onnxport._formats.metadata import read_metadata
-from onnxport._formats.onnx_file import OnnxFile, input_specs, output_specs
+from onnxport._formats.onnx_file import OnnxFile
 from onnxport._problems import (
     InvalidError,
     MismatchError,
@@ -26,10 +27,11 @@ from onnxport._problems import (
     StrPath,
     UnavailableError,
     UsageError,
+    listing,
     no_progress,
     reporting,
 )
-from onnxport._run.api import numeric_outputs
+from onnxport._run.api import blamed, numeric_outputs
 from onnxport._run.feeding import InputOptions, files_read
 from onnxport._runtimes.execution import BUILT_IN, TIME_LIMIT, RuntimeFailed, parse_runtimes, run_model
 from onnxport._specs import Arrays, TensorSpec
@@ -93,26 +95,26 @@ def bench(
         report.warnings += feed.warnings
         race = _Race(report, file, feed.arrays, warmup, time_limit, progress)
         if source is not None:
-            job = make_job(
-                source,
-                paths={"weights": weights, "predict": None},
-                inputs=input_specs(file.model),
-                outputs=(),
-                opset=None,
-                portable=False,
-                others={"--from": framework},
-                args=args or {},
-                trust_pickle=trust_pickle,
-                progress=progress,
-                warnings=report.warnings,
-            )
-            race.add_source(job, framework)
+            job = _source_job(source, model, weights, args or {}, trust_pickle)
+            race.add_source(replace(job, progress=progress, warnings=report.warnings), framework)
         race.run(repeats)
         if source is not None:
             race.compare_with_source(tolerance)
         if trace:
             race.profile(min(repeats, _PROFILED_RUNS), trace)
     return report
+
+
+def _source_job(
+    source: object, model: StrPath, weights: StrPath | None, args: Mapping[str, object], trust_pickle: bool
+) -> Job:
+    weights = None if weights is None else os.fspath(weights)
+    job = Job(model=source, weights=weights, args=args, trust_pickle=trust_pickle)
+    if not isinstance(source, str | os.PathLike):
+        return job
+    words = ["onnxport", "bench", os.fspath(model), "--source", os.fspath(source)]
+    words += [word for key, value in args.items() for word in ("--arg", f"{key}={value!r}")]
+    return replace(job, model=None, source=os.fspath(source), command=shlex.join(words))
 
 
 def _check_counts(**counts: int | None) -> None:
@@ -144,11 +146,18 @@ class _Race:
         self.progress("Loading the source model")
         recorded = read_metadata(self.file.model).framework
         self._reference = choose_exporter(job, framework or recorded)[1].load_reference(job)
+        names = [info.name for info in self._wanted or self.file.model.graph.output]
         try:
-            (self._expected,) = self._reference.run([self.feed], [str(s.name) for s in output_specs(self.file.model)])
+            (self._expected,) = self._reference.run([self.feed], names)
         except ReferenceFailed as error:
             message = f"the source model does not run on this input ({error}). Name the one that was exported."
             raise InvalidError("source_failed", message, file=job.source) from None
+        missing = listing(name for name in names if name not in self._expected)
+        if not self._expected:
+            message = f"the source has no output called {missing}. Export it with onnxport, which keeps its names."
+            raise UsageError("unknown_output", message, file=job.source)
+        if missing:
+            job.warn("output_not_compared", f"{missing} went uncompared, because the source has no such output.")
 
     def run(self, repeats: int) -> None:
         report = self.report
@@ -187,7 +196,7 @@ class _Race:
         except (RuntimeFailed, UnavailableError) as error:
             code = error.problems[0].code
             row.status = code if isinstance(error, RuntimeFailed) or code == "no_device" else "not_installed"
-            self._fail(error)
+            self._fail(blamed(error, row.name))
             return []
         row.version, row.cpu_nodes, self._outputs[row.name] = done.version, done.cpu_nodes, done.outputs
         report.warnings += [warning for warning in done.warnings if warning not in report.warnings]

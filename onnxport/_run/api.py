@@ -14,10 +14,21 @@ from onnxport._check.opening import open_model
 from onnxport._formats.metadata import Preprocessing, read_metadata
 from onnxport._formats.onnx_file import OnnxFile, spec_of
 from onnxport._formats.recording import Recording, write_recording
-from onnxport._problems import Problem, Progress, Report, StrPath, UsageError, listing, no_progress, reporting
+from onnxport._problems import (
+    InvalidError,
+    OnnxportError,
+    Problem,
+    Progress,
+    Report,
+    StrPath,
+    UsageError,
+    listing,
+    no_progress,
+    reporting,
+)
 from onnxport._run.classes import Prediction, class_output, top_classes
 from onnxport._run.feeding import Feed, InputOptions, files_read, load_feed
-from onnxport._runtimes.execution import BUILT_IN, TIME_LIMIT, run_model
+from onnxport._runtimes.execution import BUILT_IN, TIME_LIMIT, RuntimeFailed, run_model
 from onnxport._specs import DTYPES, Array, Arrays
 from onnxport._staging import refuse_overwrite, replacing
 
@@ -83,7 +94,10 @@ def run(
         report.warnings += read_metadata(file.model).untrained_warnings(str(model)) + feed.warnings
         progress(f"Running {runtime}")
         wanted = numeric_outputs(file, report.warnings)
-        done = run_model(runtime, model, feed.arrays, device=device, outputs=wanted, time_limit=time_limit)
+        try:
+            done = run_model(runtime, model, feed.arrays, device=device, outputs=wanted, time_limit=time_limit)
+        except RuntimeFailed as error:
+            raise blamed(error, runtime) from None
         report.version, report.cpu_nodes = done.version, done.cpu_nodes
         report.warnings += done.warnings
         _read_outputs(report, file.model, feed, done.outputs, top)
@@ -92,6 +106,11 @@ def run(
                 write_recording(stream, Recording(feed.arrays, done.outputs))
             report.saved = Path(save)
     return report
+
+
+def blamed(error: OnnxportError, runtime: str) -> OnnxportError:
+    """What another runtime cannot run is unsupported there. What ONNX Runtime cannot run is faulty."""
+    return InvalidError.of(error.problems) if isinstance(error, RuntimeFailed) and runtime == BUILT_IN else error
 
 
 def numeric_outputs(file: OnnxFile, warnings: list[Problem]) -> Sequence[onnx.ValueInfoProto] | None:

@@ -1,0 +1,69 @@
+"""Label files, and reading scores."""
+
+import numpy as np
+import pytest
+
+from onnxport._problems import InvalidError
+from onnxport._run.classes import top_classes
+from onnxport._run.labels import read_labels
+from tests.check.models import RELU, build
+
+MODEL = build(RELU)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "tabby cat\ncafé\n",
+        "tabby cat\r\ncafé\r\n\r\n",
+        "n02123045 tabby cat\nn02935658\tcafé",
+        '["tabby cat", "café"]',
+        '{"1": "café", "0": "tabby cat"}',
+        '{"0": ["n02123045", "tabby cat"], "1": ["n02935658", "café"]}',
+        '{"id2label": {"0": "tabby cat", "1": "café"}, "model_type": "vit"}',
+        '{"café": 1, "tabby cat": 0}',
+        "{0: 'tabby cat',\n 1: 'café'}",
+    ],
+)
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
+def test_label_files(tmp_path, text, encoding):
+    (tmp_path / "labels").write_bytes(text.encode(encoding))
+    assert read_labels(tmp_path / "labels") == ["tabby cat", "café"]
+
+
+@pytest.mark.parametrize("content", [b" \n", b"\0\1\2", b'{"0": "a", "2": "b"}', b'["a", 1]', b'["a"', b"[" * 100_000])
+def test_bad_label_files(tmp_path, content):
+    (tmp_path / "labels").write_bytes(content)
+    with pytest.raises(InvalidError, match="labels"):
+        read_labels(tmp_path / "labels")
+
+
+def chances(scores, model=MODEL):
+    return [(best.index, best.probability) for best in top_classes(model, {"y": np.array(scores, "f")}, None)]
+
+
+def test_softmax_is_stable():
+    assert chances([[1e4, 1e4 + np.log(3), -np.inf]]) == [
+        (1, pytest.approx(0.75, abs=1e-3)),
+        (0, pytest.approx(0.25, abs=1e-3)),
+        (2, 0),
+    ]
+
+
+def test_probabilities_are_left_alone():
+    assert chances(np.reshape([0.25, 0.75], (1, 2, 1, 1))) == [(1, 0.75), (0, 0.25)]
+    assert chances([[0.5, 0.75]], build(RELU.replace("Relu", "Sigmoid"))) == [(1, 0.75), (0, 0.5)]
+
+
+def test_small_logits_are_not_taken_for_probabilities():
+    assert chances([[0.25, 0.25]]) == [(0, 0.5), (1, 0.5)]
+
+
+@pytest.mark.parametrize("scores", [[[1, np.nan]], np.ones((1, 3, 4, 4)), [[1]]])
+def test_no_classes(scores):
+    assert chances(scores) == []
+
+
+def test_labels_choose_the_output():
+    outputs = {"features": np.ones((1, 5), "f"), "logits": np.array([[0, 1]], "f")}
+    assert [str(best) for best in top_classes(MODEL, outputs, ["cat", "dog"])] == ["dog", "cat"]
