@@ -1,0 +1,40 @@
+"""Describing a PyTorch source: its layers, and with known inputs also its outputs and what would not convert."""
+
+from __future__ import annotations
+
+from collections import Counter
+from dataclasses import replace
+
+from onnxport._formats.onnx_file import input_specs, output_specs
+from onnxport.plugin import Inspection, Job, MismatchError, UnavailableError, UnsupportedError, UsageError
+from onnxport_pytorch.attempts import Attempts
+from onnxport_pytorch.inputs import bind
+from onnxport_pytorch.sources import load
+from onnxport_pytorch.sources.building import UNTRAINED
+
+
+def describe(job: Job) -> Inspection:
+    try:
+        subject = load(job)
+    except UnavailableError as error:
+        if error.problems[0].code != "weights_unavailable":
+            raise
+        subject = load(replace(job, weights=UNTRAINED))
+    subject.trained = "unknown"  # nothing will be compared, so untrained weights may stay as they are
+    layers = [part for part in subject.module.modules() if not list(part.children())]
+    found = Inspection(
+        format=subject.format,
+        parameters=sum(parameter.numel() for parameter in subject.module.parameters()),
+        operators=Counter(getattr(layer, "original_name", type(layer).__name__) for layer in layers),
+    )
+    try:
+        found.inputs = bind(subject, job.inputs).specs
+        model = Attempts(job, subject).next().model
+        found.inputs, found.outputs = input_specs(model), output_specs(model)
+    except (UnsupportedError, MismatchError) as error:
+        found.unsupported = error.problems
+    except UsageError as error:
+        if error.problems[0].code != "missing_input":
+            raise
+        job.warn("missing_input", f"its operators were not tried: {error}")
+    return found

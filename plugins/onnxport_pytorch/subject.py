@@ -1,0 +1,76 @@
+"""A loaded model, with all that its source knows about it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Literal
+
+import torch
+
+from onnxport.plugin import Preprocessing, TensorSpec
+
+Arguments = tuple[Sequence[object], Mapping[str, object]]
+Arranger = Callable[[Sequence[torch.Tensor]], Arguments]
+
+
+@dataclass(kw_only=True)
+class Subject:
+    module: torch.nn.Module
+    format: str
+    inputs: Sequence[TensorSpec] = ()
+    """The inputs that the source knows, named after the parameters of `forward`."""
+    arrange: Arranger | None = None
+    """For an exported program, which holds for the shapes in `inputs` alone: how their tensors become arguments."""
+    sizes: Mapping[str, int] = field(default_factory=dict)
+    files: Sequence[Path] = ()
+    trained: Literal["trained", "untrained", "unknown"] = "trained"
+    labels: Sequence[str] | None = None
+    preprocessing: Preprocessing | None = None
+    vocabulary: int | None = None
+    """How many token ids there are."""
+    needs_tracing: bool = False
+    """The model is written for TorchScript's tracer, and dynamo takes long to fail on it."""
+    borrowed: bool = False
+    """The module is the caller's, so it must be left as it was found."""
+
+    @property
+    def is_scripted(self) -> bool:
+        return isinstance(self.module, torch.jit.ScriptModule)
+
+    @contextmanager
+    def evaluating(self) -> Iterator[None]:
+        """Evaluation mode without gradients, and without the fused attention that no exporter converts."""
+        modes = [(module, module.training) for module in self.module.modules()] if self.borrowed else []
+        fused = torch.backends.mha.get_fastpath_enabled()
+        try:
+            torch.backends.mha.set_fastpath_enabled(False)
+            self.module.eval()
+            with torch.no_grad():
+                yield
+        finally:
+            torch.backends.mha.set_fastpath_enabled(fused)
+            for module, training in modes:  # parents come first, and `train` also sets a module's children
+                if module.training != training:
+                    module.train(training)
+
+
+def unwrapped(module: torch.nn.Module) -> torch.nn.Module:
+    """The model inside DataParallel and `torch.compile` wrappers, which the TorchScript exporter refuses."""
+    while True:
+        if isinstance(module, torch.nn.DataParallel | torch.nn.parallel.DistributedDataParallel):
+            module = module.module
+        elif not isinstance(module, torch.jit.ScriptModule) and "_orig_mod" in module._modules:
+            module = module._orig_mod
+        else:
+            return module
+
+
+@contextmanager
+def seeded() -> Iterator[None]:
+    """The same random numbers every time, with the caller's generator left as it was."""
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(0)
+        yield

@@ -1,0 +1,41 @@
+"""The eager baseline that `bench` times."""
+
+import sys
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+import torch
+
+from onnxport.plugin import Job, UnavailableError
+from onnxport_pytorch import PyTorchExporter
+from tests.pytorch.helpers import Net
+
+FEED = {"image": np.ones((2, 3, 8, 8), np.float32)}
+
+
+def test_the_prepared_call_runs_the_model_for_inference():
+    model = Net().train()
+    result = PyTorchExporter().load_reference(Job(model=model)).timed(FEED, threads=1, device="cpu")()
+    assert model.training
+    assert torch.allclose(result, model.eval()(torch.from_numpy(FEED["image"])))
+
+
+def test_cuda_without_a_device_is_unavailable(monkeypatch):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+    with pytest.raises(UnavailableError, match="no CUDA device"):
+        PyTorchExporter().load_reference(Job(model=Net())).timed(FEED, threads=None, device="cuda")
+
+
+def test_on_cuda_each_module_is_in_an_nvtx_range_and_the_call_waits(monkeypatch):
+    events = []
+    nvtx = SimpleNamespace(push_range=events.append, pop_range=lambda: events.append("end"))
+    monkeypatch.setitem(sys.modules, "nvtx", nvtx)
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    monkeypatch.setattr(torch.cuda, "synchronize", lambda: events.append("wait"))
+    monkeypatch.setattr(torch.nn.Module, "to", lambda self, device: self)
+    monkeypatch.setattr(torch.Tensor, "to", lambda self, device: self)
+    model = Net()
+    model.features = model.features[:1]
+    PyTorchExporter().load_reference(Job(model=model)).timed(FEED, threads=None, device="cuda")()
+    assert events == ["Net", "features", "features.0", "end", "end", "head", "end", "end", "wait"]
