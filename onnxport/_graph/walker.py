@@ -83,7 +83,7 @@ class Walker:
         finally:
             self.b.layer = outer
         if results is None:
-            self._frontier |= {name: v for name, v in zip(node.inputs, inputs, strict=True) if v.known and v.producer}
+            self._frontier |= {name: v for name, v in zip(node.inputs, inputs, strict=True) if v in self._made}
         for index, name in enumerate(node.outputs):
             value = results[index] if results is not None and index < len(results) else None
             if value is None:
