@@ -7,11 +7,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from onnxport._graph.ops import SourceNode
+from onnxport._graph.ops import Op, SourceNode
 from onnxport._graph.values import Value
 from onnxport._specs import Array, Dim
 from onnxport_cntk.axes import Axes
-from onnxport_cntk.network import IDENTITIES, Network, axes_of
+from onnxport_cntk.network import IDENTITIES, Network
+from onnxport_cntk.ops.shaping import read_cuts
 
 _DEPTH = 32
 _WIDEST_IDENTITY = 4096
@@ -125,10 +126,8 @@ class Reader:
                     return self._fitting(self.linear(other, depth), self.linear(factor).bias)
         if node.type == "Times" and node.attributes.get("outputRank", 1) == 1:
             return self._product(node, depth)
-        if node.type == "Slice" and axes_of(node) in ([0], [-1]) and node.attributes.get("sliceStrides", 1) == 1:
-            begin, end = (node.attributes.get(key) for key in ("beginIndex", "endIndex"))
-            if isinstance(begin, int) and isinstance(end, int):
-                return self.linear(node.inputs[0], depth).columns(slice(begin, end or None))
+        if node.type == "Slice" and len(cuts := read_cuts(Op(node, []))) == 1 and cuts[0][3] == 1:
+            return self.linear(node.inputs[0], depth).columns(slice(cuts[0][1], cuts[0][2] or None))
         return None
 
     def _fitting(self, linear: Linear, factor: Array | None = None) -> Linear:

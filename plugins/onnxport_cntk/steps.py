@@ -51,12 +51,8 @@ class _Masks:
 
     def _is_convolved_length(self, tensor: str) -> bool:
         """A convolution along sequences works out each one's new length. Ours are equal, and fill the axis."""
-        for _ in range(_DEPTH):
-            node = self._network.producers.get(tensor)
-            if node is None or node.type not in ("Slice", "Reshape", "Squeeze") or not node.inputs:
-                return node is not None and node.type == "ConvolutionSequenceShape"
-            tensor = node.inputs[0]
-        return False
+        node = self._made_by(tensor, "StopGradient", 1)
+        return bool(node and self._made_by(node.inputs[0], "ConvolutionSequenceShape", 2))
 
     def _steps(self, tensor: str, depth: int) -> Steps | None:
         """Where a mask is 1, if it is 0 elsewhere and depends on the position alone."""

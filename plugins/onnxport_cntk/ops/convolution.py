@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import math
 from dataclasses import replace
 
 from onnxport._graph.builder import Builder
 from onnxport._graph.ops import Op
 from onnxport._graph.values import Faulty, Unsupported, Value
-from onnxport_cntk.ops.geometry import Slide, make_window, note_grid, read_slides, require_channels_first
+from onnxport_cntk.ops.geometry import Slide, make_window, note_grid, overhang, read_slides, require_channels_first
 from onnxport_cntk.ops.operands import Operand, merged, operands, ops, per_sample
 
 
@@ -39,6 +38,9 @@ def convolution(b: Builder, op: Op) -> Value:
 def _forward(b: Builder, op: Op, x: Value, filters: Value, slides: list[Slide], groups: int) -> Value:
     if len(slides) > 1 and (groups != 1 or slides[0].takes_whole(x.shape[1]) or _is_free_depth(x, slides[0])):
         window = make_window(slides[1:], x.shape[2:])
+        uneven = any(overhang(window, axis, size) > window.begin[axis] for axis, size in enumerate(x.shape[2:]))
+        if groups > 1 and (uneven or len(slides) > 3):
+            raise Unsupported("groups with uneven padding or in 3-D, where CNTK's own result depends on the device")
         note_grid(op, 1, window)
         return b.conv(x, filters, None, window, groups)
     window = make_window(slides, x.shape[1:])
@@ -60,13 +62,9 @@ def _transposed(
         raise Unsupported("a transposed convolution with groups")
     if output and len(output) != len(slides):
         raise Faulty(f"the output shape {output} does not fit the input {x}")
-    maps, depth = filters.size(0), slides[0]
-    channels = output[0] if output else _natural_size(depth, 1)
-    ordinary = len(slides) > 1 and x.size(1) == maps and depth.takes_whole(channels)
-    if ordinary:
-        slides, output = slides[1:], output and output[1:]
-    else:
-        x, filters = b.reshape(x, [x.shape[0], maps, -1, *x.shape[2:]]), b.unsqueeze(filters, [1])
+    if len(slides) < 2 or not slides[0].takes_whole(output[0] if output else slides[0].kernel):
+        raise Unsupported("a transposed convolution along the channel axis")
+    slides, output = slides[1:], output and output[1:]
     if output is None and not all(isinstance(size, int) for size in x.shape[2:]):
         window = make_window([replace(slide, stride=1) for slide in slides], x.shape[2:])
         window = replace(window, strides=[slide.stride for slide in slides])
@@ -74,13 +72,12 @@ def _transposed(
         sizes = x.sizes(2)
         output = output or [_natural_size(slide, size) for slide, size in zip(slides, sizes, strict=True)]
         window = make_window(slides, output)
-        if [len(window.starts(axis, size)) for axis, size in enumerate(output)] != sizes or math.prod(output) < 1:
+        if [len(window.starts(axis, size)) for axis, size in enumerate(output)] != sizes or min(output) < 1:
             raise Faulty(f"the output shape {output} does not convolve to the input {x}")
         fits = zip(slides, sizes, window.begin, output, strict=True)
         window = replace(window, end=[(n - 1) * s.stride + s.span - low - size for s, n, low, size in fits])
     note_grid(op, 1, window, inverse=True)
-    y = b.conv_transpose(x, filters, None, window)
-    return y if ordinary else b.squeeze(y, [1])
+    return b.conv_transpose(x, filters, None, window)
 
 
 def _natural_size(slide: Slide, size: int) -> int:

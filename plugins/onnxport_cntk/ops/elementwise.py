@@ -15,7 +15,7 @@ from onnxport._specs import Array
 from onnxport_cntk.network import DATA_TYPES, IDENTITIES
 from onnxport_cntk.ops.operands import aligned, operands, ops, scene
 
-_LOG_FLOOR, _LOG_OF_FLOOR = 1e-37, -85.1
+_LOG_FLOOR, _LOG_OF_FLOOR = float(np.float32(1e-37)), float(np.float32(-85.1))
 _SAME_NAME = ("Abs", "Acos", "Asin", "Asinh", "Atan", "Atanh", "Cos", "Cosh", "Exp", "Floor", "Sin", "Sinh", "Tan")
 _UNARY = {name: name for name in (*_SAME_NAME, "Sigmoid", "Tanh")}
 _UNARY |= {"ELU": "Elu", "Negate": "Neg", "ReLU": "Relu", "StableSigmoid": "Sigmoid"}

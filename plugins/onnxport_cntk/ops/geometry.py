@@ -97,6 +97,13 @@ def make_window(slides: Sequence[Slide], sizes: Sequence[Dim], *, ceil: bool = F
     )
 
 
+def overhang(window: Window, axis: int, size: Dim) -> int:
+    """How far the last window reaches past the input, at most."""
+    if isinstance(size, str) or not (starts := window.starts(axis, size)):
+        return window.end[axis]
+    return starts[-1] + window.spans[axis] - size
+
+
 def note_grid(op: Op, operand: int, window: Window, *, inverse: bool = False) -> None:
     """Record where the result lies on the operand, for an automatic Crop further on."""
     grids = []

@@ -26,6 +26,7 @@ ops.refuse(
 ops.refuse("CosDistanceWithNegativeSamples", reason="it compares samples of a training batch with each other")
 ops.refuse("Assign", reason="it changes a parameter, and an ONNX model keeps no state")
 ops.refuse("CustomProxyOp", USER_FUNCTION, reason="its code is not in the file")
+ops.refuse("ConvolutionSequenceShape", reason="it converts only as part of a convolution along a sequence")
 ops.refuse("Padding", reason="the v1 format does not save the amounts")
 ops.refuse("Where", "PackedIndex", reason="only first, last and slices of a sequence convert, not steps chosen by data")
 

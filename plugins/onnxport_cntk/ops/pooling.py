@@ -7,8 +7,9 @@ import numpy as np
 from onnxport._graph.builder import Builder
 from onnxport._graph.ops import Op
 from onnxport._graph.values import Faulty, Unsupported, Value
+from onnxport._graph.windows import Window
 from onnxport._specs import Dim
-from onnxport_cntk.ops.geometry import Slide, make_window, note_grid, read_slides, require_channels_first
+from onnxport_cntk.ops.geometry import Slide, make_window, note_grid, overhang, read_slides, require_channels_first
 from onnxport_cntk.ops.operands import Operand, expand, merged, operands, ops, per_sample
 
 _MAX, _AVERAGE = 0, 1
@@ -42,15 +43,14 @@ def _restored(b: Builder, y: Value, channels: tuple[Dim, ...]) -> Value:
 
 @ops.register("Pooling")
 def pooling(b: Builder, op: Op) -> Value:
-    """Max and average, with `ceilOutDim` and `includePad`. A window wholly outside the input is refused."""
+    """Max and average, with `ceilOutDim` and `includePad`. A window that is outside the input is refused."""
     kind, kernel = _kind(op, _MAX, _AVERAGE), op.integers("poolingWindowShape")
     ceil, whole = op.flag("ceilOutDim", False), op.flag("includePad", False)
     (x,) = operands(op, 1)
-    if kernel and min(kernel) < 0:
-        return _global(b, op, x, kernel, kind)
     slides = read_slides(op, kernel, x.static, convolves=False)
     still = _still_axes(slides)
     window = make_window(slides[still:], x.static[still:], ceil=ceil)
+    _require_defined(window, x.static[still:])
     note_grid(op, 0, window)
 
     def pool(samples: Value) -> Value:
@@ -62,13 +62,12 @@ def pooling(b: Builder, op: Op) -> Value:
     return per_sample(b, x, pool)
 
 
-def _global(b: Builder, op: Op, x: Operand, kernel: list[int], kind: int) -> Value:
-    """Global pooling over free dimensions has no fixed window."""
-    op.ignore("strides", "autoPadding", "lowerPad", "upperPad")
-    kernel = [-1] * (x.rank - 1) if kernel == [-2] else kernel
-    if any(size > 0 and size != dim for size, dim in zip(kernel, x.static[::-1], strict=False)):
-        raise Unsupported("a window that is free along only some axes")
-    return b.reduce("Max" if kind == _MAX else "Mean", x.value, [x.axis(axis) for axis in range(len(kernel))])
+def _require_defined(window: Window, sizes: tuple[Dim, ...]) -> None:
+    """On a CPU, CNTK reads the wrong cells for a window that is centred past a padded axis other than the last."""
+    for axis, size in enumerate(sizes[:-1]):
+        kernel = window.kernel[axis]
+        if overhang(window, axis, size) >= kernel - min(max(window.begin[axis], 0), (kernel - 1) // 2):
+            raise Unsupported("ceilOutDim puts a window so far past the edge that CNTK's own result is not defined")
 
 
 @ops.register("Unpooling")

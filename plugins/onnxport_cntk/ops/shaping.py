@@ -4,12 +4,9 @@ from __future__ import annotations
 
 from typing import Any, Literal
 
-import numpy as np
-
 from onnxport._graph.builder import Builder
 from onnxport._graph.ops import Op
 from onnxport._graph.values import Faulty, Unsupported, Value
-from onnxport._limits import require_size
 from onnxport_cntk.network import END_AXIS, axes_of
 from onnxport_cntk.ops.operands import broadcast_shape, expand, operands, ops, static_axis
 
@@ -63,20 +60,23 @@ def transpose_axes(b: Builder, op: Op) -> Value:
     return b.transpose(x.value, order)
 
 
-@ops.register("Slice")
-def slice_(b: Builder, op: Op) -> Value:
-    """A negative stride runs backwards through the range."""
-    stored = _axes(op)
-    suffix = "Vec" if op.has("axisVec") else ""
+def read_cuts(op: Op) -> list[tuple[Any, int, int, int]]:
+    """A Slice's axes, each with its begin, end and stride. An end of 0 is the end of the axis."""
+    stored, suffix = _axes(op), "Vec" if op.has("axisVec") else ""
     begins, ends = op.integers(f"beginIndex{suffix}"), op.integers(f"endIndex{suffix}")
     strides = op.integers(f"sliceStrides{suffix}", [1] * len(stored))
     if not len(stored) == len(begins) == len(ends) == len(strides):
         raise Faulty("its axes, bounds and strides differ in number")
+    return list(zip(stored, begins, ends, strides, strict=True))
+
+
+@ops.register("Slice")
+def slice_(b: Builder, op: Op) -> Value:
+    """A negative stride runs backwards through the range."""
+    cuts = read_cuts(op)
     (x,) = operands(op, 1)
-    axes = [x.axis(axis) for axis in stored]
-    cuts = zip(axes, begins, ends, strides, strict=True)
-    y = b.slice(x.value, {axis: slice(begin, end or None, max(step, 1)) for axis, begin, end, step in cuts})
-    y = b.slice(y, {axis: slice(None, None, step) for axis, step in zip(axes, strides, strict=True) if step < 1})
+    y = b.slice(x.value, {x.axis(axis): slice(begin, end or None, max(step, 1)) for axis, begin, end, step in cuts})
+    y = b.slice(y, {x.axis(axis): slice(None, None, step) for axis, _, _, step in cuts if step < 1})
     if 0 in y.shape:
         raise Faulty(f"it leaves nothing of {x.value}")
     return y
@@ -129,10 +129,7 @@ def constant_like(b: Builder, op: Op) -> Value:
 
 @ops.register("EyeLikeOp")
 def eye_like(b: Builder, op: Op) -> Value:
+    """A batch axis counts as one of the two."""
     op.ignore("OutputSparse")
-    (x,) = operands(op, 1)
-    if x.rank != 2:
-        raise Faulty(f"the samples of {x.value} are no matrices")
-    rows, columns = x.value.sizes(x.lead)
-    require_size([rows, columns], "an identity matrix")
-    return expand(b, b.const(np.eye(rows, columns, dtype=x.value.dtype)), x.value.shape)
+    (x,) = op.take(1)
+    return b.op("EyeLike", x)

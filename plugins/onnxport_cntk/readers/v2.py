@@ -44,6 +44,7 @@ OPERATORS = dict(enumerate(_OPERATOR_TABLE.split()))
 
 _INPUT, _PARAMETER, _CONSTANT = 0, 2, 3
 _MOST_OUTPUTS = 16
+_LRN = "LocalResponseNormalization"
 _LRN_ATTRIBUTES = {"depthRadius", "bias", "alpha", "beta"}
 
 
@@ -85,7 +86,7 @@ class _Lowering:
         outputs = {uid: self._outputs(function) for uid, function in self._functions.items()}
         for uid, function in self._functions.items():
             self._owners |= dict.fromkeys(outputs[uid], function)
-            if function.type == "Block":
+            if function.type in ("Block", _LRN):
                 self._inline(function, outputs[uid])
         top = self._function(self._get(root, "root", str))
         visible = self._outside_blocks(top)
@@ -142,14 +143,14 @@ class _Lowering:
             number = self._get(record, "op", int)
             kind = OPERATORS.get(number, f"Operator{number}")
         if kind == "Block" and self._is_lrn(record):
-            kind, inputs = "LocalResponseNormalization", self._arguments(record)
+            kind, inputs = _LRN, self._arguments(record)
         self._functions[uid] = _Function(uid, self._get(record, "name", str, ""), kind, inputs, record)
         self._used.update(inputs)
 
     def _is_lrn(self, block: dict[str, Any]) -> bool:
         """CNTK's own LRN block is kept whole, since ONNX has it. Users' blocks of that name lack attributes."""
         return (
-            self._get(block, "block_function_op_name", str, "") == "LocalResponseNormalization"
+            self._get(block, "block_function_op_name", str, "") == _LRN
             and self._get(block, "attributes", dict, {}).keys() >= _LRN_ATTRIBUTES
         )
 
@@ -187,7 +188,8 @@ class _Lowering:
     def _inline(self, block: _Function, outputs: list[str]) -> None:
         placeholders = self._items(block.record, "block_function_composite_arguments_map_keys", str)
         self._aliases.update(zip(placeholders, self._arguments(block.record), strict=False))
-        self._aliases.update(zip(outputs, self._results(self._inner_root(block)), strict=False))
+        if block.type == "Block":
+            self._aliases.update(zip(outputs, self._results(self._inner_root(block)), strict=False))
 
     def _outside_blocks(self, top: _Function) -> set[str]:
         visible, pending = {top.uid}, [top]
