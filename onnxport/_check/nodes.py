@@ -105,7 +105,7 @@ def _why_unknown(op: str, version: int, domain: str, *, removed: bool) -> str:
     if versions := [schema.since_version for schema in history if schema.name == op]:
         return f"this operator needs opset {min(versions)}, but the model has {version}. Export at that opset."
     near = did_you_mean(op, sorted({schema.name for schema in history}))
-    return f"ONNX has no such operator.{near or ' Export the model with standard operators.'}"
+    return f"ONNX has no such operator. Export the model with standard operators.{near}"
 
 
 @cache
