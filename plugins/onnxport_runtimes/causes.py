@@ -7,47 +7,66 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     import onnx
 
-_POOLS = ("MaxPool", "AveragePool")
-_SOFTMAXES = ("Softmax", "LogSoftmax")
 _SOFTMAX_ALONG_ONE_AXIS = 13
 """Before this opset, Softmax flattens its input from `axis` on."""
-_PORTABLE = "Export with --portable."
+_FIX = "Export with --portable."
 
 
-def _is_set(node: onnx.NodeProto, name: str) -> bool:
-    """Whether an attribute is there, and is not all zeros."""
-    return any(attribute.i or any(attribute.ints) for attribute in node.attribute if attribute.name == name)
-
-
-def _ignored_ceil_mode(title: str, node: onnx.NodeProto) -> str | None:
-    if node.op_type in _POOLS and _is_set(node, "ceil_mode"):
-        return f"{title} ignores ceil_mode, and rounds the output size down. {_PORTABLE}"
-    return None
-
-
-def _flattened_softmax(title: str, node: onnx.NodeProto, opset: int) -> str | None:
-    if node.op_type in _SOFTMAXES and opset >= _SOFTMAX_ALONG_ONE_AXIS:
-        return f"{title} flattens the input from `axis` on, as ONNX did before opset 13. {_PORTABLE}"
-    return None
+def _attributes(node: onnx.NodeProto) -> dict[str, bool]:
+    """For each attribute that is there, whether it is switched on: not zero, and not a choice of no padding."""
+    return {item.name: bool(item.i or any(item.ints) or item.s.startswith(b"SAME")) for item in node.attribute}
 
 
 def in_mxnet(node: onnx.NodeProto, opset: int) -> str | None:
-    if cause := _ignored_ceil_mode("MXNet", node):
-        return cause
-    if node.op_type == "AveragePool" and _is_set(node, "pads") and not _is_set(node, "count_include_pad"):
-        return f"MXNet counts the padding in each average, even with count_include_pad=0. {_PORTABLE}"
-    if node.op_type == "ConvTranspose" and _is_set(node, "pads"):
-        return f"MXNet adds the pads to the input, when they should be cut from the output. {_PORTABLE}"
-    if node.op_type in _SOFTMAXES and opset < _SOFTMAX_ALONG_ONE_AXIS:
-        return f"MXNet works along `axis` alone, but before opset 13 ONNX flattens the input from there on. {_PORTABLE}"
+    given = _attributes(node)
+    if ignored := [name for name in ("ceil_mode", "auto_pad", "output_padding") if given.get(name)]:
+        return f"MXNet ignores {ignored[0]}. {_FIX}"
+    match node.op_type:
+        case "AveragePool" if given.get("pads") and not given.get("count_include_pad"):
+            return f"MXNet counts the padding in each average, even with count_include_pad=0. {_FIX}"
+        case "ConvTranspose" if given.get("pads"):
+            return f"MXNet adds the pads to the input, when they should be cut from the output. {_FIX}"
+        case "Softmax" | "LogSoftmax" if opset < _SOFTMAX_ALONG_ONE_AXIS:
+            return f"MXNet works along one axis, but before opset 13 ONNX flattens the input from `axis` on. {_FIX}"
+        case "Slice":
+            return f"MXNet compares the end with the size of the model's input, not of this tensor. {_FIX}"
+        case "Gather":
+            return f"MXNet clips negative indices to 0, and keeps the axis of a scalar one. {_FIX}"
+    needed = {"BatchNormalization": "epsilon", "LRN": "bias"}.get(node.op_type)
+    needed = "keepdims" if node.op_type.startswith("Reduce") else needed
+    if needed and needed not in given:
+        return f"MXNet puts its own default in place of ONNX's for {needed}. {_FIX}"
     return None
 
 
 def in_caffe2(node: onnx.NodeProto, opset: int) -> str | None:
-    return _ignored_ceil_mode("Caffe2", node) or _flattened_softmax("Caffe2", node, opset)
+    given = _attributes(node)
+    if ignored := [name for name in ("ceil_mode", "auto_pad") if given.get(name)]:
+        return f"Caffe2 ignores {ignored[0]}. {_FIX}"
+    match node.op_type:
+        case "Softmax" | "LogSoftmax" if opset >= _SOFTMAX_ALONG_ONE_AXIS:
+            return f"Caffe2 flattens the input from `axis` on, as ONNX did before opset 13. {_FIX}"
+        case "Max" | "Min":
+            return f"Caffe2 does not broadcast here, and reads past the end of the smaller input. {_FIX}"
+        case "Upsample":
+            return "Caffe2 does not interpolate linearly as ONNX does. Use another runtime."
+    return None
 
 
 def in_cntk(node: onnx.NodeProto, opset: int) -> str | None:
-    if node.op_type in ("LSTM", "GRU", "RNN"):
-        return "CNTK mixes up the sequence and batch axes of recurrent operators. Use another runtime."
-    return _flattened_softmax("CNTK", node, opset)
+    match node.op_type:
+        case "Softmax" | "LogSoftmax" if opset >= _SOFTMAX_ALONG_ONE_AXIS:
+            return f"CNTK flattens the input from `axis` on, as ONNX did before opset 13. {_FIX}"
+        case "Conv" if _attributes(node).get("auto_pad"):
+            return f"CNTK places the padding of auto_pad differently. {_FIX}"
+        case "Slice":
+            return f"CNTK reads the end as a 32-bit number, so a very large one cuts off the last element. {_FIX}"
+        case "Gather":
+            return f"CNTK misreads scalar and negative indices. {_FIX}"
+        case "ArgMax" | "ArgMin":
+            return f"CNTK keeps the axis even with keepdims=0. {_FIX}"
+        case "Cast":
+            return "CNTK keeps integers as floats, so it does not round. Use another runtime."
+        case "LSTM":
+            return "CNTK merges the sequence and batch axes. Use another runtime."
+    return None

@@ -86,6 +86,13 @@ CASES = {
     "upsample": network("y = Upsample (x, s)", s=floats(1, 1, 2, 3)),
     "tile": network("y = Tile (x, r)", r=ints(1, 2, 1, 3)),
     "expand": network("a = GlobalMaxPool (x) y = Expand (a, r)", shapes={"y": ["batch", 4, 3, 3]}, r=ints(1, 1, 3, 3)),
+    "fill for each sample": network(
+        """s = Shape (x) n = Slice <starts = [0], ends = [1]> (s) t = Concat <axis = 0> (n, rest)
+        e = Expand (c, t) z = ConstantOfShape (t) y = Concat <axis = 1> (e, x, z)""",
+        shapes={"y": ["batch", 8, 8, 8]},
+        rest=ints(2, 8, 8),
+        c=(2, 1, 1),
+    ),
     "depth to space": network("y = DepthToSpace <blocksize = 2> (x)", "float[batch,8,3,3] x"),
     "space to depth": network("y = SpaceToDepth <blocksize = 2> (x)"),
 }

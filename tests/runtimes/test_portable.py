@@ -81,7 +81,7 @@ def test_shape_arithmetic_becomes_flatten(tmp_path):
     ("model", "op", "reason"),
     [
         (network("a = Erf (x) y = Erf (a)"), "Erf", "2 nodes, first 'a_node'"),
-        (network('y = Upsample <mode = "linear"> (x, s)', s=floats(1, 1, 2, 2)), "Upsample", "missing"),
+        (network('y = Upsample <mode = "linear"> (x, s)', s=floats(1, 1, 2, 2)), "Upsample", "lack or misread"),
         (network("y = Reshape (x, s)", s=ints(-1, 64)), "Reshape", "dynamic batch"),
         (network("y = Slice <starts = [0], ends = [1], axes = [0]> (x)"), "Slice", "dynamic axis"),
         (network("y = Cast <to = 6> (x)"), "Cast", "round"),

@@ -138,8 +138,8 @@ def matmul_as_conv(b: Builder, call: Call) -> Value:
     """A matrix does not broadcast over a stack of them, and a dynamic batch cannot be merged with another axis."""
     call.require_float32()
     x, matrix = call.inputs
-    if x.rank not in (3, 4) or matrix.rank != 2:
-        raise Unsupported("not a stack times a matrix")
+    if x.rank not in (3, 4) or matrix.rank != 2 or any(isinstance(dim, str) for dim in x.shape[1:]):
+        raise Unsupported("not a stack of fixed size times a matrix")
     kernel = b.folded(matrix, matrix.array.T[:, :, None, None])
     image = b.move_axis(x if x.rank == 4 else b.unsqueeze(x, [2]), 3, 1)
     y = b.move_axis(b.conv(image, kernel, None, Window([1, 1], [1, 1], [0, 0], [0, 0])), 1, 3)

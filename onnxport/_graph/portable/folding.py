@@ -12,6 +12,7 @@ import onnx
 
 from onnxport._graph.builder import Builder
 from onnxport._graph.portable.call import Call
+from onnxport._graph.portable.layout import expand
 from onnxport._graph.values import Faulty, Unsupported, Value, type_proto
 from onnxport._ort import OrtError, Session
 from onnxport._specs import Array, Dim
@@ -35,7 +36,7 @@ class Folder:
         self._sizes: dict[Value, Array] = {}
 
     def fold(self, call: Call) -> list[Value] | None:
-        """The node's outputs, if it computes constants or sizes, or reshapes to such sizes."""
+        """The node's outputs, if it computes constants or sizes, or shapes a tensor by such sizes."""
         if call.op_type == "Constant":
             return [self._b.const(call.get("value"))]
         if call.op_type == "Identity":
@@ -45,9 +46,11 @@ class Folder:
                 return self._evaluate(call)
             if call.op_type == "Reshape":
                 return [self._reshape(call.x, self._sizes_in(call.inputs[1]))]
+            if call.op_type == "Expand":
+                return [expand(self._b, call.x, self._sizes_in(call.inputs[1]).tolist())]
             if call.op_type == "ConstantOfShape":
-                dims, fill = self._sizes_in(call.x).tolist(), call.get("value", np.zeros(1, np.float32))
-                return self._b.multi(call.op_type, 1, call.x, value=fill, shapes=[dims])
+                fill = self._b.const(call.get("value", np.zeros(1, np.float32)).reshape(()))
+                return [expand(self._b, fill, self._sizes_in(call.x).tolist())]
             return self._follow_sizes(call)
         return None
 

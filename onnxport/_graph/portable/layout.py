@@ -3,14 +3,20 @@
 from __future__ import annotations
 
 import itertools
+import math
+from collections.abc import Sequence
+
+import numpy as np
 
 from onnxport._graph.builder import Builder
 from onnxport._graph.portable.call import Call, rule
 from onnxport._graph.values import Unsupported, Value
+from onnxport._specs import Dim
 
 TO_THE_END = 2**31 - 1
 """A larger end overflows."""
 _MOST_COPIES = 1024
+_MOST_ZEROS = 1 << 20
 
 
 def cut(b: Builder, x: Value, axis: int, start: int, end: int) -> Value:
@@ -145,10 +151,21 @@ def tile_as_concat(b: Builder, call: Call) -> Value:
     return x
 
 
-@rule("Expand")
-def expand_by_adding_zeros(b: Builder, call: Call) -> Value:
-    call.require_float32()
-    return b.add(call.x, b.full(call.inputs[1].array.tolist(), 0))
+def expand(b: Builder, x: Value, dims: Sequence[Dim]) -> Value:
+    """By adding zeros. For a dynamic batch they are made from an input of the model, which has that batch."""
+    sizes = [dim if isinstance(dim, int) else 1 for dim in dims]
+    if x.dtype != np.float32 or list(dims[1:]) != sizes[1:]:
+        raise Unsupported("not float32, or dynamic beyond the batch")
+    if math.prod(sizes) > _MOST_ZEROS:
+        raise Unsupported("too large")
+    y = b.add(x, b.full(sizes, 0)) if len(sizes) > x.rank or math.prod(sizes) > 1 else x
+    if list(dims) == sizes:
+        return y
+    for source in b.main.inputs:
+        if source.dtype == np.float32 and source.shape[:1] == (dims[0],):
+            zeros = b.clip(b.reduce("Max", source, range(1, source.rank)), 0, 0)
+            return b.add(b.reshape(zeros, [dims[0], *[1] * (len(dims) - 1)]), y)
+    raise Unsupported("no input has this batch")
 
 
 @rule("DepthToSpace")

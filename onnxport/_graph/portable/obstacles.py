@@ -15,7 +15,7 @@ from onnxport._problems import Problem, counted
 Obstacle = tuple[str, str, str]
 """The operator, the node and the reason."""
 
-MISSING = "the operator is missing there"
+MISSING = "some lack or misread the operator"
 _READ_BY_ALL = {
     *("Abs", "Acos", "Add", "And", "ArgMax", "ArgMin", "Asin", "Atan", "AveragePool", "BatchNormalization", "Cast"),
     *("Ceil", "Clip", "Concat", "Conv", "ConvTranspose", "Cos", "Div", "Elu", "Equal", "Exp", "Flatten", "Floor"),
@@ -77,7 +77,7 @@ def _reason(node: Node, model_inputs: Sequence[Value]) -> str | None:
         case "MatMul" if x.rank != call.inputs[1].rank or x.rank < 2:
             return "it broadcasts"
         case "Cast" if x.dtype.kind == "f" and y.dtype.kind != "f":
-            return "it has to round, and integers are kept as floats there"
+            return "it has to round, and some keep integers as floats"
         case "Pad" if x.rank != 4 or any(call.get("pads")[::4]):
             return "it pads other than images"
     return None
