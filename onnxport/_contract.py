@@ -110,6 +110,8 @@ class Conversion:
     """Integer outputs cut from floats, such as pixels. A few of their values may be one step off, with a warning."""
     sizes: Mapping[str, int] = field(default_factory=dict)
     """Example sizes of dynamic axes. `--dim` overrides them."""
+    doubtful_sizes: Mapping[str, Sequence[int]] = field(default_factory=dict)
+    """Sizes of dynamic axes at which the exporter has reason to doubt its model. The reference is asked for them too."""
     sample: Callable[[TensorSpec, tuple[int, ...], np.random.Generator], Array | None] | None = None
     """Makes a valid test input of the given shape, or returns None to accept random numbers."""
     fallback: Callable[[OnnxportError], Conversion] | None = None

@@ -28,8 +28,16 @@ def other_sizes(axis: str, size: int) -> list[int]:
     return [size + 32, size - 32] if size >= 64 else [size * 2, size - 1]
 
 
-def make_trials(specs: Sequence[TensorSpec], sizes: Mapping[str, int], sample: Sampler | None = None) -> list[Trial]:
-    """Two trials at the example sizes, the second with positive values, then two other sizes of each dynamic axis."""
+def make_trials(
+    specs: Sequence[TensorSpec],
+    sizes: Mapping[str, int],
+    sample: Sampler | None = None,
+    also: Mapping[str, Sequence[int]] | None = None,
+) -> list[Trial]:
+    """Two trials at the example sizes, the second with positive values, then two other sizes of each dynamic axis.
+
+    `also` holds further sizes to try.
+    """
     rng = np.random.default_rng(_SEED)
 
     def feed(at: Mapping[str, int], positive: bool = False) -> Arrays:
@@ -42,5 +50,6 @@ def make_trials(specs: Sequence[TensorSpec], sizes: Mapping[str, int], sample: S
 
     trials = [Trial(feed(sizes)), Trial(feed(sizes, positive=True))]
     for axis in dynamic_axes(specs):
-        trials += [Trial(feed({**sizes, axis: size}), axis, size) for size in other_sizes(axis, sizes[axis])]
+        others = dict.fromkeys([*other_sizes(axis, sizes[axis]), *(also or {}).get(axis, ())])
+        trials += [Trial(feed({**sizes, axis: size}), axis, size) for size in others]
     return trials

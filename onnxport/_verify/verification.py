@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
@@ -73,7 +73,7 @@ class Verifier:
             self._job.warn("weak_reference", "the recorded outputs are all zero or NaN, so agreeing proves little.")
 
     def against_framework(self, reference: Reference, *, required: bool) -> None:
-        trials = self._trials()
+        trials = self._trials(self._conversion.doubtful_sizes)
         graph = self._file.model.graph
         chains = (logit_tensors(graph) | logit_tensors(graph, "Sigmoid")).values()
         inner = [next((name for name in chain if name in reference.layers), None) for chain in chains]
@@ -110,8 +110,8 @@ class Verifier:
         ran = "ran" if self.result.runs else "loaded"
         self._job.warn("not_verified", f"the model {ran}, but its results were not verified: {advice}")
 
-    def _trials(self) -> list[Trial]:
-        return make_trials(self._inputs, self._sizes, self._conversion.sample)
+    def _trials(self, also: Mapping[str, Sequence[int]] | None = None) -> list[Trial]:
+        return make_trials(self._inputs, self._sizes, self._conversion.sample, also)
 
     def _note_size(self, trial: Trial) -> None:
         if trial.axis and trial.size:
