@@ -59,5 +59,12 @@ def _run(net: Any, layers: List[int], feed: List[Dict[str, Any]], fetch: Dict[st
         if index >= start:
             net._forward(start, index)
             start = index + 1
-        results[name] = net._blobs[net._top_ids(index)[top]].data.copy()
+        data = net._blobs[net._top_ids(index)[top]].data.copy()
+        results[name] = _best_first(data) if net.layers[index].type == "DetectionOutput" else data
     return results
+
+
+def _best_first(detections: Any) -> Any:
+    """SSD's Caffe groups each image's rows by label. OpenCV and the ONNX model sort them by score."""
+    rows = detections[0, 0]
+    return detections[:, :, sorted(range(len(rows)), key=lambda row: (rows[row, 0], -rows[row, 2]))]

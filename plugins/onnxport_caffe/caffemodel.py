@@ -41,7 +41,7 @@ def read_blobs(path: StrPath) -> dict[str, list[Array]]:
     Old files give every blob four axes: a bias is (1, 1, 1, N). Of two layers with one name, the last wins.
     """
     data = map_file(path)
-    if data[:4] == b"\x89HDF":
+    if bytes(data[:4]) == b"\x89HDF":
         message = "these weights are in HDF5. Load them in Caffe and write a .caffemodel with `net.save`."
         raise InvalidError("not_a_caffemodel", message, file=path)
     layers = {}

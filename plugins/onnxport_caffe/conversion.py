@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import shlex
 from collections import Counter
-from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -12,19 +11,18 @@ from onnxport._graph.batch import prefer_dynamic_batch
 from onnxport._graph.builder import Builder
 from onnxport._graph.walker import Walker, needed, require_outputs
 from onnxport._problems import counted, listing
-from onnxport._specs import Array, Dim
+from onnxport._specs import Array
 from onnxport.plugin import Conversion, Inspection, InvalidError, Job, OnnxportError, TensorSpec
 from onnxport_caffe import files, inputs
 from onnxport_caffe.caffemodel import read_blobs
 from onnxport_caffe.in_place import hazards
+from onnxport_caffe.inputs import Shapes
 from onnxport_caffe.ops import ops
 from onnxport_caffe.ops.common import Context
 from onnxport_caffe.outputs import drop_heads
 from onnxport_caffe.prototxt import read_net
 from onnxport_caffe.reference import find_reference
 from onnxport_caffe.weights import Weights
-
-Shapes = Mapping[str, Sequence[Dim] | None]
 
 
 def convert(job: Job) -> Conversion:
@@ -51,7 +49,7 @@ def inspect(job: Job) -> Inspection:
     complete = all(walker.values[name].known for layer in model.layers for name in layer.outputs)
     return Inspection(
         format="Caffe prototxt" + ("" if model.net.version == "current" else f", {model.net.version} layers"),
-        inputs=[TensorSpec(name, shape and tuple(shape), "float32") for name, shape in model.shapes.items()],
+        inputs=[TensorSpec(name, shape, "float32") for name, shape in model.shapes.items()],
         outputs=outputs,
         parameters=weights.count if complete else sum(saved) or None,
         operators=Counter(layer.type for layer in model.layers),

@@ -57,15 +57,13 @@ def caffemodels_beside(prototxt: Path) -> list[Path]:
 
 
 def find_caffemodel(job: Job, prototxt: Path) -> Path | None:
-    if job.weights is None:
-        beside = caffemodels_beside(prototxt)
-        return beside[0] if len(beside) == 1 else None
-    if job.weights == UNTRAINED:
+    found = caffemodels_beside(prototxt) if job.weights is None else [Path(job.weights)]
+    if job.weights == UNTRAINED or len(found) != 1:
         return None
-    if kind_of(job.weights) in ("prototxt", "solver"):
+    if kind_of(found[0]) in ("prototxt", "solver"):
         message = "this is a prototxt, which holds no weights. Pass the .caffemodel in --weights."
-        raise InvalidError("not_a_caffemodel", message, file=job.weights)
-    return Path(job.weights)
+        raise InvalidError("not_a_caffemodel", message, file=found[0])
+    return found[0]
 
 
 def weights_not_named(prototxt: Path) -> UsageError:

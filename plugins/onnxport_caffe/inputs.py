@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import shlex
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
@@ -9,9 +10,13 @@ import numpy as np
 
 from onnxport._formats.textproto import Message
 from onnxport._graph.ops import SourceNode
-from onnxport._specs import BATCH, Array, Dim, TensorSpec, match_inputs, show_shape
+from onnxport._problems import listing
+from onnxport._specs import BATCH, Array, Dim, TensorSpec, match_inputs
 from onnxport.plugin import Job, UsageError
 from onnxport_caffe.prototxt import Net
+
+Shapes = Mapping[str, tuple[Dim, ...] | None]
+"""Of the inputs, by name."""
 
 _RECURRENT = ("LSTM", "RNN")
 _KEEPS_VALUES = ("Reshape", "Flatten", "Slice", "Split", "Permute")
@@ -143,7 +148,7 @@ def note_input(item: Input, job: Job) -> None:
         job.warn("placeholder_input", message)
 
 
-def input_shapes(inputs: Sequence[Input], job: Job) -> dict[str, Sequence[Dim] | None]:
+def input_shapes(inputs: Sequence[Input], job: Job) -> Shapes:
     """By name, with the user's `--input`s in place of what the prototxt says."""
     given = match_inputs(job.inputs, [item.name for item in inputs])
     for spec in given.values():
@@ -156,19 +161,16 @@ def shape_not_known(items: Sequence[Input], net: Net) -> UsageError:
     def option(item: Input) -> str:
         sizes = item.sizes if item.sizes and len(item.sizes) == 4 else [0] * 4
         words = [str(size) if size > 0 else word for size, word in zip(sizes[1:], "CHW", strict=True)]
-        return f"--input {item.name}={','.join([BATCH, *words])}"
+        return f"--input {shlex.quote(item.name)}={','.join([BATCH, *words])}"
 
-    known = "; ".join(
-        f"{i.name!r} is {show_shape(s if s > 0 else '?' for s in i.sizes or ['?'])}" for i in items[:8] if i.sizes
+    message = (
+        f"the prototxt does not give the whole shape of {listing(repr(item.name) for item in items)}. "
+        f"Add it, like {' '.join(map(option, items[:8]))}, with numbers for the capitals."
     )
-    options = " ".join(map(option, items[:8]))
-    message = f"the prototxt does not give every input's shape{f' ({known})' if known else ''}. "
-    return UsageError("missing_input_shape", f"{message}Add {options}, with sizes for the capitals.", file=net.path)
+    return UsageError("missing_input_shape", message, file=net.path)
 
 
-def with_dynamic_batch(
-    shapes: Mapping[str, Sequence[Dim] | None], layers: Sequence[SourceNode]
-) -> dict[str, Sequence[Dim] | None]:
+def with_dynamic_batch(shapes: Shapes, layers: Sequence[SourceNode]) -> Shapes:
     """Name the axis along which the inputs hold their samples, where it is plain which one that is."""
     known = {name: shape for name, shape in shapes.items() if shape is not None and len(shape) > 1}
     first = next(iter(known.values()), ())
@@ -177,7 +179,7 @@ def with_dynamic_batch(
     axis = 1 if markers else 0  # sequences are (time, batch, ...)
     batched = {name for name, shape in known.items() if shape[: axis + 1] == first[: axis + 1]}
     if markers and not (markers <= batched == known.keys()):
-        return dict(shapes)
+        return shapes
     named = {name: (*known[name][:axis], BATCH, *known[name][axis + 1 :]) for name in batched}
     return {**shapes, **named, **{name: ("rois", *known[name][1:]) for name in boxes & known.keys()}}
 

@@ -14,7 +14,7 @@ _METRICS = ("DetectionEvaluate", "HDF5Output")
 _LEARNED = ("Convolution", "Deconvolution", "InnerProduct", "Embed", "LSTM", "RNN")
 
 
-def is_head(layer: SourceNode) -> bool:
+def _is_head(layer: SourceNode) -> bool:
     """Whether the layer scores a prediction. Forks name their losses as Caffe does."""
     if layer.type == "Python":
         return "loss_weight" in layer.extra
@@ -22,34 +22,41 @@ def is_head(layer: SourceNode) -> bool:
 
 
 def drop_heads(layers: Sequence[SourceNode], job: Job) -> tuple[list[SourceNode], list[str]]:
-    """The layers without losses and metrics, and the blobs that none of them reads, which are the outputs."""
+    """The layers without losses and metrics, and the model's outputs."""
     kept, heads = [], []
     scores: set[str] = set()
-    learned: set[str] = set()
-    unread: dict[str, None] = {}
-    silenced: list[str] = []
     for layer in layers:
-        if layer.type == "SoftmaxWithLoss" and len(layer.outputs) == 2:  # the second top holds probabilities
-            heads.append(layer)
-            scores.add(layer.outputs[0])
-            layer = _as_softmax(layer)
-        if is_head(layer) or (layer.type != "Silence" and scores.intersection(layer.inputs)):
-            heads.append(layer)
-            scores.update(layer.outputs)
-            consumed = [name for name in layer.inputs[1:] if name not in learned]  # prepared labels
-        else:
+        if not (_is_head(layer) or (layer.type != "Silence" and scores.intersection(layer.inputs))):
             kept.append(layer)
-            consumed = list(layer.inputs)
-            silenced += [name for name in consumed if layer.type == "Silence" and name in unread]
-            if layer.type in _LEARNED or learned.intersection(consumed):
-                learned.update(layer.outputs)
-        for name in consumed:
-            unread.pop(name, None)
-        if kept and kept[-1] is layer:
-            unread |= dict.fromkeys(layer.outputs)
+            continue
+        heads.append(layer)
+        if _gives_probabilities(layer):
+            kept.append(_as_softmax(layer))
+        scores.update(layer.outputs[:1] if _gives_probabilities(layer) else layer.outputs)
     if heads and not job.outputs:
         _note_heads(heads, job)
-    return kept, list(unread) or list(dict.fromkeys(silenced))
+    return kept, _outputs(kept, heads)
+
+
+def _outputs(layers: Sequence[SourceNode], heads: Sequence[SourceNode]) -> list[str]:
+    """The blobs that no layer reads, less the labels that were prepared for a head. Failing that, the silenced ones."""
+    unread: dict[str, None] = {}
+    silenced: dict[str, None] = {}
+    learned: set[str] = set()
+    for layer in layers:
+        for name in layer.inputs:
+            if layer.type == "Silence" and name in unread:
+                silenced[name] = None
+            unread.pop(name, None)
+        unread |= dict.fromkeys(layer.outputs)
+        if layer.type in _LEARNED or learned.intersection(layer.inputs):
+            learned.update(layer.outputs)
+    labels = {name for head in heads for name in head.inputs[1:]} - learned
+    return [name for name in unread if name not in labels] or list(silenced)
+
+
+def _gives_probabilities(layer: SourceNode) -> bool:
+    return layer.type == "SoftmaxWithLoss" and len(layer.outputs) == 2
 
 
 def _as_softmax(loss: SourceNode) -> SourceNode:

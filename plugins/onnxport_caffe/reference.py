@@ -13,7 +13,7 @@ from onnxport._graph.values import Value
 from onnxport._graph.walker import Origin
 from onnxport._problems import listing
 from onnxport._specs import Array, Arrays
-from onnxport.plugin import Job, Reference, ReferenceFailed, UnavailableError
+from onnxport.plugin import Job, Reference, ReferenceFailed
 from onnxport_caffe.prototxt import Net
 
 WORKER = Path(__file__).with_name("caffe_worker.py")
@@ -87,9 +87,6 @@ class CaffeReference(Reference):
         try:
             reply = workers.call(self._interpreter, WORKER, request)
         except workers.WorkerError as error:
-            if error.kind == "missing_module":
-                message = f"it has no working Caffe ({error}). Name another, or run `onnxport env install caffe`."
-                raise UnavailableError("no_framework", message, file=self._interpreter.python) from None
             raise ReferenceFailed(str(error)) from None
         self.name = f"Caffe {reply['version']}".strip()
         results: list[Arrays] = reply["results"]

@@ -61,7 +61,7 @@ def _extents(op: Op) -> Array:
 
 @ops.register("DetectionOutput")
 def detection_output(b: Builder, op: Op) -> Value:
-    """From SSD, at opset 11 or newer. Rows are (image, label, score, x1, y1, x2, y2)."""
+    """From SSD, at opset 11 or newer. Rows are (image, label, score, x1, y1, x2, y2), each image's best first."""
     if len(op.inputs) > 3:
         raise Unsupported("more than three bottoms, as in RefineDet")
     offsets, scores, priors = op.take(3)
@@ -78,17 +78,17 @@ def detection_output(b: Builder, op: Op) -> Value:
     if sets > 1:
         boxes = b.gather(b.transpose(boxes, [0, 2, 1, 3]), b.ints(labels), 1)
     boxes = b.reshape(boxes, [-1, count, 4])  # one set for each image, or for each label of each image
-    picks, box_picks = _suppress(b, boxes, scores, settings)
+    best, places = b.top_k(_suppress(b, boxes, scores, settings), settings.most_rows(len(labels), count), 1)
 
-    owner = b.div(picks, count)  # counts through the labels of each image
-    image = b.div(owner, len(labels))
-    label = b.gather(b.const(labels, np.float32), b.sub(owner, b.mul(image, len(labels))))
-    score = b.gather(b.reshape(scores, [-1]), picks)
-    columns = [b.unsqueeze(column, [1]) for column in (b.cast(image, np.float32), label, score)]
-    rows = b.concat([*columns, b.gather(b.reshape(boxes, [-1, 4]), box_picks)], 1)
-    if 0 <= settings.keep < len(labels) * count:
-        rows = b.op("Compress", rows, _among_best(b, scores, picks, score, settings.keep), axis=0, shape=[None, 7])
-    return b.unsqueeze(_or_placeholders(b, rows, scores), [0, 1])
+    image = _image_numbers(b, scores)
+    label = b.div(places, count)
+    if sets == 1:
+        box = b.add(b.mul(image, count), b.sub(places, b.mul(label, count)))
+    else:
+        box = b.add(b.mul(image, len(labels) * count), places)
+    columns = [b.expand(b.cast(image, np.float32), best.shape), b.gather(b.const(labels, np.float32), label), best]
+    rows = b.concat([*(b.unsqueeze(column, [2]) for column in columns), b.gather(b.reshape(boxes, [-1, 4]), box)], 2)
+    return b.unsqueeze(_found_rows(b, rows, b.compare(best, ">", -math.inf)), [0, 1])
 
 
 class _Detection:
@@ -111,6 +111,11 @@ class _Detection:
         if not 0 <= self.overlap <= 1:
             raise Faulty("its nms_threshold must be from 0 to 1")
 
+    def most_rows(self, labels: int, priors: int) -> int:
+        """For one image."""
+        most = labels * (min(self.candidates, priors) if self.candidates > 0 else priors)
+        return require_size([min(self.keep, most) if self.keep > 0 else most], "the detections")
+
 
 def _decode(b: Builder, offsets: Value, priors: Value, settings: _Detection) -> Value:
     """`offsets` are (image, prior, set, 4), and so is the result."""
@@ -129,43 +134,36 @@ def _decode(b: Builder, offsets: Value, priors: Value, settings: _Detection) -> 
     return b.clip(boxes, 0, 1) if settings.clips else boxes
 
 
-def _filled(b: Builder, like: Value, value: float) -> Value:
-    return b.op("ConstantOfShape", b.op("Shape", like), value=np.full(1, value, np.float32), shape=like.shape)
+def _nothing(b: Builder, like: Value) -> Value:
+    return b.op("ConstantOfShape", b.op("Shape", like), value=np.full(1, -np.inf, np.float32), shape=like.shape)
 
 
-def _suppress(b: Builder, boxes: Value, scores: Value, settings: _Detection) -> tuple[Value, Value]:
-    """The survivors' flat positions in `scores` and in `boxes`, ordered by image, label and falling score."""
-    count = boxes.size(1)
+def _suppress(b: Builder, boxes: Value, scores: Value, settings: _Detection) -> Value:
+    """One row of scores for each image, in which all but the survivors are -inf."""
+    count, candidates = boxes.size(1), scores
     if 0 < settings.candidates < count:
-        best, positions = b.top_k(scores, settings.candidates, 2)
-        scores = b.op("ScatterElements", _filled(b, scores, -math.inf), positions, best, axis=2)
+        best, places = b.top_k(scores, settings.candidates, 2)
+        candidates = b.op("ScatterElements", _nothing(b, scores), places, best, axis=2)
     if settings.code != "CENTER_SIZE":  # SSD gives an inside-out box no area, where ONNX would turn it round
         low, high = b.split(boxes, [2, 2], 2)
         boxes = b.concat([low, b.maximum(low, high)], 2)
-    labels = scores.size(1) if settings.shares_boxes else 1
-    limits = (b.ints([settings.keep if settings.keep > 0 else count]),)
-    thresholds = (b.const([number], np.float32) for number in (settings.overlap, settings.threshold))
-    found = b.op(
-        "NonMaxSuppression", boxes, b.reshape(scores, [-1, labels, count]), *limits, *thresholds, shape=[None, 3]
-    )
-    group, label, prior = (b.gather(found, b.const(column, np.int64), 1) for column in range(3))
-    return b.add(b.mul(b.add(b.mul(group, labels), label), count), prior), b.add(b.mul(group, count), prior)
+    candidates = b.reshape(candidates, [-1, scores.size(1) if settings.shares_boxes else 1, count])
+    most = b.ints([settings.keep if settings.keep > 0 else count])
+    overlap, threshold = (b.const([number], np.float32) for number in (settings.overlap, settings.threshold))
+    found = b.op("NonMaxSuppression", boxes, candidates, most, overlap, threshold, shape=[None, 3])
+    survivors = b.op("GatherND", candidates, found, shape=found.shape[:1])
+    return b.reshape(b.op("ScatterND", _nothing(b, candidates), found, survivors), b.flatten(scores).shape)
 
 
-def _among_best(b: Builder, scores: Value, picks: Value, score: Value, keep: int) -> Value:
-    """For each survivor, whether it is one of the `keep` best of its image."""
-    nothing = _filled(b, b.reshape(scores, [-1]), -math.inf)
-    by_image = b.reshape(b.op("ScatterElements", nothing, picks, score), b.flatten(scores).shape)
-    best, positions = b.top_k(by_image, keep, 1)
-    kept = b.op("ScatterElements", b.reshape(nothing, by_image.shape), positions, best, axis=1)
-    return b.compare(b.gather(b.reshape(kept, [-1]), picks), ">", -math.inf)
+def _image_numbers(b: Builder, scores: Value) -> Value:
+    """A column that counts from 0."""
+    zero, one = (b.const(number, np.int64) for number in (0, 1))
+    return b.unsqueeze(b.op("Range", zero, b.gather(b.op("Shape", scores), zero), one, shape=scores.shape[:1]), [1])
 
 
-def _or_placeholders(b: Builder, rows: Value, scores: Value) -> Value:
+def _found_rows(b: Builder, rows: Value, found: Value) -> Value:
     """When nothing at all is found, SSD gives one row for each image: its number, then -1s."""
-    found, images = (b.gather(b.op("Shape", value), b.const(0, np.int64)) for value in (rows, scores))
-    wanted = b.cast(b.mul(images, b.cast(b.compare(found, "==", 0), np.int64)), np.float32)
-    numbers = b.op("Range", b.const(0, np.float32), wanted, b.const(1, np.float32), shape=[None])
-    first_column = np.eye(1, 7, dtype=np.float32)
-    placeholders = b.add(b.mul(b.unsqueeze(numbers, [1]), b.const(first_column)), b.const(first_column - 1))
-    return b.concat([rows, placeholders], 0)
+    rows = b.where(b.op("Or", b.unsqueeze(found, [2]), b.const(np.arange(7) == 0)), rows, -1)
+    none = b.compare(b.reduce("Max", b.cast(found, np.float32), [0, 1]), "<", 1)
+    kept = b.op("Or", found, b.op("And", none, b.const(np.arange(found.size(1)) == 0)))
+    return b.op("Compress", b.reshape(rows, [-1, 7]), b.reshape(kept, [-1]), axis=0, shape=[None, 7])

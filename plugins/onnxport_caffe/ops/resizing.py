@@ -2,21 +2,24 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from onnxport._graph.builder import Builder
 from onnxport._graph.ops import Op
 from onnxport._graph.values import Faulty, Unsupported, Value
+from onnxport._specs import Dim
 from onnxport_caffe.ops.common import image, ops, require_same
 
 
 @ops.register("Interp")
 def interpolate(b: Builder, op: Op) -> Value:
-    """DeepLab's and PSPNet's bilinear resizing, with aligned corners. It needs a fixed height and width."""
+    """DeepLab's and PSPNet's bilinear resizing, with aligned corners. A factor needs a fixed height and width."""
     op.take(1, 2)
     begin, end = op.integer("pad_beg", 0), op.integer("pad_end", 0)
     shrink, zoom = op.integer("shrink_factor", 1), op.integer("zoom_factor", 1)
-    sizes = [op.integer("height", 0), op.integer("width", 0)]
+    sizes: Sequence[Dim] = [op.integer("height", 0), op.integer("width", 0)]
     by_factor = op.has("shrink_factor") or op.has("zoom_factor")
     if [by_factor, any(sizes), len(op.inputs) == 2].count(True) != 1:
         raise Unsupported("it needs exactly one of: factors, height and width, or a second bottom")
@@ -26,7 +29,7 @@ def interpolate(b: Builder, op: Op) -> Value:
     if by_factor:
         sizes = [(size - 1) // shrink * zoom + 1 for size in x.sizes(2)]
     elif len(op.inputs) == 2:
-        sizes = op.inputs[1].sizes(2)
+        sizes = op.inputs[1].shape[2:]
     return b.resize(x, "linear", "align_corners", sizes=sizes)
 
 

@@ -1,0 +1,87 @@
+"""Records the fixtures: `python -m tests.caffe.record`. Needs `onnxport env install caffe`, and pip for OpenCV."""
+
+import re
+import subprocess
+import tempfile
+import venv
+from pathlib import Path
+
+import numpy as np
+
+from onnxport._envs import store, workers
+from tests.caffe import cases, fork_cases
+from tests.caffe.building import caffemodel
+from tests.support.fixtures import Fixture, save_fixtures
+
+HERE = Path(__file__).parent
+LAYERS, GEOMETRY = HERE / "layers.json.xz", HERE / "geometry.json.xz"
+OPENCV = "opencv-python-headless==4.10.0.84"
+_SHAPE_ONLY = {"Crop": ["a"], "PriorBox": ["x", "image"], "Interp": ["like"]}
+
+
+def fixture(case, weights, outputs):
+    """An input that gives a layer nothing but its fixed shape is no input of the ONNX model."""
+    operators = sorted(set(re.findall(r'type: "(\w+)"', case.text)))
+    unused = [name for kind in operators for name in _SHAPE_ONLY.get(kind, ()) if len(operators) == 2]
+    feeds = [{name: array for name, array in feed.items() if name not in unused} for feed in case.feeds]
+    return Fixture(
+        case.name,
+        {"net.prototxt": case.text.encode(), **({"net.caffemodel": weights} if weights else {})},
+        {"source": "net.prototxt", **case.options},
+        [{"inputs": feed, "outputs": result} for feed, result in zip(feeds, outputs, strict=True)],
+        case.least_opset,
+        operators=operators,
+    )
+
+
+def from_caffe(networks):
+    """A fixture for each case, or None where Caffe refuses it."""
+    request = [{"text": c.stock_twin or c.text, "feeds": c.feeds, "seed": seed} for seed, c in enumerate(networks)]
+    replies = workers.call(store.require("caffe"), HERE / "record_worker.py", request)
+    return [
+        reply and fixture(case, reply["caffemodel"].tobytes(), reply["outputs"])
+        for case, reply in zip(networks, replies, strict=True)
+    ]
+
+
+def from_opencv(networks):
+    weights = [caffemodel(**{"none": [], **case.blobs}) for case in networks]
+    request = [
+        {
+            "prototxt": np.frombuffer(c.text.encode(), np.uint8),
+            "caffemodel": np.frombuffer(w, np.uint8),
+            "feeds": c.feeds,
+        }
+        for c, w in zip(networks, weights, strict=True)
+    ]
+    with tempfile.TemporaryDirectory() as folder:
+        venv.create(folder, with_pip=True)
+        python = Path(folder) / "bin" / "python"
+        subprocess.run([python, "-m", "pip", "install", "--quiet", OPENCV], check=True)
+        replies = workers.call(workers.Interpreter(python), HERE / "opencv_worker.py", request)
+    return list(map(fixture, networks, weights, replies))
+
+
+def from_statement(case):
+    arrays = [*case.feeds[0].values(), *case.blobs.get("it", ())]
+    result = case.statement(*(array.astype(np.float64) for array in arrays))
+    return fixture(case, caffemodel(**case.blobs), [{"y": result.astype(np.float32)}])
+
+
+def all_from_caffe(networks):
+    fixtures = from_caffe(networks)
+    refused = [case.name for case, found in zip(networks, fixtures, strict=True) if found is None]
+    assert not refused, f"Caffe refused {refused}"
+    return fixtures
+
+
+def main():
+    fixtures = all_from_caffe([*cases.stock_cases(), *fork_cases.twin_cases()])
+    fixtures += from_opencv(list(fork_cases.opencv_cases()))
+    fixtures += map(from_statement, fork_cases.stated_cases())
+    save_fixtures(LAYERS, fixtures)
+    save_fixtures(GEOMETRY, all_from_caffe(list(cases.geometry_cases())))
+
+
+if __name__ == "__main__":
+    main()
