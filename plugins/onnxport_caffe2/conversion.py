@@ -62,6 +62,11 @@ def _batch_is_named(plan: Plan) -> bool:
     return any(spec.shape and spec.shape[0] == BATCH for spec in plan.given.values())
 
 
+def _is_idle(key: str, value: object) -> bool:
+    """Nets imported from ONNX carry these, which would change nothing if they were read."""
+    return (key, repr(value)) in (("dilations", "[1, 1]"), ("ceil_mode", "0"), ("spatial", "1"), ("mode", "b'nearest'"))
+
+
 def _lenient(job: Job) -> Registry:
     """The converters, with a warning in place of a refusal for arguments that Caffe2 does not read either."""
 
@@ -71,7 +76,7 @@ def _lenient(job: Job) -> Registry:
                 raise Unsupported("the DNNLOWP engine, which quantises in its own way")
             result = converter(b, op)
             for key in op.unread():
-                if key not in ops.harmless:
+                if key not in ops.harmless and not _is_idle(key, op.raw(key)):
                     job.warn("ignored_argument", f"ignored the argument {key!r}, as Caffe2 does.", op=op.type)
                 op.ignore(key)
             return result

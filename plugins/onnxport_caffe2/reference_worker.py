@@ -30,6 +30,7 @@ def set_argument(op: Any, name: str, value: float) -> None:
 def for_cpu(op: Any) -> Any:
     """Change the operator so that it runs on a CPU, and gives the same result each time."""
     op.ClearField("device_option")
+    op.ClearField("name")  # late versions reject global pooling in an operator whose name holds "Pool"
     if op.type in _GPU_COPIES:
         op.type = "Copy"
         del op.input[1:]

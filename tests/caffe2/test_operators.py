@@ -10,18 +10,20 @@ from tests.support.running import TARGETS
 
 OPERATOR_FIXTURES = load_fixtures(OPERATORS)
 GEOMETRY_FIXTURES = load_fixtures(GEOMETRY)
+NEWEST_WITH_KERNEL = {"RoIAlign": 21, "RoIPool": 21, "Int8Quantize": 27}
+"""ONNX Runtime cannot run what these become at later opsets."""
 
 
 @pytest.mark.parametrize("target", TARGETS)
 @pytest.mark.parametrize("fixture", OPERATOR_FIXTURES, ids=lambda fixture: fixture.name)
 def test_operators_compute_what_caffe2_did(fixture, target, tmp_path):
-    if target.get("opset", 9) > 21 and {"RoIAlign", "RoIPool"} & set(fixture.operators):
-        report = fixture.export(tmp_path, **target)  # ONNX Runtime has no kernels for these
+    newest = min(NEWEST_WITH_KERNEL.get(name, 99) for name in fixture.operators)
+    if target.get("opset", 9) > newest:
+        report = fixture.export(tmp_path, **target)
         assert report.status == "unsupported"
-        assert "--opset 21" in report.problems[0].message
-        fixture.check(tmp_path, opset=21)
-    else:
-        fixture.check(tmp_path, **target)
+        assert f"--opset {newest} or older" in report.problems[0].message
+        target = {"opset": newest}
+    fixture.check(tmp_path, **target)
 
 
 @pytest.mark.parametrize("opset", [9, 18])

@@ -4,11 +4,13 @@ from onnxport_caffe2.ops import (  # noqa: F401
     activations,
     arithmetic,
     convolution,
+    detection,
     fills,
     images,
     lookups,
     matrices,
     normalisation,
+    quantised,
     reductions,
     shapes,
 )

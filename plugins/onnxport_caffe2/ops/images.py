@@ -113,18 +113,7 @@ def roi_align(b: Builder, op: Op) -> Value:
     b.require_opset(16 if aligned else 10, "RoIAlign with `aligned`" if aligned else "RoIAlign")
     x, regions = op.take(2)
     images, boxes = split_regions(b, regions)
-    if not aligned:
-        return layout.leave(b.roi_align(layout.enter(x), boxes, images, grid, scale, samples))
-    y = b.op(
-        "RoiAlign",
-        *(layout.enter(x), boxes, images),
-        output_height=grid[0],
-        output_width=grid[1],
-        spatial_scale=scale,
-        sampling_ratio=samples,
-        coordinate_transformation_mode="half_pixel",
-    )
-    return layout.leave(y)
+    return layout.leave(b.roi_align(layout.enter(x), boxes, images, grid, scale, samples, aligned=aligned))
 
 
 @ops.register("RoIPool")

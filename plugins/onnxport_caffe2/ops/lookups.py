@@ -6,7 +6,8 @@ import numpy as np
 
 from onnxport._graph.builder import Builder
 from onnxport._graph.ops import Op
-from onnxport._graph.values import Unsupported, Value
+from onnxport._graph.values import Faulty, Unsupported, Value
+from onnxport_caffe2.ops import sizes
 from onnxport_caffe2.ops.table import ops
 
 
@@ -20,6 +21,18 @@ def gather(b: Builder, op: Op) -> Value:
         raise Unsupported("match_outer")
     x, indices = op.take(2)
     return b.gather(x, indices, axis)
+
+
+@ops.register("ScatterAssign")
+def assign(b: Builder, op: Op) -> Value:
+    """Only on short vectors that are known at export, as in a slice that was imported from ONNX."""
+    target, indices, updates = op.take(3)
+    values, places, new = sizes.numbers(target), sizes.integers(indices), sizes.numbers(updates)
+    if len(places) != len(new) or not all(0 <= place < len(values) for place in places):
+        raise Faulty(f"the indices {places} do not fit {target} and {updates}")
+    for place, value in zip(places, new, strict=True):
+        values[place] = value
+    return b.const(np.array(values).astype(target.dtype))
 
 
 def _bag_sums(b: Builder, rows: Value, lengths: Value, weights: Value | None, *, mean: bool) -> Value:
