@@ -111,7 +111,7 @@ class Conversion:
     sizes: Mapping[str, int] = field(default_factory=dict)
     """Example sizes of dynamic axes. `--dim` overrides them."""
     doubtful_sizes: Mapping[str, Sequence[int]] = field(default_factory=dict)
-    """Sizes of dynamic axes at which the exporter has reason to doubt its model. The reference is asked for them too."""
+    """Sizes of dynamic axes at which the exporter has reason to doubt its model. They are verified too."""
     sample: Callable[[TensorSpec, tuple[int, ...], np.random.Generator], Array | None] | None = None
     """Makes a valid test input of the given shape, or returns None to accept random numbers."""
     fallback: Callable[[OnnxportError], Conversion] | None = None

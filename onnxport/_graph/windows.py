@@ -171,14 +171,14 @@ class Windows(Arithmetic):
         if all(amount == 1 for amount in target) if sizes is None else tuple(sizes) == x.shape[2:]:
             return x
         factors = None if scales is None else self.const([1, 1, *scales], np.float32)
+        shape = [*x.shape[:2], *(sizes or map(_scaled, x.shape[2:], fixed))]
         if self.opset >= 11:
             empty = self.const([], np.float32) if self.opset < 13 else None
-            shape = None if sizes is None else [*x.shape[:2], *sizes]
-            how = [factors] if shape is None else [empty, self.shape_tensor(shape)]
+            how = [factors] if sizes is None else [empty, self.shape_tensor([*x.shape[:2], *sizes])]
             attributes = {"coordinate_transformation_mode": coordinates, "nearest_mode": "floor"}
             return self.op("Resize", x, empty, *how, mode=mode, shape=shape, **attributes)
         if coordinates == "asymmetric" and scales is not None and min(scales) >= 1:
-            return self.op("Upsample" if self.opset < 10 else "Resize", x, factors, mode=mode)
+            return self.op("Upsample" if self.opset < 10 else "Resize", x, factors, mode=mode, shape=shape)
         if any(isinstance(dim, str) for dim in (*x.shape[2:], *target)):
             self.require_opset(11, "resizing a dynamic axis in this way")
         for axis, (old, amount) in enumerate(zip(x.sizes(2), fixed, strict=True), 2):
@@ -249,6 +249,10 @@ def _covers(x: Value, window: Window) -> bool:
 def _pads_exceed_kernel(window: Window) -> bool:
     """ONNX Runtime refuses these."""
     return any(max(low, high) >= size for low, high, size in zip(window.begin, window.end, window.kernel, strict=True))
+
+
+def _scaled(size: Dim, scale: float) -> Dim | None:
+    return int(size * np.float32(scale)) if isinstance(size, int) else size if scale == 1 else None
 
 
 def _source_positions(old: int, new: int, scale: float, coordinates: str) -> Array:
