@@ -24,7 +24,7 @@ class Divergence:
     max_error: float
     difference: str
     cause: str | None
-    """A known fault of the runtime that fits this node."""
+    """A known fault of the runtime, or of ONNX Runtime, that fits this node."""
 
     def explanation(self) -> str:
         attributes = ", ".join(f"{key}={value}" for key, value in self.attributes.items())
@@ -54,7 +54,7 @@ class Tracer:
             wrong = self._search(runtime, device, names)
         if wrong is None:
             return None
-        node, known_cause = self._producers[wrong.name], runtime_of(runtime).known_cause
+        node = self._producers[wrong.name]
         return Divergence(
             node=node.name or wrong.name,
             op=node.op_type,
@@ -62,8 +62,12 @@ class Tracer:
             tensor=wrong.name,
             max_error=wrong.error,
             difference=wrong.description,
-            cause=known_cause(node, opset_of(self.file.model) or 1) if known_cause else None,
+            cause=self._known_cause(runtime, node) or self._known_cause(BUILT_IN, node),
         )
+
+    def _known_cause(self, runtime: str, node: onnx.NodeProto) -> str | None:
+        known_cause = runtime_of(runtime).known_cause
+        return known_cause(node, opset_of(self.file.model) or 1) if known_cause else None
 
     @cached_property
     def _producers(self) -> dict[str, onnx.NodeProto]:

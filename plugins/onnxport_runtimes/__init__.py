@@ -7,7 +7,12 @@ from onnxport_runtimes import causes
 
 _WORKERS = Path(__file__).with_name("worker")
 
-ONNXRUNTIME = Runtime(environment="onnxruntime", worker=_WORKERS / "in_onnxruntime.py", devices=("cpu", "cuda"))
+ONNXRUNTIME = Runtime(
+    environment="onnxruntime",
+    worker=_WORKERS / "in_onnxruntime.py",
+    devices=("cpu", "cuda"),
+    known_cause=causes.in_onnxruntime,
+)
 OPENVINO = Runtime(environment="openvino", worker=_WORKERS / "in_openvino.py")
 TENSORFLOW = Runtime(environment="tensorflow", worker=_WORKERS / "in_tensorflow.py")
 TVM = Runtime(environment="tvm", worker=_WORKERS / "in_tvm.py")

@@ -17,6 +17,12 @@ def _attributes(node: onnx.NodeProto) -> dict[str, bool]:
     return {item.name: bool(item.i or any(item.ints) or item.s.startswith(b"SAME")) for item in node.attribute}
 
 
+def in_onnxruntime(node: onnx.NodeProto, opset: int) -> str | None:
+    if node.op_type == "Sigmoid":
+        return "ONNX Runtime's Sigmoid is off by up to about 1e-7, which shows if all its outputs are tiny. Try --data."
+    return None
+
+
 def in_mxnet(node: onnx.NodeProto, opset: int) -> str | None:
     given = _attributes(node)
     if ignored := [name for name in ("ceil_mode", "auto_pad", "output_padding") if given.get(name)]:

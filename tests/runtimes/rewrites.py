@@ -42,6 +42,9 @@ CASES = {
     "1-D average": network("y = AveragePool <kernel_shape = [3], strides = [2], pads = [1, 1]> (x)", SEQUENCES),
     "3-D average": network("y = AveragePool <kernel_shape = [3, 3, 3], pads = [1, 1, 1, 1, 1, 1]> (x)", VOLUMES),
     "1-D global pools": network("a = GlobalAveragePool (x) b = GlobalMaxPool (x) y = Sub (a, b)", SEQUENCES),
+    "names that promise a kernel": network(
+        "Conv1 = Pad <pads = [0, 0, 1, 1, 0, 0, 1, 1]> (x) aPool = GlobalAveragePool (Conv1) y = Relu (aPool)"
+    ),
     "auto_pad pool": network(f'y = MaxPool <{WINDOW}, auto_pad = "SAME_UPPER"> (x)'),
     "auto_pad conv": network(f'y = Conv <{WINDOW}, auto_pad = "SAME_LOWER"> (x, w)', w=(3, 4, 3, 3)),
     "conv without a window": network("y = Conv (x, w)", w=(3, 4, 3, 3)),

@@ -10,7 +10,7 @@ import onnx
 from onnxport._contract import Conversion
 from onnxport._formats.onnx_file import spec_of
 from onnxport._graph.builder import Builder
-from onnxport._graph.finish import finish
+from onnxport._graph.finish import Names, finish
 from onnxport._graph.portable import arithmetic, layout, windows
 from onnxport._graph.portable.call import RULES, Call, attribute_values
 from onnxport._graph.portable.folding import Folder
@@ -41,12 +41,24 @@ def rewrite(conversion: Conversion, opset: int) -> list[Problem]:
             del graph.input[index]
     del graph.node[:], graph.initializer[:], graph.value_info[:]
     graph.node.extend(model.graph.node)
+    _avoid_kernel_names(graph)
     conversion.weights = weights
     return warnings_for(obstacles(b.main, [node.name for node in graph.node]))
 
 
 def _is_opaque(node: onnx.NodeProto) -> bool:
     return node.domain not in ("", "ai.onnx") or any(item.type == item.GRAPH for item in node.attribute)
+
+
+def _avoid_kernel_names(graph: onnx.GraphProto) -> None:
+    """One runtime demands a kernel size of these operators if the node's name has "Pool" or "Conv" in it."""
+    names = Names()
+    for node in graph.node:
+        names.claim(node.name)
+    for node in graph.node:
+        harmless = node.name.replace("Pool", "pool").replace("Conv", "conv")
+        if node.op_type in ("GlobalAveragePool", "GlobalMaxPool", "Pad") and harmless != node.name:
+            node.name = names.claim(harmless)
 
 
 def _sources(b: Builder, conversion: Conversion) -> dict[str, Value]:
