@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 
 import numpy as np
@@ -37,9 +37,8 @@ def convert_cell(
     return None
 
 
-def _either_way(pair: Sequence[str]) -> Iterator[Sequence[str]]:
-    yield pair
-    yield pair[::-1]
+def _either_way(pair: Sequence[str]) -> list[Sequence[str]]:
+    return [pair, pair[::-1]]
 
 
 class _Cell:
@@ -51,7 +50,7 @@ class _Cell:
         self._width = reader.width(self.hidden)
 
     def _activated(self, tensor: str, *types: str) -> Linear:
-        linear = self._reader.linear(*self._reader.operands(tensor, *types))
+        linear = self._reader.linear(self._reader.operands(tensor, *types)[0])
         if len(linear.bias) != self._width:
             raise NoMatch
         return linear

@@ -23,7 +23,7 @@ from onnxport_cntk.network import Variable
 from onnxport_cntk.ops import ops
 from onnxport_cntk.ops.operands import Context, Scene
 from onnxport_cntk.readers import read_network
-from onnxport_cntk.reference import HINT, Probe, find_reference
+from onnxport_cntk.reference import Probe, find_reference, reference_hint
 from onnxport_cntk.samples import make_sampler
 from onnxport_cntk.schedule import Loop, nodes_of, schedule
 from onnxport_cntk.steps import resolve_steps
@@ -51,14 +51,14 @@ def convert(job: Job) -> Conversion:
     elif "float16" in dtypes and "float64" not in dtypes:
         job.warn("computes_in_float32", "the model keeps float16 at its inputs and outputs but computes in float32.")
     plan.warn({info.name for info in model.graph.input})
-    reference = find_reference(job, plan.network.file, graph.probes()) if job.wants_reference else None
+    reference = find_reference(job, plan.network, graph.probes()) if job.wants_reference else None
     shapes = {tensor: value.shape for tensor, value in graph.walker.values.items() if value.known}
     return Conversion(
         model=model,
         weights=weights,
         files=[plan.network.file],
         reference=reference,
-        reference_hint=HINT,
+        reference_hint=reference_hint(plan.network),
         sample=make_sampler(plan.network, plan.inputs, shapes),
     )
 
@@ -159,8 +159,8 @@ class _Graph:
         b.layer = ""
         for tensor in plan.tensors:
             if (array := plan.network.constants.get(tensor)) is not None:
-                variable = plan.network.variables.get(tensor)
-                values[tensor] = b.const(array, dtype, variable.name if variable and variable.name else tensor)
+                leaf = plan.network.variables.get(tensor)
+                values[tensor] = b.const(array, dtype, leaf.name if leaf and leaf.name else tensor)
         return values
 
     def _apply_names(self) -> None:

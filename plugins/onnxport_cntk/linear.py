@@ -16,6 +16,7 @@ from onnxport_cntk.ops.shaping import read_cuts
 
 _DEPTH = 32
 _WIDEST_IDENTITY = 4096
+_WIDEST_VECTOR = 1 << 22
 
 
 class NoMatch(Exception):
@@ -85,14 +86,14 @@ class Reader:
         shape = self._shapes.get(tensor)
         if shape is None:
             shape = self._values[tensor].shape[self._axes.count(tensor) :]
-        if len(shape) != 1 or not isinstance(shape[0], int):
+        if len(shape) != 1 or not isinstance(shape[0], int) or shape[0] > _WIDEST_VECTOR:
             raise NoMatch
         return shape[0]
 
     def _producer(self, tensor: str) -> SourceNode | None:
         """None for a node whose inputs are not at hand, as in an earlier loop."""
         node = self._network.producers.get(tensor)
-        return node if node and all(name in self._values or name in self._shapes for name in node.inputs) else None
+        return node if node and all(name in self._shapes or self._values[name].known for name in node.inputs) else None
 
     def linear(self, tensor: str, depth: int = _DEPTH) -> Linear:
         tensor = self.source(tensor)

@@ -36,14 +36,11 @@ def convert_node(walker: Walker, node: SourceNode, context: Context, position: i
 
 
 def convert_loop(walker: Walker, loop: Loop, axes: Axes, scene: Scene) -> None:
-    """Afterwards the walker has values for those of the loop's tensors that are read outside it."""
-    conversion = _LoopConversion(walker, loop, axes, scene)
+    """Afterwards only those of the loop's tensors that are read outside it have known values."""
     outer_layer, walker.b.layer = walker.b.layer, loop.delays[0].name
-    results = conversion.run()
+    results = _LoopConversion(walker, loop, axes, scene).run()
     walker.b.layer = outer_layer
-    for tensor in loop.made:
-        walker.values.pop(tensor, None)
-    walker.values |= {tensor: results.get(tensor) or walker.b.unknown() for tensor in conversion.exported}
+    walker.values |= {tensor: results.get(tensor) or walker.b.unknown() for tensor in loop.made}
 
 
 class _LoopConversion:
@@ -52,12 +49,12 @@ class _LoopConversion:
         inner_reads = dict.fromkeys(loop.made, 0)
         for tensor in (tensor for node in loop.nodes for tensor in node.inputs if tensor in inner_reads):
             inner_reads[tensor] += 1
-        self.exported = [tensor for tensor, count in inner_reads.items() if scene.reads.get(tensor, 0) > count]
+        self._exported = [tensor for tensor, count in inner_reads.items() if scene.reads.get(tensor, 0) > count]
         self._sequences = [tensor for tensor in loop.outer if axes.count(tensor) == 2]
 
     def run(self) -> dict[str, Value]:
         walker, loop = self._walker, self._loop
-        reported = sum(problem.count or 0 for problem in walker.problems())
+        reported = walker.problems()
         needed = [*loop.outer, *(delay.inputs[1] for delay in loop.delays)]
         if not all(walker.values[tensor].known for tensor in needed):
             self._step({})
@@ -65,13 +62,13 @@ class _LoopConversion:
         try:
             self._require_plain()
             shapes, certain = self._infer_shapes()
-            if certain and (cell := convert_cell(walker, loop, self._axes, self._scene, shapes, self.exported)):
+            if certain and (cell := convert_cell(walker, loop, self._axes, self._scene, shapes, self._exported)):
                 return cell
             return self._scan(shapes)
         except (Unsupported, Faulty) as error:
-            if sum(problem.count or 0 for problem in walker.problems()) == reported:
+            if walker.problems() == reported:
                 self._step({})  # an operator in the loop is the likelier cause
-            if sum(problem.count or 0 for problem in walker.problems()) == reported:
+            if walker.problems() == reported:
                 walker.refuse(loop.delays[0], str(error))
             return {}
 
@@ -158,7 +155,8 @@ class _LoopConversion:
         """A delay of k steps is a queue of k states, the oldest first."""
         b, values, delays = self._walker.b, self._walker.values, self._loop.delays
         sequences = [values[tensor] for tensor in self._sequences]
-        initial, queues = [], []
+        initial: list[Value] = []
+        queues = []
         for delay in delays:
             state = initial_state(b, self._operand(delay.inputs[1]), [sequences[0].shape[1]], shapes[delay.outputs[0]])
             queues.append(slice(len(initial), len(initial) + self._offset(delay)))
@@ -172,7 +170,7 @@ class _LoopConversion:
                 following += [*states[queue][1:], values[delay.inputs[0]]]
             if any(new.rank != old.rank for new, old in zip(following, states, strict=True)):
                 raise Unsupported("the loop's state changes its shape")
-            return following, [values[tensor] for tensor in self.exported]
+            return following, [values[tensor] for tensor in self._exported]
 
         _, results = b.scan(initial, sequences, step, reverse=delays[0].type == "FutureValue")
-        return dict(zip(self.exported, results, strict=True))
+        return dict(zip(self._exported, results, strict=True))

@@ -9,8 +9,8 @@ from pathlib import Path
 from onnxport._envs.workers import Interpreter, WorkerError, call
 from onnxport._specs import Arrays
 from onnxport.plugin import Job, Reference, ReferenceFailed
+from onnxport_cntk.network import USER_FUNCTION, Network
 
-HINT = "run `onnxport env install cntk`, or pass --expect IO.npz with inputs and outputs recorded from CNTK."
 WORKER = Path(__file__).with_name("reference_worker.py")
 
 
@@ -24,11 +24,23 @@ class Probe:
     """Set for a tensor as the graph computes it, where a sequence axis comes before the batch."""
 
 
-def find_reference(job: Job, file: Path, probes: Mapping[str, Probe]) -> Reference | None:
+def find_reference(job: Job, network: Network, probes: Mapping[str, Probe]) -> Reference | None:
     from onnxport._envs import store
 
-    interpreter = store.find("cntk", job.python)
-    return CntkReference(interpreter, file, probes) if interpreter else None
+    interpreter = None if _names_code(network) else store.find("cntk", job.python)
+    return CntkReference(interpreter, network.file, probes) if interpreter else None
+
+
+def reference_hint(network: Network) -> str:
+    recording = "pass --expect IO.npz with inputs and outputs recorded from CNTK."
+    if _names_code(network):
+        return f"CNTK would import a user-defined function's module to load this file, so {recording}"
+    return f"run `onnxport env install cntk`, or {recording}"
+
+
+def _names_code(network: Network) -> bool:
+    """Also where `--output` leaves the function out: CNTK loads the whole file."""
+    return any(node.type == USER_FUNCTION for node in network.nodes)
 
 
 class CntkReference(Reference):

@@ -69,7 +69,7 @@ def _value(variable: Any, array: Any, batch: int) -> Any:
     if len(variable.dynamic_axes) == 2 and array.ndim == len(variable.shape) + 1:
         array = array[:, None]
     if variable.is_sparse:
-        import scipy.sparse
+        import scipy.sparse  # type: ignore[import-untyped]
 
         if len(variable.dynamic_axes) == 2:
             return [scipy.sparse.csr_matrix(sequence.reshape(-1, array.shape[-1])) for sequence in array]

@@ -105,6 +105,12 @@ def test_every_refusal_is_listed_and_no_user_code_is_imported(tmp_path):
     assert export("refused", outputs="before").ok
 
 
+def test_cntk_is_never_asked_to_load_a_user_function():
+    report = export("refused", outputs="before", verify="require")
+    assert report.status == "unavailable"
+    assert "would import" in report.problems[0].message
+
+
 def test_inspect():
     report = onnxport.inspect("trained").raise_for_status()
     assert (report.framework, report.format, report.parameters) == ("cntk", "CNTK v2", 38)

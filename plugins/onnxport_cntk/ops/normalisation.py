@@ -39,7 +39,7 @@ def local_response_normalization(b: Builder, op: Op) -> Value:
 def per_dimension(b: Builder, op: Op) -> Value:
     """v1 only."""
     x, *statistics = operands(op, 3)
-    mean, inverse = (part.reshaped(b, x.static) for part in statistics)
+    mean, inverse = (part.reshaped(b, x.value.sizes(x.lead)) for part in statistics)
     if op.type == "PerDimMeanVarNormalization":
         return b.mul(b.sub(x.value, mean), inverse)
     return b.add(b.div(x.value, inverse), mean)

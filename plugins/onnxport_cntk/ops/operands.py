@@ -115,7 +115,7 @@ def aligned(b: Builder, parts: Sequence[Operand]) -> list[Value]:
 
 def broadcast_shape(shapes: Sequence[Sequence[Dim]]) -> list[Dim]:
     rank = max(map(len, shapes))
-    columns = zip(*([1] * (rank - len(shape)) + list(shape) for shape in shapes), strict=True)
+    columns = zip(*((1,) * (rank - len(shape)) + tuple(shape) for shape in shapes), strict=True)
     return [next((dim for dim in column if dim != 1), 1) for column in columns]
 
 

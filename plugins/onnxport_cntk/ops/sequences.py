@@ -5,6 +5,7 @@ from __future__ import annotations
 from onnxport._graph.builder import Builder
 from onnxport._graph.ops import Op
 from onnxport._graph.values import Faulty, Unsupported, Value
+from onnxport._limits import require_size
 from onnxport._specs import Dim
 from onnxport_cntk.network import DELAYS
 from onnxport_cntk.ops.operands import Operand, aligned, broadcast_shape, expand, operands, ops
@@ -43,6 +44,7 @@ def delay(b: Builder, op: Op) -> Value:
     offset = delay_offset(op)
     x, initial = operands(op, 2)
     require_sequence(x)
+    require_size([offset, *(dim for dim in x.static if isinstance(dim, int))], "the steps before a delayed sequence")
     edge = initial_state(b, initial, [offset, x.dynamic[1]], x.static)
     if op.type == "PastValue":
         return b.slice(b.concat([edge, x.value], 0), {0: slice(None, -offset)}, shape=x.value.shape)

@@ -112,7 +112,7 @@ class Cursor:
     def matrix(self) -> Array:
         """A view of shape (columns, rows), since the elements are column-major."""
         start = self.position
-        if self.take(1) != b"d":
+        if bytes(self.take(1)) != b"d":
             raise WireError("a matrix is not dense", start)
         self.expect("BMAT")
         width = self.i64()

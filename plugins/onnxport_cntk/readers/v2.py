@@ -221,11 +221,18 @@ class _Lowering:
             if self._get(record, "block_function_op_name", str, "") in LOSSES and outputs:
                 network.losses[self._tensor(outputs[0])] = [self._tensor(uid) for uid in self._arguments(record)]
         elif outputs:
-            attributes = self._get(record, "attributes", dict, {})
-            if function.type == USER_FUNCTION:
-                attributes = {"class": _class_name(record)}
+            attributes = (
+                {"class": _class_name(record)} if function.type == USER_FUNCTION else self._attributes(function)
+            )
             inputs = [self._tensor(uid) for uid in function.inputs]
             network.nodes.append(SourceNode(function.type, function.name or function.uid, inputs, outputs, attributes))
+
+    def _attributes(self, function: _Function) -> dict[str, Any]:
+        attributes = self._get(function.record, "attributes", dict, {})
+        for key, value in attributes.items():
+            if np.ndarray in (map(type, value) if isinstance(value, list) else [type(value)]):
+                raise self._network.damaged(f"the attribute {key!r} of {function.uid!r} is an array")
+        return attributes
 
 
 def _class_name(record: dict[str, Any]) -> str:
