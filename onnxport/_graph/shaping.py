@@ -40,6 +40,8 @@ class Shaping(GraphBase):
 
     def reshape(self, x: Value, dims: Sequence[Dim]) -> Value:
         """`dims` holds sizes, axis names taken from any value's shape, and at most one -1."""
+        if tuple(dims) == x.shape or (list(dims) == [-1] and x.rank == 1):
+            return x
         shape = _resolve(x, dims)
         if x.is_constant:
             return x if shape == list(x.shape) else self.folded(x, x.array.reshape([int(d or 0) for d in shape]))
