@@ -64,6 +64,8 @@ class Walker:
         self._absent: dict[Value, Origin] = {}
         self._first: dict[tuple[str, str, str], SourceNode] = {}
         self._counts: Counter[tuple[str, str, str]] = Counter()
+        self._results: set[Value] = set()
+        """Values made from the model's inputs, or from their shapes: where the model could be cut."""
         self._frontier: dict[str, Value] = {}
 
     def walk(self, nodes: Sequence[SourceNode], outputs: Sequence[str]) -> None:
@@ -83,7 +85,8 @@ class Walker:
         finally:
             self.b.layer = outer
         if results is None:
-            self._frontier |= {name: v for name, v in zip(node.inputs, inputs, strict=True) if v in self._made}
+            self._frontier |= {name: v for name, v in zip(node.inputs, inputs, strict=True) if v in self._results}
+        on_weights_alone = all(value.is_constant for value in inputs)
         for index, name in enumerate(node.outputs):
             value = results[index] if results is not None and index < len(results) else None
             if value is None:
@@ -94,6 +97,8 @@ class Walker:
                 value.name = name
             if value.producer and position >= 0:
                 self._made.setdefault(value, Origin(position, index, node))
+            if position >= 0 and value.known and value not in self.b.main.inputs and not on_weights_alone:
+                self._results.add(value)
             self.values[name] = value
 
     def _read(self, name: str, reader: SourceNode | None) -> Value:
