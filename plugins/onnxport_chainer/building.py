@@ -30,13 +30,13 @@ class Building:
         self.b = Builder(job.opset, portable=job.portable)
         self.walker = Walker(self.b, ops, {}, job.source)
         self.graph, self._constants, self._weights = graph, constants, weights
-        self._links = {tensor: name for name, tensor in reversed(names.items())}
+        self._links = {tensor: name for name, tensor in reversed(list(names.items()))}
 
     def walk(self, inputs: Sequence[TensorSpec]) -> None:
         graph, values = self.graph, self.walker.values
         for spec in inputs:
             tensor = graph.inputs[str(spec.name)]
-            values[tensor] = self.b.input(str(spec.name), spec.shape, spec.dtype)
+            values[tensor] = self.b.input(str(spec.name), spec.shape, np.dtype(spec.dtype))
             graph.sizes.note(tensor, values[tensor], is_input=True)
         for position, node in enumerate(self._named_nodes()):
             self._add_constants(node, node.inputs)

@@ -18,7 +18,7 @@ from onnxport_chainer.trace import Trace
 
 _STATE = (
     "the model keeps state between calls, and the export starts from a reset state each time. To carry state over,"
-    " make it an input and an output, like --input lstm.h=batch,128 --output lstm.h."
+    " make it an input and an output, like --input lstm.h=batch,128 --output lstm.h_out."
 )
 
 
@@ -87,7 +87,8 @@ class _Export:
             return found
         building, escapes = self._build()
         specs = {name: building.walker.spec(tensor) for name, tensor in building.graph.outputs.items()}
-        found.outputs = [TensorSpec(name, spec.shape, spec.dtype) for name, spec in specs.items()]
+        if not escapes:
+            found.outputs = [TensorSpec(name, spec.shape, spec.dtype) for name, spec in specs.items()]
         found.operators = Counter(node.type for node in building.graph.nodes)
         found.unsupported = [*escapes, *building.walker.problems()]
         return found
@@ -102,7 +103,8 @@ class _Export:
         recorded = [trace for trace in self._reply["traces"] if "failure" not in trace]
         if escapes := find_escapes(recorded, job.outputs, job.source):
             # What follows an escape means little, but its unsupported functions are worth listing.
-            graph = merge([Trace.read(first, constants, job.outputs or first["results"])], (None,), job.source)
+            wanted = [*(job.outputs or first["results"]), *first["links"]]
+            graph = merge([Trace.read(first, constants, wanted)], (None,), job.source)
             sizes = self._probes[0][1]
             inputs = [TensorSpec(spec.name, concrete(spec, sizes), spec.dtype) for spec in self._inputs]
         else:

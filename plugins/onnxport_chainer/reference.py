@@ -89,7 +89,7 @@ class Sampler:
     def __call__(self, spec: TensorSpec, shape: tuple[int, ...], rng: np.random.Generator) -> Array | None:
         tensor, dtype = self._tensors[str(spec.name)], np.dtype(spec.dtype)
         if tensor in self._vocabularies and dtype.kind == "i":
-            return rng.integers(0, min(self._vocabularies[tensor], np.iinfo(dtype).max), shape).astype(dtype)
+            return rng.integers(0, min(self._vocabularies[tensor], 2 ** (8 * dtype.itemsize - 1)), shape).astype(dtype)
         if tensor in self._regions:
             corners = np.sort(rng.uniform(0, self._regions[tensor], (shape[0], 2, 2)), axis=1).reshape(-1, 4)
             return np.pad(corners, ((0, 0), (shape[1] - 4, 0))).astype(dtype)

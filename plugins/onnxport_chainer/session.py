@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import ast
 import os
-import shlex
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, Literal
@@ -102,12 +101,8 @@ class Session:
         code, message = failure["code"], failure["message"]
         file = self.source.path or self.job.source
         if code == "weights_unavailable":
-            command = f"onnxport export --from chainer {shlex.quote(str(self.job.source))}"
-            message = (
-                f"the published weights cannot be had ({message}). Run one of:\n"
-                f"  {command} --weights FILE\n  {command} --weights none"
-            )
-        elif code == "weights_do_not_fit" and self.weights:
+            return self.job.weights_unavailable(f"the published weights of {self.job.source}", message)
+        if code == "weights_do_not_fit" and self.weights:
             under = f" under {failure['prefix']!r}" if failure["prefix"] else ""
             faults = "; ".join(f"{fault}: {listing(names, 5)}" for fault, names in failure["faults"].items())
             message = f"the keys{under} do not fit the model ({faults}). Check --arg, and that these are its weights."

@@ -15,18 +15,12 @@ from onnxport._graph.values import Unsupported, Value
 from onnxport_chainer.ops.registry import ops
 from onnxport_chainer.sizes import Varying, input_shape, output_shape, reshape_to, sizes_of
 
-_UNARY = {
-    **{
-        name: name
-        for name in ("Sigmoid", "Tanh", "Neg", "Exp", "Log", "Sqrt", "Erf", "Sin", "Cos", "Tan", "Sinh", "Cosh")
-    },
-    **{"ReLU": "Relu", "Absolute": "Abs", "Arcsin": "Asin", "Arccos": "Acos", "Arctan": "Atan", "Arctanh": "Atanh"},
-}
+_SAME_NAME = ("Sigmoid", "Tanh", "Neg", "Exp", "Log", "Sqrt", "Erf", "Sin", "Cos", "Tan", "Sinh", "Cosh")
+_UNARY = {"ReLU": "Relu", "Absolute": "Abs", "Arcsin": "Asin", "Arccos": "Acos", "Arctan": "Atan", "Arctanh": "Atanh"}
+_UNARY |= {name: name for name in _SAME_NAME}
 _ROUNDING = {"numpy.sign": "Sign", "numpy.floor": "Floor", "numpy.ceil": "Ceil"}
-_BINARY = {
-    **{"Add": Builder.add, "MultiAdd": Builder.add, "Sub": Builder.sub, "Mul": Builder.mul, "Div": Builder.div},
-    **{"PowVarVar": Builder.pow, "Maximum": Builder.maximum, "Minimum": Builder.minimum},
-}
+_BINARY = {"Add": Builder.add, "MultiAdd": Builder.add, "Sub": Builder.sub, "Mul": Builder.mul, "Div": Builder.div}
+_BINARY |= {"PowVarVar": Builder.pow, "Maximum": Builder.maximum, "Minimum": Builder.minimum}
 _CONSTANT_RIGHT = {"AddConstant": Builder.add, "MulConstant": Builder.mul, "PowVarConst": Builder.pow}
 _CONSTANT_LEFT = {"SubFromConstant": Builder.sub, "DivFromConstant": Builder.div, "PowConstVar": Builder.pow}
 _RELATIONS: dict[str, Literal["==", "!=", "<", "<=", ">", ">="]] = {

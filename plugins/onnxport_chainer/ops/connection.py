@@ -6,9 +6,10 @@ import itertools
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
-from onnxport._graph.builder import Builder, Window
+from onnxport._graph.builder import Builder
 from onnxport._graph.ops import Op
 from onnxport._graph.values import Value
+from onnxport._graph.windows import Window
 from onnxport_chainer.ops.registry import ops
 from onnxport_chainer.ops.shaping import stack
 from onnxport_chainer.sizes import Varying, combine, cut, input_shape, output_shape

@@ -8,9 +8,10 @@ from typing import Literal
 
 import numpy as np
 
-from onnxport._graph.builder import Builder, Window
+from onnxport._graph.builder import Builder
 from onnxport._graph.ops import Op
 from onnxport._graph.values import Unsupported, Value
+from onnxport._graph.windows import Window
 from onnxport_chainer.ops.connection import covering, patches, read_window, spread
 from onnxport_chainer.ops.registry import ops
 from onnxport_chainer.sizes import Varying, combine, input_shape, output_shape, sizes_of

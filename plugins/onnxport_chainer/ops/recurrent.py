@@ -66,10 +66,7 @@ def n_step(b: Builder, op: Op) -> list[Value]:
         start = [state[layer] for state in states]
         y, *last = b.multi(kind, len(op.node.outputs), x, *packed, None, *start, hidden_size=hidden, **settings)
         last_states.append(last)
-        if directions == 1:
-            x = b.squeeze(y, [1])
-        else:
-            x = b.reshape(b.move_axis(y, 1, 2), [*x.shape[:2], 2 * hidden])
+        x = b.squeeze(y, [1]) if directions == 1 else b.reshape(b.move_axis(y, 1, 2), [*x.shape[:2], 2 * hidden])
     return [*(b.concat(parts, 0) for parts in zip(*last_states, strict=True)), x]
 
 

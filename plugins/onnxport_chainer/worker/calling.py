@@ -27,7 +27,7 @@ class Caller:
         self._model, self._constants, self._outputs = model, constants, outputs
         self._links = {path[1:]: link for path, link in model.link.namedlinks()}
         self._arguments = _arguments_of(model)
-        self._keywords = {name: value for name, value in _INFERENCE.items() if name in self._arguments}
+        self._keywords: Dict[str, Any] = {name: value for name, value in _INFERENCE.items() if name in self._arguments}
         layers = [name for name in outputs if name in getattr(model.link, "available_layers", ())]
         if "layers" in self._arguments and outputs:
             self._keywords["layers"] = layers if layers == outputs else model.link.available_layers
@@ -95,6 +95,7 @@ class Caller:
     def _trace(self, tracer: Tracer, feed: Sequence[Any]) -> Dict[str, Any]:
         labels = [blank(feed[0].shape[:1], np.int32) for _ in self.labels]
         inputs = [tracer.new(array) for array in [*feed, *labels]]
+        tracer.inputs = dict(zip(self.inputs + self.labels, [array.tensor for array in inputs]))
         outputs: List[str] = []
         try:
             with tracer.running(), chainer.using_config("train", False), chainer.no_backprop_mode():
@@ -107,7 +108,7 @@ class Caller:
         return {
             "nodes": tracer.nodes,
             "shapes": tracer.shapes,
-            "inputs": dict(zip(self.inputs + self.labels, [array.tensor for array in inputs])),
+            "inputs": tracer.inputs,
             "names": tracer.names,
             "links": [name for name in tracer.names if name.partition("@")[0] in self._links and name not in outputs],
             "results": outputs,
@@ -143,10 +144,7 @@ class Caller:
             scored = {_tensor(array): array for array in tracer.predictions["evaluation"] or tracer.predictions["loss"]}
             arrays = [array for tensor, array in scored.items() if tensor and tracer.shapes[tensor]]
             returned = list(_flatten(arrays[0] if len(arrays) == 1 else arrays, "y"))
-        names = [name + "_out" if name in self.inputs else name for name, _ in returned]
-        for name, (_, array) in zip(names, returned):
-            tracer.name(name, array, exactly=True)
-        return names
+        return [tracer.name(name, array, exactly=True) for name, array in returned]
 
 
 def _snapshot(link: Any) -> Dict[str, Any]:

@@ -168,7 +168,7 @@ def _find_prefix(table: Dict[str, Any], current: Dict[str, Any]) -> str:
     top = max(scores.values(), default=0)
     best = sorted(prefix for prefix, score in scores.items() if score == top)
     best = [prefix for prefix in best if prefix.startswith(_MAIN_MODEL)] or best
-    if len(best) > 1 and top == 2 * len(current):
+    if len(best) > 1 and top > len(current):
         message = "the file holds several models that fit: {}. Choose one, like --weights 'FILE#{}'."
         raise Failure("usage", "ambiguous_weights", message.format(", ".join(best[:8]), best[0]))
     return best[0] if best else ""

@@ -43,6 +43,14 @@ def _pooling(node: Any, x: Shape) -> Shape:
     return x[:2] + _slide(node, x, _pairs(node, "ksize", "kh", "kw"))
 
 
+def _same(node: Any, x: Shape, *_: Shape) -> Shape:
+    return x
+
+
+def _regions(node: Any, x: Shape, boxes: Shape, *_: Shape) -> Shape:
+    return (boxes[0], x[1], node.outh, node.outw)
+
+
 def _broadcast(node: Any, x: Shape, y: Shape) -> Shape:
     return x if x == y else np.broadcast(blank(x, bool), blank(y, bool)).shape
 
@@ -54,19 +62,17 @@ _KEEP_THE_SHAPE = (
     *("Inv", "BatchInv", "Cholesky", "DiGamma", "LGamma", "ErfInv", "ErfcInv", "Erfcx", "LogNdtr", "Ndtri", "Zeta"),
     *("Erf", "Erfc", "Ndtr"),
 )
-_RULES: Dict[str, Callable[..., Shape]] = {
-    **dict.fromkeys(_KEEP_THE_SHAPE, lambda node, x, *_: x),
-    **dict.fromkeys(["Add", "Sub", "Mul"], _broadcast),
-    **dict.fromkeys(["Convolution2DFunction", "ConvolutionND"], _convolution),
-    **dict.fromkeys(["Deconvolution2DFunction", "DeconvolutionND"], _deconvolution),
-    **dict.fromkeys(["MaxPooling2D", "MaxPoolingND", "AveragePooling2D", "AveragePoolingND"], _pooling),
-    **dict.fromkeys(
-        ["ROIPooling2D", "ROIAverageAlign2D", "ROIMaxAlign2D", "ROIAveragePooling2D", "ROIMaxPooling2D"],
-        lambda node, x, boxes, *_: (boxes[0], x[1], node.outh, node.outw),
-    ),
-    "LinearFunction": lambda node, x, weight, *_: (x[0], weight[0]),
-    "ResizeImages": lambda node, x: (*x[:2], node.out_H, node.out_W),
+_FAMILIES: Dict[Callable[..., Shape], Sequence[str]] = {
+    _same: _KEEP_THE_SHAPE,
+    _broadcast: ("Add", "Sub", "Mul"),
+    _convolution: ("Convolution2DFunction", "ConvolutionND"),
+    _deconvolution: ("Deconvolution2DFunction", "DeconvolutionND"),
+    _pooling: ("MaxPooling2D", "MaxPoolingND", "AveragePooling2D", "AveragePoolingND"),
+    _regions: ("ROIPooling2D", "ROIAverageAlign2D", "ROIMaxAlign2D", "ROIAveragePooling2D", "ROIMaxPooling2D"),
+    lambda node, x, weight, *_: (x[0], weight[0]): ("LinearFunction",),
+    lambda node, x: (*x[:2], node.out_H, node.out_W): ("ResizeImages",),
 }
+_RULES = {kind: rule for rule, kinds in _FAMILIES.items() for kind in kinds}
 _ZERO = bytes(16)
 
 

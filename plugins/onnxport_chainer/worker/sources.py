@@ -6,7 +6,7 @@ import importlib.util
 import inspect
 import os
 import sys
-from typing import Any, Callable, Dict, List, Optional, Tuple
+from typing import Any, Dict, List, Optional, Tuple
 
 import chainer
 import chainer.links as L
@@ -17,7 +17,7 @@ from .failures import Failure
 class Model:
     """A link, and what to call on it."""
 
-    def __init__(self, link: Any, call: Callable[..., Any]) -> None:
+    def __init__(self, link: Any, call: Any) -> None:
         self.link = link
         self.call = call
         self.was_classifier = False

@@ -1,9 +1,9 @@
 """The stand-in for an array that depends on the model's inputs.
 
-It sits inside each Variable, so `.array` and `.data` yield it. It passes for an ndarray but is none, so that NumPy cannot
-read its values unnoticed. There are three kinds of use:
+It sits inside each Variable, so `.array` and `.data` yield it. It passes for an ndarray but is none, so that NumPy
+cannot read its values unnoticed. There are three kinds of use:
 
-- What has no gradient, and so is done in NumPy even by Chainer (masks, rounding, casts), is followed, as is moving data.
+- Masks, rounding and casts, which even Chainer does in NumPy, are followed. So is moving data.
 - Other NumPy work gives a *lost* array. That is harmless while it is only stored or printed.
 - Using a lost array, or taking plain numbers out of any, is an *escape*, which the tracer is told of.
 """
@@ -134,8 +134,6 @@ class Traced(NDArrayOperatorsMixin):
             return function(self.values, *args[1:], **kwargs)
         if name == "fix":
             return np.trunc(self)
-        if name == "copyto":
-            self.escape()
         return self._call(name, function, *args, **kwargs)
 
     def __array_ufunc__(self, ufunc: Any, method: str, *inputs: Any, **kwargs: Any) -> Any:
@@ -148,8 +146,6 @@ class Traced(NDArrayOperatorsMixin):
             if (on_masks or name in _FOLLOWED_UFUNCS) and not _lost_among(inputs):
                 kind = "numpy." + (_MASK_UFUNCS[name] if on_masks else name)
                 return self._follow(kind, operands, ufunc(*plain(inputs)), {})
-        if method == "at":
-            self.escape()
         return self._call(name, getattr(ufunc, method), *inputs, **kwargs)
 
     def _follow(self, kind: str, inputs: List[Any], result: Any, attributes: Dict[str, Any]) -> Any:
@@ -158,11 +154,12 @@ class Traced(NDArrayOperatorsMixin):
     def _call(self, name: str, function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
         if name in _MOVES and args and args[0] is self and not _lost_among(args) and "order" not in kwargs:
             return _MOVES[name](chainer.Variable(self), *args[1:], **kwargs).data
-        if kwargs.pop("out", None) is not None or name in ("fill", "sort", "put", "partition", "itemset", "resize"):
-            self.escape()
         lost = _lost_among(args)
         left_at = lost[0].left_at if lost else current_line()
-        result = function(*plain(args, copy=True), **{key: plain(value) for key, value in kwargs.items()})
+        values = plain(args, copy=True)
+        result = function(*values, **{key: plain(value, copy=True) for key, value in kwargs.items()})
+        if kwargs.get("out") is not None or any(result is value for value in values):  # it wrote into an argument
+            self.tracer.escaped(left_at)
         return self._lose(result, left_at)
 
     def _lose(self, result: Any, left_at: Optional[str]) -> Any:
@@ -170,8 +167,7 @@ class Traced(NDArrayOperatorsMixin):
             return Traced(self.tracer, np.asarray(result), None, left_at)
         if isinstance(result, tuple):
             return tuple(self._lose(item, left_at) for item in result)
-        if result is not None:
-            self.tracer.escaped(left_at)
+        self.tracer.escaped(left_at)  # plain numbers, or None from a function that works in place
         return result
 
 

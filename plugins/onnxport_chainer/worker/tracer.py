@@ -25,6 +25,7 @@ class Tracer:
     def __init__(self, constants: Constants, keep: Optional[Collection[str]] = None) -> None:
         self.nodes: List[Dict[str, Any]] = []
         self.shapes: Dict[str, Sequence[int]] = {}
+        self.inputs: Dict[str, Optional[str]] = {}
         self.names: Dict[str, str] = {}
         """The tensor behind each name that `--output` accepts."""
         self.escapes: List[Dict[str, Any]] = []
@@ -64,13 +65,15 @@ class Tracer:
         self.escaped(array.left_at or current_line())
         return self._constants.tensor(blank(array.values.shape, array.dtype))
 
-    def name(self, name: str, array: Any, exactly: bool = False) -> None:
-        """A name that is used again, by a link that is called twice, gets a suffix."""
+    def name(self, name: str, array: Any, exactly: bool = False) -> str:
+        """A name gets a suffix if it is an input's, or is used again by a link that is called twice."""
+        name += "_out" if name in self.inputs else ""
         calls = self._calls[name] = self._calls.get(name, 0) + 1
         name = name if calls == 1 or exactly else "{}@{}".format(name, calls)
         self.names[name] = self.tensor_of(array)
         if name in self._keep:
             self.kept[name] = plain(array)
+        return name
 
     def escaped(self, where: Optional[str]) -> None:
         self.escapes.append({"where": where or self.scopes[-1], "position": len(self.nodes)})

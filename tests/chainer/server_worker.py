@@ -1,0 +1,27 @@
+"""Imports Chainer once, then forks for each request, so that a test does not wait for it to start."""
+
+import json
+import os
+import runpy
+import sys
+
+
+def serve(exchange, shims):
+    del sys.path[0]
+    runpy.run_path(shims)["install"]()
+    import chainer  # noqa: F401
+
+    exchange_serve = runpy.run_path(exchange)["serve"]
+    for line in sys.stdin:
+        script, folder, cwd = json.loads(line)
+        if os.fork() == 0:
+            os.dup2(2, 1)
+            os.chdir(cwd)
+            exchange_serve(script, folder)
+            os._exit(0)
+        os.wait()
+        print(flush=True)
+
+
+if __name__ == "__main__":
+    serve(*sys.argv[1:])

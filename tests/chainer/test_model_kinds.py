@@ -1,0 +1,61 @@
+"""Twenty-nine small models, of which Chainer's own exporter converts thirteen correctly."""
+
+import pytest
+
+from tests.chainer.models import model_code
+
+pytestmark = pytest.mark.live("chainer")
+
+IMAGE, VECTOR, SEQUENCE, WORDS = "x=batch,4,8,8", "x=batch,6", "x=batch,5,4", "x=batch,5:int32"
+KINDS = {
+    "deconvolution": (IMAGE, "self.a(x)", "L.Deconvolution2D(4, 2, 4, 2, 1)"),
+    "deconvolution with outsize": (IMAGE, "self.a(x)", "L.Deconvolution2D(4, 2, 3, 2, 1, outsize=(16, 16))"),
+    "dilated deconvolution": (IMAGE, "self.a(x)", "L.Deconvolution2D(4, 2, 3, dilate=2)"),
+    "convolution with cover_all": (
+        IMAGE,
+        "F.convolution_2d(x, self.a.W, None, 2, 0, True)",
+        "L.Convolution2D(4, 2, 3)",
+    ),
+    "unpooling": (IMAGE, "F.unpooling_2d(x, 2)", None),
+    "unpooling without cover_all": (IMAGE, "F.unpooling_2d(x, 2, cover_all=False)", None),
+    "max pooling": (IMAGE, "F.max_pooling_2d(x, 3, 2)", None),
+    "padded max pooling": (IMAGE, "F.max_pooling_2d(x, 3, 2, 1)", None),
+    "padded average pooling": (IMAGE, "F.average_pooling_2d(x, 3, 2, 1)", None),
+    "odd LRN": (IMAGE, "F.local_response_normalization(x, 5, alpha=0.1)", None),
+    "even LRN": (IMAGE, "F.local_response_normalization(x, 4, alpha=0.1)", None),
+    "4-D softmax": (IMAGE, "F.softmax(x)", None),
+    "softplus": (VECTOR, "F.softplus(x, 2)", None),
+    "enlarging": (IMAGE, "F.resize_images(x, (16, 16))", None),
+    "shrinking": (IMAGE, "F.resize_images(x, (5, 7))", None),
+    "CNN": (IMAGE, "self.a(x)", "chainer.Sequential(L.Convolution2D(4, 2, 3), F.relu, L.Linear(3))"),
+    "reshape": (IMAGE, "self.a(F.reshape(x, (len(x), -1)))", "L.Linear(3)"),
+    "embedding": (WORDS, "self.a(x)", "L.EmbedID(9, 3)"),
+    "embedding with ignore_label": (WORDS, "self.a(x)", "L.EmbedID(9, 3, ignore_label=1)"),
+    "layer normalisation": (VECTOR, "self.a(x)", "L.LayerNormalization()"),
+    "batch_matmul": (SEQUENCE, "F.batch_matmul(x, x, transb=True)", None),
+    "einsum": (SEQUENCE, "F.einsum('bij,bkj->bik', x, x)", None),
+    "LSTM": (SEQUENCE, "[self.a(x[:, step]) for step in range(5)][-1]", "L.LSTM(4, 3)"),
+    "NStepLSTM": (SEQUENCE, "F.stack(self.a(None, None, F.separate(x))[2])", "L.NStepLSTM(2, 4, 3, 0.5)"),
+    "NStepGRU": (SEQUENCE, "F.stack(self.a(None, list(x))[1])", "L.NStepGRU(2, 4, 3, 0.5)"),
+    "NStepBiGRU": (SEQUENCE, "self.a(None, F.separate(x))[0]", "L.NStepBiGRU(1, 4, 3, 0.5)"),
+}
+REFUSED = {
+    "a window in the padding": ("x=batch,1,5,5", "F.max_pooling_2d(x, 2, 2, 1)", "wholly in the padding"),
+    "an array that comes back": (VECTOR, "x + chainer.Variable(x.array * 2)", "leaves Chainer's graph"),
+    "a number that comes back": (VECTOR, "x / float(x.array.max())", "leaves Chainer's graph"),
+}
+
+
+@pytest.mark.parametrize(("inputs", "result", "link"), KINDS.values(), ids=KINDS)
+def test_converts_and_verifies(export, inputs, result, link):
+    report = export(model_code(f"return {result}", a=link), inputs).raise_for_status()
+    assert report.verification.reference == "framework"
+    assert report.verification.sizes == {"batch": [1, 2, 3]}
+    assert report.verification.max_error < 1e-5
+
+
+@pytest.mark.parametrize(("inputs", "result", "reason"), REFUSED.values(), ids=REFUSED)
+def test_is_refused_with_the_reason(export, inputs, result, reason):
+    report = export(f"return {result}", inputs)
+    assert report.status == "unsupported"
+    assert reason in report.problems[0].message

@@ -1,0 +1,180 @@
+"""What a trace must notice: values that leave the graph, randomness, state, and code that depends on a size."""
+
+import numpy as np
+import onnx
+import pytest
+
+import onnxport
+from onnxport._ort import Session
+from onnxport_chainer.ops import ops
+from tests.chainer.models import FIRST_LINE, model_code
+from tests.chainer.random_networks import make_fixtures
+from tests.support.fixtures import survey
+from tests.support.running import codes
+
+pytestmark = pytest.mark.live("chainer")
+
+ESCAPES = [
+    "h = chainer.Variable(np.tanh(x.array))",
+    "h = x - x.data.mean()",
+    "h = x / float(F.max(x).array)",
+    "h = x * F.sum(x).item()",
+    "h = x if x.array.sum() > 0 else -x",
+    "h = x if (x.array > 0)[0, 0] else -x",
+    "h = np.zeros(x.shape, 'f'); h[...] = x.array",
+    "h = np.asarray(x.array.tolist(), 'f')",
+    "h = np.eye(4, dtype='f')[F.argmax(x, 1).array]",
+    "h = x * len(np.nonzero(x.array)[0])",
+    "h = x * len(x[x.array > 0])",
+    "h = x[:, : F.argmax(x[0]).array + 1]",
+    "h = x * 2; h.array[:, 0] = 0",
+    "h = x * 2; a = h.array; a += 1",
+    "h = x * 2; np.copyto(h.array, 1)",
+    "h = x * 2; h.array.fill(1)",
+    "h = x * 2; np.putmask(h.array, np.ones(h.shape, bool), 1)",
+    "h = x * 2; np.add(np.ones(x.shape, 'f'), 1, h.array)",
+    "h = np.zeros(x.shape, 'f'); np.exp(x.array, out=h)",
+    "h = np.zeros(x.shape, 'f'); np.concatenate([x.array], 0, h)",
+    "h = np.full_like(x.array, x.array[0, 0])",
+    "h = chainer.Variable(np.frombuffer(x.array.tobytes(), 'f').reshape(x.shape))",
+    "h = x\nwhile F.max(h).array < 1: h = h * 2",
+]
+
+
+@pytest.mark.parametrize("code", ESCAPES)
+def test_a_value_that_leaves_the_graph_is_reported_with_its_line(export, code):
+    report = export(f"{code}\nreturn F.relu(h) + F.sum(x)", "x=2,4", verify="off")
+    assert report.status == "unsupported"
+    assert (report.problems[0].code, report.problems[0].where) == (
+        "array_escape",
+        f"net.py:{FIRST_LINE + code.count(chr(10))}",
+    )
+
+
+@pytest.mark.parametrize(
+    "code",
+    [
+        "print(x.array.mean(), x.array[0], f'{F.sum(x).array:.2f}')",
+        "self.largest = np.abs(x.array).max(axis=1)",
+        "x = x.reshape(x.data.shape[0], x.array.size // len(x.array))",
+        "x = chainer.Variable(self.xp.asarray(x.data))",
+        "x = chainer.Variable(x).astype(np.float32) + self.xp.zeros_like(x.array)",
+        "chainer.report({'mean': F.mean(x)}, self)",
+    ],
+)
+def test_harmless_uses_of_the_array_convert(export, code):
+    assert export(f"{code}\nreturn F.tanh(x)").raise_for_status().verification.sizes == {"batch": [1, 2, 3]}
+
+
+def test_the_part_before_an_escape_can_be_exported(export):
+    code = model_code("h = self.a(x)\nreturn [row.argmax().item() for row in h.array]", a="L.Linear(4, 3)")
+    refused = export(code)
+    assert codes(refused.problems) == ["array_escape", "cut_available"]
+    assert "--output a" in refused.problems[1].message
+    assert export(code, outputs="a").ok
+
+
+@pytest.mark.parametrize("inputs", ["x=2,4", "x=batch,4"])
+@pytest.mark.parametrize(
+    "code",
+    [
+        "x + np.random.rand(4)",
+        "x * np.random.RandomState().rand()",
+        "x + np.random.randn(*x.shape)",
+        "F.gaussian(x, x)",
+    ],
+)
+def test_noise_is_not_baked_in(export, code, inputs):
+    report = export(f"return {code}", inputs, verify="off")
+    assert report.status == "unsupported"
+    assert report.problems[0].where == f"net.py:{FIRST_LINE}"
+
+
+@pytest.mark.parametrize(
+    ("code", "status"),
+    [
+        ("return x * 2 if len(x) > 3 else x + 2", "unsupported"),
+        ("return x * min(len(x), 5)", "unsupported"),
+        ("return x + np.arange(len(x))[:, None]", "unsupported"),
+        ("return x.reshape(2, 2, 2)", "usage"),
+    ],
+)
+def test_an_axis_that_cannot_be_dynamic_is_named(export, code, status):
+    report = export(code, verify="off")
+    assert report.status == status
+    assert "'batch'" in report.problems[0].message
+    assert export(code, "x=2,4").ok
+
+
+def test_all_unsupported_functions_are_listed_with_their_lines(export):
+    body = """
+    class ReLU(chainer.Function):
+        def forward(self, inputs): return inputs[0] + 1,
+    h = F.batch_inv(F.tile(x[:, None], (4, 1)))
+    h = ReLU()(ReLU()(h))
+    return F.pad(h, 1, 'mean')
+    """
+    found = [(problem.op, problem.count, problem.where) for problem in export(model_code(body)).problems]
+    assert found == [("BatchInv", 1, "net.py:12"), ("net.ReLU", 2, "net.py:13"), ("Pad", 1, "net.py:14")]
+
+
+def test_state_is_reset_with_a_note_or_carried_over(export):
+    code = model_code("return self.lstm(x)", lstm="L.LSTM(4, 3)")
+    assert "state_reset" in codes(export(code).raise_for_status().warnings)
+    steps = np.random.default_rng(0).standard_normal((2, 1, 4), np.float32)
+
+    report = export(code, "x=batch,4 lstm.h=batch,3 lstm.c=batch,3", outputs=["y", "lstm.c_out"]).raise_for_status()
+    assert "state_reset" not in codes(report.warnings)
+    state = {"lstm.h": np.zeros((1, 3), np.float32), "lstm.c": np.zeros((1, 3), np.float32)}
+    for step in steps:
+        result = Session("model.onnx").run({"x": step, **state})
+        state = {"lstm.h": result["y"], "lstm.c": result["lstm.c_out"]}
+
+    unrolled = model_code("self.lstm.reset_state()\nreturn [self.lstm(step) for step in x][-1]", lstm="L.LSTM(4, 3)")
+    assert "state_reset" not in codes(export(unrolled, "x=2,batch,4").raise_for_status().warnings)
+    np.testing.assert_allclose(Session("model.onnx").run({"x": steps})["y"], state["lstm.h"], atol=1e-6)
+
+
+def test_the_graph_reads_like_the_source(export):
+    links = {"conv": "L.Convolution2D(1, 2, 3)", "bn": "L.BatchNormalization(2)", "gain": "L.Scale(1, (2,))"}
+    code = model_code("return self.fc(F.relu(self.gain(self.bn(self.bn(self.conv(x))))))", fc="L.Linear(3)", **links)
+    assert export(code, "x=batch,1,5,5").ok
+    graph = onnx.load("model.onnx").graph
+    assert [(node.name, node.op_type) for node in graph.node] == [
+        *[("conv", "Conv"), ("bn", "BatchNormalization"), ("bn@2", "BatchNormalization"), ("gain", "Mul")],
+        *[("ReLU", "Relu"), ("fc/Reshape", "Flatten"), ("fc", "Gemm")],
+    ]
+    assert {"conv/W", "bn/avg_mean", "gain/W", "fc/b"} <= {tensor.name for tensor in graph.initializer}
+
+
+def test_an_rnn_link_becomes_one_node(export):
+    code = model_code("return self.rnn(None, None, x)[0]", rnn="L.NStepBiLSTM(1, 4, 3, 0.5)")
+    assert export(code, "x=batch,seq,4").raise_for_status().verification.sizes.keys() == {"batch", "seq"}
+    assert [node.op_type for node in onnx.load("model.onnx").graph.node] == ["Transpose", "LSTM"]
+
+
+def test_a_wrong_converter_is_caught_and_its_line_named(export, monkeypatch):
+    monkeypatch.setitem(ops.converters, "Tanh", lambda b, op: b.op("Softsign", op.inputs[0]))
+    report = export("h = F.relu(x)\nh = F.tanh(h)\nreturn h * 2")
+    assert report.status == "mismatch"
+    assert f"Tanh at net.py:{FIRST_LINE + 1}" in report.problems[0].message
+
+
+def test_the_same_model_gives_the_same_bytes(export, tmp_path):
+    files = []
+    for _ in range(2):
+        assert export(model_code("return self.a(x)", a="L.Linear(3)"), verify="off").ok
+        files.append((tmp_path / "model.onnx").read_bytes())
+    assert files[0] == files[1]
+
+
+def test_a_long_chain_converts(export):
+    assert export("for _ in range(3000): x = F.tanh(x)\nreturn x", verify="off").ok
+    assert onnxport.inspect("model.onnx").operators == {"Tanh": 3000}
+
+
+@pytest.mark.usefixtures("chainer")
+def test_random_networks_match_or_are_refused():
+    counts, wrong = survey(make_fixtures(range(10)))
+    assert not wrong
+    assert counts["matched"] >= 7
