@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from collections import Counter
 from pathlib import Path
 
@@ -10,6 +11,7 @@ import onnx
 from numpy.typing import DTypeLike
 
 from onnxport._graph.builder import Builder
+from onnxport._graph.ops import Registry
 from onnxport._graph.values import Value
 from onnxport._graph.walker import Walker
 from onnxport._problems import UsageError, listing
@@ -18,8 +20,8 @@ from onnxport.plugin import Conversion, Inspection, Job
 from onnxport_cntk import boundary
 from onnxport_cntk.axes import Axes
 from onnxport_cntk.heads import predictions
-from onnxport_cntk.loops import convert_loop, convert_node
-from onnxport_cntk.network import Variable
+from onnxport_cntk.loops import convert_loop
+from onnxport_cntk.network import USER_FUNCTION, Network, Variable
 from onnxport_cntk.ops import ops
 from onnxport_cntk.ops.operands import Context, Scene
 from onnxport_cntk.readers import read_network
@@ -86,6 +88,13 @@ def _operators(graph: onnx.GraphProto) -> set[str]:
     return {node.op_type for node in graph.node}.union(*inner)
 
 
+def _registry(network: Network) -> Registry:
+    """Each class of user-defined function is refused under its own name."""
+    registry = copy.copy(ops)
+    registry.refusals = ops.refusals | dict.fromkeys(network.user_functions, ops.refusals[USER_FUNCTION])
+    return registry
+
+
 def _source(job: Job) -> Path:
     if job.source is None:
         raise UsageError("no_source", "CNTK models are read from a file. Save the model, and pass its path as SOURCE.")
@@ -139,13 +148,13 @@ class _Graph:
         self._plan = plan
         self._b = Builder(plan.job.opset, portable=plan.job.portable)
         self._scene = Scene(plan.network, plan.reads, np.dtype(dtype))
-        self.walker = Walker(self._b, ops, self._leaves(), plan.network.file)
+        self.walker = Walker(self._b, _registry(plan.network), self._leaves(), plan.network.file)
         for position, stage in enumerate(plan.stages):
             if isinstance(stage, Loop):
                 convert_loop(self.walker, stage, plan.axes, self._scene)
             else:
-                context = Context([plan.axes.count(tensor) for tensor in stage.inputs], self._scene)
-                convert_node(self.walker, stage, context, position)
+                stage.extra = Context([plan.axes.count(tensor) for tensor in stage.inputs], self._scene)
+                self.walker.convert(stage, position)
         self._apply_names()
         self.outputs = {name: self._output(name, variable.tensor) for name, variable in plan.outputs.items()}
 

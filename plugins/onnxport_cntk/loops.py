@@ -11,7 +11,7 @@ from onnxport._graph.walker import Walker
 from onnxport._specs import Dim
 from onnxport_cntk.axes import Axes, reduces_sequence
 from onnxport_cntk.cells import convert_cell
-from onnxport_cntk.network import USER_FUNCTION, reduces_batch
+from onnxport_cntk.network import reduces_batch
 from onnxport_cntk.ops import ops
 from onnxport_cntk.ops.operands import Context, Operand, Scene, broadcast_shape
 from onnxport_cntk.ops.sequences import delay_offset, initial_state
@@ -23,16 +23,6 @@ _LONGEST_DELAY = 256
 _MOST_PASSES = 16
 _BROADCASTING = ("Plus", "Minus", "ElementTimes", "LogPlus", "Select", "Clip", "Pow")
 _CHANGE_AXES = ("GatherPacked", "ScatterPacked", "ToSequence", "ToSequenceLike", "ToBatch", "UnpackBatch")
-
-
-def convert_node(walker: Walker, node: SourceNode, context: Context, position: int = -1) -> None:
-    if node.type == USER_FUNCTION:
-        reason = f"{node.attributes['class']} is the author's own code, which the file does not hold"
-        walker.refuse(node, reason, "unsupported_operator")
-        walker.values |= {tensor: walker.b.unknown() for tensor in node.outputs}
-    else:
-        node.extra = context
-        walker.convert(node, position)
 
 
 def convert_loop(walker: Walker, loop: Loop, axes: Axes, scene: Scene) -> None:
@@ -148,7 +138,7 @@ class _LoopConversion:
         for tensor in [*whole, *(delay.outputs[0] for delay in self._loop.delays)]:
             values[tensor] = given.get(tensor) or self._walker.b.unknown()
         for node in self._loop.body:
-            convert_node(self._walker, node, self._context(node))
+            self._walker.convert(replace(node, extra=self._context(node)))
         values |= whole
 
     def _scan(self, shapes: dict[str, Shape]) -> dict[str, Value]:

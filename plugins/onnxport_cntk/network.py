@@ -76,6 +76,8 @@ class Network:
     outputs: list[Variable] = field(default_factory=list)
     losses: dict[str, list[str]] = field(default_factory=dict)
     """Tensors that the file marks as a loss or metric, with the operands that each compares if it says which."""
+    user_functions: set[str] = field(default_factory=set)
+    """The types of the nodes whose code is the author's own. Each has the name of its class in it."""
 
     def damaged(self, cause: str) -> InvalidError:
         return InvalidError(

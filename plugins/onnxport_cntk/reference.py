@@ -9,7 +9,7 @@ from pathlib import Path
 from onnxport._envs.workers import Interpreter, WorkerError, call
 from onnxport._specs import Arrays
 from onnxport.plugin import Job, Reference, ReferenceFailed
-from onnxport_cntk.network import USER_FUNCTION, Network
+from onnxport_cntk.network import Network
 
 WORKER = Path(__file__).with_name("reference_worker.py")
 
@@ -25,22 +25,18 @@ class Probe:
 
 
 def find_reference(job: Job, network: Network, probes: Mapping[str, Probe]) -> Reference | None:
+    """CNTK imports the modules that a file names, also where `--output` leaves their functions out."""
     from onnxport._envs import store
 
-    interpreter = None if _names_code(network) else store.find("cntk", job.python)
+    interpreter = None if network.user_functions else store.find("cntk", job.python)
     return CntkReference(interpreter, network.file, probes) if interpreter else None
 
 
 def reference_hint(network: Network) -> str:
     recording = "pass --expect IO.npz with inputs and outputs recorded from CNTK."
-    if _names_code(network):
+    if network.user_functions:
         return f"CNTK would import a user-defined function's module to load this file, so {recording}"
     return f"run `onnxport env install cntk`, or {recording}"
-
-
-def _names_code(network: Network) -> bool:
-    """Also where `--output` leaves the function out: CNTK loads the whole file."""
-    return any(node.type == USER_FUNCTION for node in network.nodes)
 
 
 class CntkReference(Reference):

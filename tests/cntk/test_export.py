@@ -13,6 +13,8 @@ from tests.cntk.large_container import to_large_container
 from tests.cntk.recorded import MODELS, UNUSUAL
 from tests.support.running import assert_computes, cli, cli_json, codes
 
+DOUBLER = "UserDefinedFunction onnxport_worker.unusual.Doubler"
+
 
 @pytest.fixture(autouse=True)
 def files(tmp_path, monkeypatch):
@@ -99,7 +101,8 @@ def test_every_refusal_is_listed_and_no_user_code_is_imported(tmp_path):
     assert code == 3
     found = {problem.get("op"): problem["message"] for problem in document["problems"]}
     assert found.keys() >= {"RandomDistribution", "Where", "Convolution", "Pooling"}
-    assert "onnxport_worker.unusual.Doubler" in found["UserDefinedFunction"]
+    assert found[DOUBLER] == "its code is not in the file"
+    assert "--output" in found[None]
     assert not (tmp_path / "imported").exists()
     assert not (tmp_path / "model.onnx").exists()
     assert export("refused", outputs="before").ok
@@ -116,7 +119,7 @@ def test_inspect():
     assert (report.framework, report.format, report.parameters) == ("cntk", "CNTK v2", 38)
     assert report.operators == {"Times": 2, "Plus": 1, "Tanh": 1}
     assert list(map(str, report.inputs + report.outputs)) == ["features [batch, 4] float32", "loss [batch, 3] float32"]
-    assert "UserDefinedFunction" in [problem.op for problem in onnxport.inspect("refused").unsupported]
+    assert DOUBLER in [problem.op for problem in onnxport.inspect("refused").unsupported]
 
 
 def test_the_learners_file_points_to_the_model():

@@ -221,11 +221,12 @@ class _Lowering:
             if self._get(record, "block_function_op_name", str, "") in LOSSES and outputs:
                 network.losses[self._tensor(outputs[0])] = [self._tensor(uid) for uid in self._arguments(record)]
         elif outputs:
-            attributes = (
-                {"class": _class_name(record)} if function.type == USER_FUNCTION else self._attributes(function)
-            )
+            kind, name = function.type, function.name or function.uid
+            if kind == USER_FUNCTION:
+                kind = f"{USER_FUNCTION} {_class_name(record)}".strip()
+                network.user_functions.add(kind)
             inputs = [self._tensor(uid) for uid in function.inputs]
-            network.nodes.append(SourceNode(function.type, function.name or function.uid, inputs, outputs, attributes))
+            network.nodes.append(SourceNode(kind, name, inputs, outputs, self._attributes(function)))
 
     def _attributes(self, function: _Function) -> dict[str, Any]:
         attributes = self._get(function.record, "attributes", dict, {})
@@ -238,4 +239,4 @@ class _Lowering:
 def _class_name(record: dict[str, Any]) -> str:
     state = record.get("user_defined_state")
     parts = [state.get(key) for key in ("module", "class", "op")] if isinstance(state, dict) else []
-    return ".".join([part for part in parts if isinstance(part, str)][:2]) or "this function"
+    return ".".join([part for part in parts if isinstance(part, str)][:2])
