@@ -98,6 +98,7 @@ def find_schema(visit: Visit, findings: Findings, *, will_run: bool) -> OpSchema
     return None
 
 
+@cache
 def _why_unknown(op: str, version: int, domain: str, *, removed: bool) -> str:
     if removed:
         return f"this operator is deprecated in opset {version}. Export the model again, at another opset."

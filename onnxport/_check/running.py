@@ -45,9 +45,11 @@ class Trials:
         self._inputs = {info.name: info.type for info in model.graph.input if info.name in names}
         channels = made_up.channel_sizes(specs, visits)
         self._batch = batch_axes(specs)
-        self._others = [axis for axis in dynamic_axes(specs) if axis not in self._batch and axis not in channels]
-        chosen = dict.fromkeys(self._batch, 2) | channels | dict(read_metadata(model).sizes) | dict(dims)
-        self._start = {axis: size for axis, size in example_sizes(specs, chosen).items() if axis in dynamic_axes(specs)}
+        axes = dynamic_axes(specs)
+        self._others = [axis for axis in axes if axis not in self._batch and axis not in channels]
+        chosen = {**dict.fromkeys(self._batch, 2), **channels, **read_metadata(model).sizes, **dims}
+        sizes = example_sizes(specs, chosen)
+        self._start = {axis: sizes[axis] for axis in axes}
         self._hints = made_up.sizes_in(model, visits)
         self._influence = made_up.Influence(model, visits)
         self._attempts: dict[tuple[int, ...], _Attempt] = {}
@@ -146,7 +148,9 @@ class Trials:
     def _never_ran(self, failure: _Attempt) -> None:
         place, cause = self._blame(failure)
         if place and not self._others and not self._influence.could_fail(place.op):
-            self._findings.fault("run_failed", f"it fails whatever the input ({cause}). Export the model again.", place)
+            sizes = " at every batch size tried," if self._batch else ""
+            text = f"it fails{sizes} whatever the input's values ({cause}). Export the model again."
+            self._findings.fault("run_failed", text, place)
             return
         at = f" at {_shown(failure.sizes, self._start)}" if self._start else ""
         text = (

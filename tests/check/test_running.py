@@ -47,7 +47,7 @@ def test_baked_sequence_length(tmp_path):
     assert "time=5" in only_warning(result, "baked_size").message
 
 
-def test_frozen_adaptive_pooling(tmp_path):
+def test_output_that_is_not_the_declared_shape(tmp_path):
     text = "g (float[1, 2, h, w] x) => (float[1, 2, 7, 7] y) { y = AveragePool <kernel_shape = [1, 1]> (x) }"
     assert "declared [1, 2, 7, 7]" in only_warning(examined(tmp_path, text), "wrong_output_shape").message
 
