@@ -86,7 +86,7 @@ class Walker:
             self.b.layer = outer
         if results is None:
             self._frontier |= {name: v for name, v in zip(node.inputs, inputs, strict=True) if v in self._results}
-        on_weights_alone = all(value.is_constant for value in inputs)
+        on_weights_alone = all(value.is_constant and value not in self._results for value in inputs)
         for index, name in enumerate(node.outputs):
             value = results[index] if results is not None and index < len(results) else None
             if value is None:
