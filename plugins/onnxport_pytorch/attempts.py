@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -56,6 +56,8 @@ class Attempts:
         self._pending = routes
         self._failures: list[tuple[Route, OnnxportError]] = []
         self._has_run = False
+        self._doubtful: dict[str, Sequence[int]] = {}
+        """What one exporter doubts, the next must be tried on too."""
 
     def next(self) -> Conversion:
         """The next model worth checking. Raises the most telling failure when there is none."""
@@ -128,6 +130,7 @@ class Attempts:
         if opset_of(tidied.model) != job.opset:
             message = f"this model cannot be converted to opset {job.opset}. Try --opset {opset_of(tidied.model)}."
             raise UnsupportedError("wrong_opset", message)
+        self._doubtful |= exported.doubtful_sizes
         self._announce(route)
         return Conversion(
             model=tidied.model,
@@ -139,6 +142,7 @@ class Attempts:
             method=route.method,
             reference=Eager(job, subject, flat, tidied.results),
             sizes=subject.sizes,
+            doubtful_sizes=self._doubtful,
             sample=partial(sample, subject),
             fallback=partial(self._after, route),
         )
@@ -149,6 +153,11 @@ class Attempts:
         if self._failures:
             first, error = self._failures[0]
             self._job.warn("other_exporter", f"{route.method} was used after {first.method}: {_gist(error)}.")
+        # PyTorch's own code assumes that nearly every size is not 1, and nothing comes of it.
+        doubts = [f"{axis} {size}" for axis, sizes in self._doubtful.items() for size in sizes if size > 1]
+        if doubts and not self._job.wants_reference:
+            message = f"the export assumed sizes like the example's, and may not hold at {listing(doubts)} or beyond."
+            self._job.warn("sizes_assumed", f"{message} Verification against PyTorch would try those.")
 
     def _run_once(self) -> None:
         """An eager run costs time and pages the weights in, so it happens only where something needs it."""

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -25,8 +25,7 @@ class Exported:
     """The path of the submodule that a node came from."""
     infer_shapes: bool = False
     """The outputs' shapes may be the example's, so they must be worked out again."""
-    limits: Mapping[str, tuple[int, int | None]] = field(default_factory=dict)
-    """The least and the largest size of each axis for which the model's code takes the example's path."""
+    doubtful_sizes: Mapping[str, Sequence[int]] = field(default_factory=dict)
 
 
 @dataclass
