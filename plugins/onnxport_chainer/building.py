@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
@@ -17,7 +18,7 @@ from onnxport._specs import Array, TensorSpec
 from onnxport.plugin import Job
 from onnxport_chainer.merging import Graph
 from onnxport_chainer.ops import ops
-from onnxport_chainer.sizes import Varying, collapse
+from onnxport_chainer.sizes import Varying, collapse, combine
 from onnxport_chainer.weights import Weights
 
 
@@ -75,18 +76,23 @@ class Building:
         return np.broadcast_to(entry["array"], entry["shape"])
 
     def _constant(self, tensor: str) -> Value:
-        """One whose size follows a dynamic axis must repeat along it, as zeros and broadcast weights do."""
-        source, shape = self.graph.constants[tensor], self.graph.sizes.shapes[tensor]
-        names = source.values if isinstance(source, Varying) else [source]
-        arrays = [self._array(name) for name in names]
-        repeats = [step == 0 or isinstance(size, Varying) for step, size in zip(arrays[0].strides, shape, strict=True)]
-        core = arrays[0][(*(slice(0, 1) if repeated else slice(None) for repeated in repeats), ...)]
-        if isinstance(source, Varying):
-            same = [bool(core.size) and np.array_equal(array, np.broadcast_to(core, array.shape)) for array in arrays]
-            if not all(same):
-                (collapse(same, source.axes) if same[0] else source).refuse()
-        value = self.b.const(core, name=self._constants[names[0]]["name"])
-        return value if core.shape == shape else self.graph.sizes.expand(self.b, value, shape, None)
+        """One whose size follows a dynamic axis must repeat along it, as zeros and broadcast or tiled weights do."""
+        source: Any = self.graph.constants[tensor]
+        sizes = self.graph.sizes
+        shape, names = sizes.shapes[tensor], source.values if isinstance(source, Varying) else [source]
+        arrays, name = [self._array(name) for name in names], self._constants[names[0]]["name"]
+        steps = zip(shape, arrays[0].strides, strict=True)
+        core = _corner(arrays[0], [size if step and isinstance(size, int) else 1 for size, step in steps])
+        if len(arrays) == 1 or all(_repeats(array, core) for array in arrays):
+            value = self.b.const(core, name=name)
+            return value if core.shape == shape else sizes.expand(self.b, value, shape, None)
+        core = _corner(arrays[0], [math.gcd(*size.values) if isinstance(size, Varying) else size for size in shape])
+        fits = [_repeats(array, core) for array in arrays]
+        if not all(fits):
+            (collapse(fits, source.axes) if fits[0] else source).refuse()
+        counts = [combine(int.__floordiv__, size, period) for size, period in zip(shape, core.shape, strict=True)]
+        dims = [sizes.dim(size, None) for size in shape]
+        return self.b.op("Tile", self.b.const(core, name=name), sizes.vector(self.b, counts, None), shape=dims)
 
     def outputs(self) -> dict[str, Value]:
         return {name: self.walker.values[tensor] for name, tensor in self.graph.outputs.items()}
@@ -100,3 +106,17 @@ class Building:
             tensor = name if name in self.graph.outputs else node.outputs[origin.index]
             found[name] = (tensor, f"{node.name!r}, made by {node.type}{place}")
         return found
+
+
+def _corner(array: Array, shape: Sequence[int]) -> Array:
+    index: Any = (*map(slice, shape), ...)
+    corner: Array = array[index]
+    return corner
+
+
+def _repeats(array: Array, core: Array) -> bool:
+    """Whether `array` is made of copies of `core`."""
+    if not core.size:
+        return False
+    blocks = [n for size, period in zip(array.shape, core.shape, strict=True) for n in (size // period, period)]
+    return bool((array.reshape(blocks) == core.reshape([n for period in core.shape for n in (1, period)])).all())

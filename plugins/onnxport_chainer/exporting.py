@@ -46,6 +46,8 @@ class _Export:
         usual = example_sizes(specs, {**({} if session.source.kind == "code" else images), **self._job.dims})
         self._sizes = {axis: usual[axis] for axis in dynamic_axes(specs)}
         self._probes = probes(self._sizes)
+        if session.source.kind == "vision" and not given:  # these are known to treat every batch size alike
+            del self._probes[2:]
         self._reply = session.ask(
             "trace",
             inputs=[vars(spec) for spec in given],
@@ -61,7 +63,7 @@ class _Export:
         building, escapes = self._build()
         if problems := [*escapes, *building.walker.problems()]:
             raise UnsupportedError.of(problems + cut_advice(self._reply["traces"][0], building.walker.values))
-        self._warn()
+        self._warn(building.graph)
         model, weights = building.walker.finish(building.outputs(), session.source.name)
         if not model.graph.input:
             raise UsageError("constant_model", "no output depends on the inputs. Check --input and --output.")
@@ -125,9 +127,7 @@ class _Export:
         for axis, trace in runs:
             if axis not in dict(usable):
                 cause = trace["failure"]["message"].rpartition(". ")[0]
-                message = (
-                    f"the axis {axis!r} cannot be dynamic: at other sizes, {cause}. Give it a fixed size in --input."
-                )
+                message = f"the axis {axis!r} needs a fixed size in --input: at other sizes, {cause}."
                 raise UsageError("axis_is_fixed", message, file=job.source, where=trace["failure"].get("where"))
         traces = [Trace.read(trace, self._reply["constants"], job.outputs or trace["results"]) for _, trace in usable]
         return merge(traces, tuple(axis for axis, _ in usable), job.source)
@@ -137,24 +137,21 @@ class _Export:
         read = needed(graph.nodes, graph.outputs.values())[1]
         for name in list(graph.inputs)[len(self._inputs) :]:
             if graph.inputs[name] in read:
-                message = (
-                    f"the result depends on {name!r}. Add --input {name}=DIMS, or name an earlier one with --output."
-                )
+                message = f"the result depends on {name!r}. Add --input {name}=DIMS, or stop earlier with --output."
                 raise UsageError("missing_input", message, file=self._job.source)
 
-    def _warn(self) -> None:
+    def _warn(self, graph: Graph) -> None:
         job, reply = self._job, self._reply
         if (reply["was_classifier"] or reply["traces"][0]["scored"]) and not job.outputs:
-            job.warn(
-                "loss_dropped", "the loss, the metrics and their labels were dropped; the output is the prediction."
-            )
+            job.warn("loss_dropped", "the loss, metrics and labels were dropped, so the output is the prediction.")
         if reply["keeps_state"]:
             job.warn("state_reset", _STATE)
+        if any(node.type == "ROIPooling2D" for node in graph.nodes):
+            message = "for a few region sizes, such as 29 cells in 7 bins, a bin's edge is rounded to another cell."
+            job.warn("rounding_differs", message, op="ROIPooling2D")
         for where in reply["asked_for_training"]:
             message = f"Chainer 1's `train=True` or `test=False` at {where} was ignored: the model runs in test mode."
             job.warn("test_mode", message, where=where)
         if self._session.weights is None and self._session.start == "own" and reply["parameters"]:
-            message = (
-                "without --weights, the parameters are as the code left them: random, unless it loads them itself."
-            )
+            message = "without --weights, the parameters are as the code left them: random, unless it loads them."
             job.warn("weights_not_given", message)

@@ -24,7 +24,7 @@ def probes(sizes: Mapping[str, int]) -> list[tuple[str | None, dict[str, int]]]:
     first = {axis: max(size, 2) for axis, size in sizes.items()}
     found: list[tuple[str | None, dict[str, int]]] = [(None, first)]
     for axis, size in first.items():
-        others = [size + 3, size + 9] if axis == BATCH else [size * 2, size * 3, size + 13, size + 6]
+        others = [size + 3, size + 9] if axis == BATCH else [size * 2, size * 3 // 2, size + 13, size + 6]
         found += [(axis, first | {axis: other}) for other in others]
     return found if first else found * 2  # a second run shows what is random
 

@@ -357,6 +357,19 @@ RECURRENT = [
 
 SIZES = [
     Case(
+        "instance normalisation by hand",
+        ANY_IMAGE,
+        ["F.batch_normalization(x.reshape(1, n * c, h, w), gamma, beta).reshape(x.shape)"],
+        {"a": "L.BatchNormalization(4)"},
+        before="n, c, h, w = x.shape\ngamma, beta = F.tile(self.a.gamma, n), np.hstack([self.a.beta.array] * n)",
+    ),
+    Case(
+        "spectral normalisation",
+        "x=batch,4",
+        ["self.a(x)"],
+        {"a": "L.Linear(4, 3).add_hook(chainer.link_hooks.SpectralNormalization(use_gamma=True))"},
+    ),
+    Case(
         "constants that follow the batch",
         "x=batch,3",
         [

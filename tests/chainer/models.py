@@ -18,7 +18,9 @@ from onnxport_chainer.session import WORKER
 from tests.support.fixtures import Fixture
 
 HERE = Path(__file__).parent
-IMPORTS = "import chainer\nimport chainer.functions as F\nimport chainer.links as L\nimport numpy as np\n"
+IMPORTS = (
+    "import chainer, chainer.link_hooks\nimport chainer.functions as F\nimport chainer.links as L\nimport numpy as np\n"
+)
 FIRST_LINE = 10
 """Of the body of `forward`, in a model with no links."""
 

@@ -25,6 +25,7 @@ class Session:
         traced.let_pass_through_asarray()
         tracer.install()
         recurrent.install()
+        chainer.config.use_static_graph = False
         np.random.seed(0)
         random.seed(0)
         self._parameters = Parameters(request["weights"])

@@ -1,5 +1,6 @@
 """Running a model once under a tracer: which argument gets which input, and which results are the outputs."""
 
+import contextlib
 import inspect
 from typing import Any, Dict, Iterator, List, Optional, Sequence, Tuple
 
@@ -29,7 +30,7 @@ class Caller:
         self._arguments = _arguments_of(model)
         self._keywords: Dict[str, Any] = {name: value for name, value in _INFERENCE.items() if name in self._arguments}
         layers = [name for name in outputs if name in getattr(model.link, "available_layers", ())]
-        if "layers" in self._arguments and outputs:
+        if "layers" in self._arguments and outputs and hasattr(model.link, "available_layers"):
             self._keywords["layers"] = layers if layers == outputs else model.link.available_layers
         self.arguments = [name for name, required in self._arguments.items() if required and name not in self._keywords]
         self._targets = self._assign(inputs)
@@ -75,7 +76,8 @@ class Caller:
             self._reset()
             trace = self._trace(tracer, feed)
             if again is not None and any("." in name for name in tracer.names):
-                self._trace(again, feed)
+                with contextlib.suppress(Failure):
+                    self._trace(again, feed)
             return trace
         finally:
             for link, attributes in saved:
@@ -137,7 +139,7 @@ class Caller:
         """Name what the model returned and what its links keep. Returns the names of the former, less losses."""
         for path, link in self._links.items():
             for attribute, value in vars(link).items():
-                if is_computed(value, tracer):
+                if type(value) is chainer.Variable and is_computed(value, tracer):
                     tracer.name("{}.{}".format(path or "self", attribute), value.data)
         returned = [(name, array) for name, array in _flatten(result, "y") if _tensor(array) not in tracer.losses]
         if not returned:

@@ -48,7 +48,8 @@ class Constants:
         name = self.name_of(array)
         if id(array) in self._parameters.arrays:
             stored = self._parameters.arrays[id(array)][2]
-            return self._add(id(array), name, array.shape, {"key": stored} if stored else {"array": array})
+            values = array if self._parameters.has_values else np.zeros((), array.dtype)
+            return self._add(id(array), name, array.shape, {"key": stored} if stored else {"array": values})
         self.check_is_set(array)
         core = np.array(array[(*(slice(0, 1) if step == 0 else slice(None) for step in array.strides), ...)], order="C")
         digest = hashlib.sha256(core.reshape(-1).view(np.uint8).data).digest()

@@ -11,6 +11,7 @@ from typing import Any, Dict, Optional, Tuple
 _HINTS = (
     ("dtype.kind == i", "If an input holds indices, give it a type, like --input x=batch,20:int32."),
     ("Invalid operation is performed", "Check the sizes and types in --input and --dim."),
+    ("smaller than the window", "Give larger sizes in --input or --dim."),
     ("read-only", "A model that writes into a parameter or a result cannot be exported."),
     ("CUDA", "The model is traced on the CPU: leave out `to_gpu`."),
     ("Missing parentheses", "This is Python 2 code: port it to Python 3."),

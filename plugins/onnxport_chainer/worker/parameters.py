@@ -17,6 +17,7 @@ class Parameters:
     def __init__(self, weights: Any) -> None:
         self.arrays: Dict[int, Tuple[Any, str, Optional[str]]] = {}
         """By id: each parameter's array, its name, and its key in the table if it is stored there as it is."""
+        self.has_values = weights != "blank"
         self._weights = weights
         self._blanks: Dict[int, Any] = {}
         self._files: Dict[str, Any] = {}
@@ -68,7 +69,7 @@ class Parameters:
     def is_blank(self, array: Any) -> bool:
         """Whether the array should have been random, and nothing has set it since."""
         unset = id(array) in self._blanks and id(array) not in self.arrays
-        return unset and self._weights != "blank" and not array.any()
+        return unset and self.has_values and not array.any()
 
     def count(self) -> Optional[int]:
         arrays = [param.data for param in self._model.params()]

@@ -3,7 +3,7 @@
 from typing import Any, Callable, Dict, Optional, Sequence, Tuple
 
 import numpy as np
-from chainer.utils.conv import get_conv_outsize, get_deconv_outsize
+from chainer.utils.conv import get_conv_outsize
 
 Shape = Tuple[int, ...]
 
@@ -35,7 +35,7 @@ def _convolution(node: Any, x: Shape, weight: Shape, *_: Shape) -> Shape:
 
 def _deconvolution(node: Any, x: Shape, weight: Shape, *_: Shape) -> Shape:
     axes = zip(x[2:], weight[2:], _steps(node), _pairs(node, "outs", "outh", "outw"))
-    sizes = [out or get_deconv_outsize(size, k, s, p, d=d) for size, k, (s, p, d), out in axes]
+    sizes = [out or s * (size - 1) + d * (k - 1) + 1 - 2 * p for size, k, (s, p, d), out in axes]
     return (x[0], weight[1] * getattr(node, "groups", 1), *sizes)
 
 
@@ -45,6 +45,12 @@ def _pooling(node: Any, x: Shape) -> Shape:
 
 def _same(node: Any, x: Shape, *_: Shape) -> Shape:
     return x
+
+
+def _concat(node: Any, *parts: Shape) -> Shape:
+    shape = list(parts[0])
+    shape[node.axis] = sum(part[node.axis] for part in parts)
+    return tuple(shape)
 
 
 def _regions(node: Any, x: Shape, boxes: Shape, *_: Shape) -> Shape:
@@ -65,6 +71,7 @@ _KEEP_THE_SHAPE = (
 _FAMILIES: Dict[Callable[..., Shape], Sequence[str]] = {
     _same: _KEEP_THE_SHAPE,
     _broadcast: ("Add", "Sub", "Mul"),
+    _concat: ("Concat",),
     _convolution: ("Convolution2DFunction", "ConvolutionND"),
     _deconvolution: ("Deconvolution2DFunction", "DeconvolutionND"),
     _pooling: ("MaxPooling2D", "MaxPoolingND", "AveragePooling2D", "AveragePoolingND"),
