@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections import Counter
-from collections.abc import Sequence
 
 import numpy as np
 
@@ -12,12 +11,12 @@ from onnxport._contract import Conversion, Inspection, Job
 from onnxport._envs import store
 from onnxport._graph.batch import prefer_dynamic_batch
 from onnxport._graph.builder import Builder
-from onnxport._graph.ops import Converter, Op, Registry
-from onnxport._graph.values import Unsupported, Value
+from onnxport._graph.ops import Op
+from onnxport._graph.values import Value
 from onnxport._graph.walker import Origin, Walker
 from onnxport._problems import Problem, UnsupportedError, UsageError, listing
 from onnxport._specs import BATCH, TensorSpec
-from onnxport_caffe2.ops import ops
+from onnxport_caffe2.arguments import lenient_converters
 from onnxport_caffe2.ops.images import DEPROCESS, PREPROCESS
 from onnxport_caffe2.ops.table import untransposed
 from onnxport_caffe2.plan import Plan, make_plan
@@ -31,11 +30,7 @@ _EXAMPLES = {"pixels": "batch,480,640,4", "index": "count", "lengths": "batch", 
 
 def convert(job: Job) -> Conversion:
     plan = make_plan(load(job), job)
-    shapes = [plan.spec(name, dynamic_batch=False).shape for name in plan.inputs]
-    images_unnamed = [
-        name for name, found in plan.inputs.items() if name not in plan.given and found.role != "image_info"
-    ]
-    if images_unnamed and None not in shapes and not plan.missing:
+    if plan.shapes_are_the_models and not plan.missing:
         return prefer_dynamic_batch(job, lambda dynamic: _Graph(plan, job, dynamic).conversion())
     return _Graph(plan, job, _batch_is_named(plan)).conversion()
 
@@ -43,50 +38,20 @@ def convert(job: Job) -> Conversion:
 def inspect(job: Job) -> Inspection:
     plan = make_plan(load(job), job)
     graph = _Graph(plan, job, _batch_is_named(plan))
-    stored = [node.attributes.get("shape") for node in plan.init.values() if not node.inputs]
+    stored = [graph.weights.values[node.outputs[0]] for node in plan.init.values() if not node.inputs and node.outputs]
+    complete = not plan.missing and all(value.known for value in stored)
     return Inspection(
         format=f"Caffe2, {'text' if plan.source.predict.is_text else 'binary'}",
         inputs=list(graph.specs.values()),
         outputs=[graph.walker.spec(name) for name in plan.outputs],
-        parameters=None if plan.missing or graph.weights.problems() else sum(map(_count, stored)),
+        parameters=sum(math.prod(value.sizes()) for value in stored) if complete else None,
         operators=Counter(node.type for node in plan.source.predict.nodes),
         unsupported=graph.weights.problems() + graph.walker.problems(),
     )
 
 
-def _count(shape: object) -> int:
-    return math.prod(shape) if isinstance(shape, list) else 1
-
-
 def _batch_is_named(plan: Plan) -> bool:
     return any(spec.shape and spec.shape[0] == BATCH for spec in plan.given.values())
-
-
-def _is_idle(key: str, value: object) -> bool:
-    """Nets imported from ONNX carry these, which would change nothing if they were read."""
-    return (key, repr(value)) in (("dilations", "[1, 1]"), ("ceil_mode", "0"), ("spatial", "1"), ("mode", "b'nearest'"))
-
-
-def _lenient(job: Job) -> Registry:
-    """The converters, with a warning in place of a refusal for arguments that Caffe2 does not read either."""
-
-    def wrap(converter: Converter) -> Converter:
-        def convert_leniently(b: Builder, op: Op) -> Value | Sequence[Value | None]:
-            if op.node.extra.startswith("DNNLOWP"):
-                raise Unsupported("the DNNLOWP engine, which quantises in its own way")
-            result = converter(b, op)
-            for key in op.unread():
-                if key not in ops.harmless and not _is_idle(key, op.raw(key)):
-                    job.warn("ignored_argument", f"ignored the argument {key!r}, as Caffe2 does.", op=op.type)
-                op.ignore(key)
-            return result
-
-        return convert_leniently
-
-    registry = Registry()
-    registry.converters = {name: wrap(converter) for name, converter in ops.converters.items()}
-    registry.refusals = ops.refusals
-    return registry
 
 
 class _Graph:
@@ -94,7 +59,7 @@ class _Graph:
 
     def __init__(self, plan: Plan, job: Job, dynamic_batch: bool) -> None:
         self.plan, self.job = plan, job
-        b, registry, source = Builder(job.opset, portable=job.portable), _lenient(job), plan.source
+        b, registry, source = Builder(job.opset, portable=job.portable), lenient_converters(job), plan.source
         self.specs: dict[str, TensorSpec] = {name: plan.spec(name, dynamic_batch=dynamic_batch) for name in plan.inputs}
         self.inputs = {name: b.input(name, spec.shape, spec.dtype or "float32") for name, spec in self.specs.items()}
 
@@ -111,7 +76,7 @@ class _Graph:
             result, order = untransposed(self.walker.values[node.outputs[0]])
             if order and result.producer and result.name is None:
                 self.turned.setdefault(result, Probe(Origin(position, 0, node), order))
-        self.walker.walk([], plan.outputs)
+        self.walker.walk([], plan.outputs)  # reports an output that was left unconverted
 
     def conversion(self) -> Conversion:
         plan, job, source = self.plan, self.job, self.plan.source
@@ -126,9 +91,9 @@ class _Graph:
             files=source.files,
             trained="untrained" if job.weights == "none" else "trained",
             reference_hint=_HINT,
+            rounded=[node.outputs[0] for node in plan.predict.values() if node.type == DEPROCESS],
             sample=Sampler({name: plan.inputs[blob] for name, blob in blobs.items()}),
         )
-        conversion.rounded = [node.outputs[0] for node in plan.predict.values() if node.type == DEPROCESS]
         if job.wants_reference and (interpreter := store.find("caffe2", job.python)):
             probes = {value.name: probe for value, probe in self.turned.items() if value.name}
             probes |= {name: Probe(origin) for name, origin in self.walker.origins.items()}
@@ -164,10 +129,9 @@ class _Graph:
 
     def _note_departures(self) -> None:
         for node in self.plan.predict.values():
-            op = Op(node, [])
-            if node.type == PREPROCESS and np.any(op.raw("noise_std", 10.0)):
+            if node.type == PREPROCESS and not np.array_equal(node.attributes.get("noise_std", 10.0), 0):
                 message = "Caffe2 adds random noise to the pixels. The model does not, and is verified without it."
                 self.job.warn("noise_dropped", message, op=node.type)
-            if node.type == "SpatialBN" and not op.flag("is_test", False):
+            if node.type == "SpatialBN" and not Op(node, []).flag("is_test", False):
                 message = "it is in training mode, so it uses the statistics of each batch and not the stored ones."
                 self.job.warn("training_mode", message, op=node.type)

@@ -76,7 +76,7 @@ def _role(node: SourceNode, position: int) -> Role:
     return "weight" if position == 1 and by_channel else "any"
 
 
-def _is_dummy(fill: SourceNode) -> bool:
+def is_dummy(fill: SourceNode) -> bool:
     """What caffe_translator and the mobile exporter write in place of an input."""
     shape, values = fill.attributes.get("shape"), fill.attributes.get("values")
     if not isinstance(shape, list) or fill.inputs:
@@ -87,14 +87,19 @@ def _is_dummy(fill: SourceNode) -> bool:
 
 
 def find_inputs(
-    nodes: Sequence[SourceNode], fills: Mapping[str, SourceNode], named: Collection[str]
+    nodes: Sequence[SourceNode], fills: Mapping[str, SourceNode], named: Collection[str], declared: Collection[str]
 ) -> dict[str, Input]:
-    """The inputs of the whole net. `fills` holds the init net's last writer of each blob."""
+    """The inputs of the whole net.
+
+    `fills` holds the init net's last writer of each blob. `named` is from `--input`, `declared` from value_info.json.
+    """
     used = roles(nodes)
+    if all(used.get(name) != "weight" for name in declared):  # else the file lists every blob
+        named = {*named, *declared}
     names = [
         name
         for name, role in used.items()
-        if name in named or role == "image_info" or (role != "weight" and (name not in fills or _is_dummy(fills[name])))
+        if name in named or role == "image_info" or (role != "weight" and (name not in fills or is_dummy(fills[name])))
     ]
     if all(used[name] == "image_info" for name in names):  # the init net holds a whole sample
         firsts = [name for name, role in used.items() if role in ("data", "pixels", "index")]
@@ -104,7 +109,7 @@ def find_inputs(
 
 
 def _spec(name: str, role: Role, fill: SourceNode | None) -> TensorSpec:
-    shape = fill.attributes.get("shape") if fill and not _is_dummy(fill) else None
+    shape = fill.attributes.get("shape") if fill and not is_dummy(fill) else None
     if role == "image_info" and not shape:
         shape = [1, 3]
     usable = isinstance(shape, list) and len(shape) > 1 and all(isinstance(size, int) and size > 0 for size in shape)

@@ -31,6 +31,12 @@ class Plan:
     missing: list[str]
     """Weights that no init net makes."""
 
+    @property
+    def shapes_are_the_models(self) -> bool:
+        """Whether an input has its shape from the files, so that its batch may be made dynamic unasked."""
+        unnamed = [name for name, found in self.inputs.items() if name not in self.given and found.role != "image_info"]
+        return bool(unnamed) and all(self.spec(name, dynamic_batch=False).shape for name in unnamed)
+
     def spec(self, name: str, *, dynamic_batch: bool) -> TensorSpec:
         """What the user says of an input, else `value_info.json`, else the nets."""
         known = self.source.declared.get(name, self.inputs[name].spec)
@@ -49,7 +55,7 @@ def make_plan(source: Source, job: Job) -> Plan:
 
     init_nodes = source.init.nodes if source.init else []
     fills = {name: node for node in init_nodes for name in node.outputs}
-    every_input = find_inputs(nodes, fills, named | source.declared.keys())
+    every_input = find_inputs(nodes, fills, named, source.declared)
     wanted = set(outside)
     given = match_inputs(job.inputs, sorted(every_input, key=lambda name: name not in wanted))
     inputs = {name: found for name, found in every_input.items() if name in wanted}

@@ -13,6 +13,7 @@ from onnxport._contract import Reference, ReferenceFailed
 from onnxport._envs import workers
 from onnxport._graph.walker import Origin
 from onnxport._specs import Arrays
+from onnxport_caffe2.inputs import is_dummy
 from onnxport_caffe2.plan import Plan, Steps
 from onnxport_caffe2.reader import Net
 from onnxport_caffe2.untrained import is_random
@@ -71,4 +72,5 @@ def _describe(net: Net, steps: Steps) -> dict[str, Any]:
         if is_random(net.nodes[position]):
             step["drawn"] = node.attributes["values"].reshape(node.attributes["shape"])
         described.append(step)
-    return {"path": str(net.path.absolute()), "is_text": net.is_text, "steps": described}
+    only_data = not net.is_text and all(node.type.startswith("GivenTensor") or is_dummy(node) for node in net.nodes)
+    return {"path": str(net.path.absolute()), "is_text": net.is_text, "only_data": only_data, "steps": described}

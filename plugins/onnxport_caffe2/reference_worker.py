@@ -1,5 +1,6 @@
 """Runs nets in the real Caffe2, one operator at a time, so that a blob can be fetched before it is overwritten."""
 
+import contextlib
 from typing import Any, Dict, List, Tuple
 
 import numpy as np
@@ -73,9 +74,12 @@ def load_steps(description: Dict[str, Any]) -> List[Tuple[Dict[str, Any], Any]]:
     return steps
 
 
-def initialise(steps: List[Tuple[Dict[str, Any], Any]]) -> None:
-    workspace.ResetWorkspace()
-    for step, op in steps:
+def initialise(description: Dict[str, Any]) -> None:
+    if description["only_data"]:  # twice as quick, since Python need not parse the weights
+        with open(description["path"], "rb") as file, contextlib.suppress(RuntimeError):  # as for a GPU net
+            workspace.RunNetOnce(file.read())
+            return
+    for step, op in load_steps(description):
         if "drawn" in step:
             workspace.FeedBlob(op.output[0], step["drawn"])
         else:
@@ -93,9 +97,8 @@ def version() -> str:
 
 def main(request: Dict[str, Any]) -> Dict[str, Any]:
     core.GlobalInit(["caffe2", "--caffe2_log_level=3"])
-    init = load_steps(request["init"]) if request["init"] else []
-    predict = load_steps(request["predict"])
-    weights = {name for _, op in init for name in op.output}
+    init, predict = request["init"], load_steps(request["predict"])
+    weights = {name for step in init["steps"] for name in step["outputs"]} if init else set()
     changes_weights = any(name in weights for _, op in predict for name in op.output)
     probes: Dict[int, List[Tuple[str, int]]] = {}
     for name, position, index in request["probes"]:
@@ -103,7 +106,7 @@ def main(request: Dict[str, Any]) -> Dict[str, Any]:
 
     results: List[Dict[str, Any]] = []
     for feed in request["feeds"]:
-        if changes_weights or not results:
+        if init and (changes_weights or not results):
             initialise(init)
         for blob, array in feed.items():
             workspace.FeedBlob(blob, np.array(array))

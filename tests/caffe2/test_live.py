@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from onnxport_caffe2.ops import ops
+from onnxport_caffe2.ops.images import DEPROCESS, PREPROCESS
 from tests.caffe2.cases.networks import NHWC_BLOCK
 from tests.caffe2.models import classifier, export, failure, save
 from tests.caffe2.nets import fill, op
@@ -22,7 +23,7 @@ def test_without_caffe2_the_report_says_how_to_get_it(folder, no_environments):
 
 
 @live
-def test_a_gpu_net_with_a_loss_and_drawn_weights_is_verified(folder):
+def test_a_net_with_a_gpu_copy_a_loss_and_drawn_weights_is_verified(folder):
     predict, init = classifier()
     predict[-1:] = [op("CopyGPUToCPU", "fc", "logits"), op("SoftmaxWithLoss", "logits label", "prob loss")]
     init[0] = op("XavierFill", "", "conv_w", shape=[4, 3, 3, 3])
@@ -31,6 +32,26 @@ def test_a_gpu_net_with_a_loss_and_drawn_weights_is_verified(folder):
     assert (report.problems, report.verification.reference) == ([], "framework")
     assert report.verification.sizes == {"batch": [1, 2, 3]}
     assert "weak_reference" not in codes(report.warnings)
+
+
+@live
+def test_a_net_saved_for_a_gpu_is_verified(folder):
+    for name in ("predict_net.pb", "init_net.pb"):
+        with open(folder / name, "ab") as file:
+            file.write(b"\x2a\x02\x08\x01")  # device_option { device_type: 1 }
+    assert export(verify="require").problems == []
+
+
+@live
+def test_style_transfer_is_verified_without_its_noise(folder):
+    nodes = [
+        op(PREPROCESS, "x mean", "b0", noise_std=5.0),
+        op("Scale", "b0", "b0", scale=0.5),
+        op(DEPROCESS, "b0 mean"),
+    ]
+    save(folder, nodes, [fill("mean", np.float32([104, 117, 123]))], ["y"])
+    report = export(verify="require", inputs="1,8,8,4")
+    assert (report.problems, codes(report.warnings)) == ([], ["noise_dropped"])
 
 
 @live

@@ -100,6 +100,11 @@ def test_value_info_supplies_the_shape_with_a_dynamic_batch(folder):
     assert export(inputs="2,3,6,6").inputs[0].shape == (2, 3, 6, 6)
 
 
+def test_weights_in_value_info_do_not_become_inputs(folder):
+    Path("value_info.json").write_text(json.dumps({"data": [1, [1, 3, 6, 6]], "fc_b": [1, [5]]}))
+    assert [spec.name for spec in export(inputs=[]).inputs] == ["data"]
+
+
 def test_the_batch_stays_fixed_if_the_net_fixes_it(folder):
     save(folder, [op("Reshape", "data", "y old", shape=[1, 4])], outputs=["y"])
     Path("value_info.json").write_text(json.dumps({"data": [1, [1, 2, 2]]}))
