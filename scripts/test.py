@@ -21,12 +21,9 @@ def python(*words: str) -> None:
 
 
 def set_up() -> None:
-    """Install again only when the dependencies have changed."""
-    wanted, stamp = (ROOT / "pyproject.toml").read_bytes(), VENV / "installed-from.toml"
-    if not stamp.exists() or stamp.read_bytes() != wanted:
+    if not (BIN / "pip").exists():
         venv.create(VENV, with_pip=True, symlinks=os.name != "nt")
-        python("pip", "install", "--quiet", "--editable", ".[dev]")
-        stamp.write_bytes(wanted)
+    python("pip", "install", "--quiet", "--editable", ".[dev]")
     python("onnxport", "env", "install", "chainer")
 
 
