@@ -48,7 +48,10 @@ class GraphBase:
 
     def const(self, data: ArrayLike, dtype: DTypeLike | None = None, name: str | None = None) -> Value:
         """A constant, which is not copied. Small nameless ones are shared."""
-        array = np.asarray(data, dtype)
+        try:
+            array = np.asarray(data, dtype)
+        except (ValueError, OverflowError):
+            raise Faulty(f"{data!r:.60} is out of range for its type") from None
         value = Value(array.dtype, array.shape, array)
         value.name = name
         if name is None and array.size <= 16:
@@ -56,10 +59,7 @@ class GraphBase:
         return value
 
     def ints(self, numbers: Sequence[int]) -> Value:
-        try:
-            return self.const(list(numbers), np.int64)
-        except OverflowError:
-            raise Faulty(f"the numbers {list(numbers)} are out of range") from None
+        return self.const(list(numbers), np.int64)
 
     def op(self, op_type: str, *inputs: Operand, shape: Shape | None = None, **attributes: Any) -> Value:
         """Add an ONNX node with one output. None leaves out an input or attribute; `shape` overrides inference."""

@@ -209,6 +209,8 @@ class Shaping(GraphBase):
         sides = {axis: (max(low, 0), max(high, 0)) for axis, (low, high) in sides.items() if max(low, high) > 0}
         if not sides:
             return x
+        if mode != "constant" and 0 in x.shape:
+            raise Faulty(f"nothing is left of {x} to pad")
         too_wide = any(isinstance(n := x.shape[axis], int) and max(side) >= n for axis, side in sides.items())
         if mode in ("symmetric", "wrap") or (mode == "reflect" and too_wide):
             for axis, side in sides.items():
