@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from onnxport._limits import require_size
 from onnxport._specs import BATCH, Array, Arrays, TensorSpec, concrete, dynamic_axes, random_array
 
 Sampler = Callable[[TensorSpec, tuple[int, ...], np.random.Generator], Array | None]
@@ -44,6 +45,7 @@ def make_trials(
         arrays = {}
         for spec in specs:
             shape = concrete(spec, at)
+            require_size(shape, f"the test input {spec.name!r}")
             own = sample(spec, shape, rng) if sample else None
             arrays[str(spec.name)] = random_array(spec, shape, rng, positive=positive) if own is None else own
         return arrays
