@@ -114,7 +114,9 @@ class _Model:
             sample=inputs.Sampler(names, self.layers),
         )
         if self.job.wants_reference:
-            learned = weights.arrays if seeded else self.caffemodel
+            # Blobs that are no views of the file were converted, perhaps from half precision, which Caffe cannot read.
+            converted = any(blob.flags.writeable for blobs in self.saved.values() for blob in blobs)
+            learned = weights.arrays if seeded or converted else self.caffemodel
             found = find_reference(self.job, self.net, self.layers, fed, self.outputs, walker.origins, learned)
             if isinstance(found, str):
                 conversion.reference_hint = found

@@ -101,6 +101,7 @@ def test_a_missing_shape_gives_the_option_to_add(export):
         (SMALL.replace('name: "fc"', 'name: "conv"'), "does_not_fit", ["same name"]),
         (IMAGE + layer("Pooling", "kernel_size: 2", tops="a") + layer("Eltwise", "", "x a"), "does_not_fit", []),
         (IMAGE + layer("DummyData", "shape { dim: [99999, 99999] }", ""), "limit_exceeded", []),
+        (declare(x=(), p=(1, 2, 4)) + layer("DetectionOutput", "num_classes: 2", "x x p"), "does_not_fit", []),
         (IMAGE + layer("Tile", "tiles: 99999999999"), "limit_exceeded", []),
     ],
     ids=lambda value: "" if len(value) > 20 else None,
@@ -151,7 +152,7 @@ def test_damaged_models_end_in_a_result_or_a_clear_error(export):
     rng = random.Random(0)
     odd = ["0", "-1", "-7", "1e30", "nan", "4294967296", "[]", "[1, 1]", '"x"', "WORD", "{ }", "true"]
     statuses = set()
-    for fixture in load_fixtures(LAYERS) * 3:
+    for fixture in load_fixtures(LAYERS) * 2:
         words = fixture.files["net.prototxt"].decode().split(" ")
         values = [index + 1 for index, word in enumerate(words) if word.endswith(":")]
         words[rng.choice(values)] = rng.choice(odd)

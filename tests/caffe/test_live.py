@@ -3,7 +3,7 @@
 import pytest
 
 from onnxport_caffe.ops import ops
-from tests.caffe.building import SMALL, SMALL_WEIGHTS, layer
+from tests.caffe.building import SMALL, SMALL_WEIGHTS, caffemodel, declare, field, layer, noise
 from tests.caffe.random_networks import make_fixtures
 from tests.caffe.record import LAYERS
 from tests.caffe.test_networks import TRAINING
@@ -35,6 +35,11 @@ def test_a_training_network_verifies_without_its_database(export):
 
 def test_untrained_weights_and_the_stock_part_of_a_fork_model_verify(export):
     assert_verified(export(SMALL + layer("Mystery", "a: 1", "fc"), weights="none", outputs="fc", verify="require"))
+
+
+def test_half_precision_weights_verify(export):
+    half = field(7, field(1, b"\x02")) + b"\x50\x02" + field(12, noise(2).astype("<f2").tobytes())
+    assert_verified(export(declare(x=(1, 2)) + layer("Bias", name="b"), caffemodel(b=[half]), verify="require"))
 
 
 def test_a_wrong_converter_is_caught_and_its_layer_named(export, monkeypatch):

@@ -53,6 +53,16 @@ def test_scalars():
     assert message.message("absent").integer("x", 5) == 5
 
 
+def test_values_take_the_type_of_their_spelling():
+    assert parse('a: [1, 0.5, true, MAX, "x", -inf]').values("a") == [1, 0.5, True, "MAX", b"x", -math.inf]
+
+
+def test_a_dump_parses_back():
+    message = parse(PLAIN + r'odd: "é\"\\\n\0001" [fork.ext] < x: -1e-3 >')
+    assert message.dump().isascii()
+    assert tree(parse(message.dump())) == tree(message)
+
+
 def test_long_runs_of_numbers_keep_their_values_and_the_line_count():
     values = np.random.default_rng(0).standard_normal(10_000).astype(np.float32) * np.float32(1e-4)
     text = "arg {\n" + "".join(f"  floats: {value}\n" for value in values) + "  floats_too: 1\n}\nnext {}"

@@ -67,7 +67,7 @@ def detection_output(b: Builder, op: Op) -> Value:
     offsets, scores, priors = op.take(3)
     settings = _Detection(op)
     b.require_opset(11, "DetectionOutput")
-    images, count = scores.shape[0], priors.size(2) // 4
+    images, count = b.flatten(scores).shape[0], priors.size(2) // 4
     sets = 1 if settings.shares_boxes else settings.classes
     require_same(b.flatten(offsets).shape, [images, count * sets * 4], op)
     require_same(b.flatten(scores).shape, [images, count * settings.classes], op)

@@ -37,7 +37,7 @@ def batch_norm(b: Builder, op: Op) -> Value:
 
 @ops.register("BN")
 def fork_batch_norm(b: Builder, op: Op) -> Value:
-    """SegNet's and ENet's, which has `bn_mode`, or PSPNet's and ICNet's, which has `slope_filler` and `frozen`."""
+    """SegNet's and ENet's, which has `bn_mode`, or PSPNet's and ICNet's, which has `frozen`."""
     (x,) = op.take(1)
     if op.has("bn_mode"):
         learns = choice(op, "bn_mode", ("LEARN", "INFERENCE"), "LEARN") == "LEARN"
@@ -45,7 +45,7 @@ def fork_batch_norm(b: Builder, op: Op) -> Value:
         y = _by_batch_statistics(b, op, 1e-9) if learns else x
         y = b.add(b.mul(y, b.align(blobs["scale"], x.rank, 1)), b.align(blobs["bias"], x.rank, 1))
         return with_four_axes(b, y)
-    if not (op.has("slope_filler") and op.has("frozen")):
+    if not op.has("frozen"):
         raise Unsupported("forks define it in different ways, and neither bn_mode nor frozen says which this is")
     op.ignore("frozen", "momentum")
     epsilon, channels = op.number("eps", 1e-5), [x.size(1)]
