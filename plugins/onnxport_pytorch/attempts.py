@@ -6,10 +6,12 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
+import onnx
+
 from onnxport._formats.onnx_file import opset_of
 from onnxport._problems import listing, log
 from onnxport._specs import BATCH, Arrays
-from onnxport.plugin import Conversion, Job, OnnxportError, Problem, UnsupportedError, UsageError
+from onnxport.plugin import Conversion, Job, MismatchError, OnnxportError, Problem, UnsupportedError, UsageError
 from onnxport_pytorch import dynamo, torchscript
 from onnxport_pytorch.flat import Flat
 from onnxport_pytorch.inputs import Signature, bind, example, sample
@@ -20,6 +22,7 @@ from onnxport_pytorch.tidy import Exported, tidy
 from onnxport_pytorch.untrained import enliven
 
 _OLDEST_CONVERTED_OPSET = 14
+_RANDOM = ("Random", "Bernoulli", "Multinomial")
 
 
 @dataclass(frozen=True)
@@ -70,7 +73,14 @@ class Attempts:
                 self._record(route, error)
         raise self._verdict()
 
-    def _after(self, route: Route, error: OnnxportError) -> Conversion:
+    def _after(self, route: Route, model: onnx.ModelProto, error: OnnxportError) -> Conversion:
+        draws = [node.name for node in model.graph.node if node.op_type.startswith(_RANDOM)]
+        if draws and error.problems[0].code == "mismatch":
+            message = (
+                f"the model draws random numbers, in {listing(draws)}, so its results cannot be compared. "
+                "Pass the noise as an input, or add --verify off."
+            )
+            raise MismatchError("random_model", message, where=draws[0])
         self._record(route, error)
         return self.next()
 
@@ -144,7 +154,7 @@ class Attempts:
             sizes=subject.sizes,
             doubtful_sizes=self._doubtful,
             sample=partial(sample, subject),
-            fallback=partial(self._after, route),
+            fallback=partial(self._after, route, tidied.model),
         )
 
     def _announce(self, route: Route) -> None:

@@ -5,9 +5,11 @@ from __future__ import annotations
 import gc
 import os
 import re
-from collections.abc import Iterator
+import sys
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from importlib import import_module
+from pathlib import Path
 from typing import Any
 
 from onnxport.plugin import UnavailableError
@@ -21,7 +23,11 @@ def require(name: str) -> Any:
     os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
     try:
         with collector_paused():
-            return import_module(name)
+            is_new, library = name not in sys.modules, import_module(name)
+            if is_new and not gc.get_freeze_count():
+                gc.freeze()  # with the next line, this files a million new objects as old without a look at each
+                gc.unfreeze()
+            return library
     except (ImportError, OSError, RuntimeError) as error:
         missing = isinstance(error, ModuleNotFoundError) and error.name == name
         cause = "is not installed" if missing else f"cannot be imported ({cause_of(error)})"
@@ -46,6 +52,22 @@ def collector_paused() -> Iterator[None]:
             gc.enable()
 
 
+@contextmanager
+def importable(folders: Iterable[Path]) -> Iterator[None]:
+    """As when Python runs a script there, but leaving no bytecode behind."""
+    added = [str(folder) for folder in folders]
+    sys.path[:0] = added
+    before = sys.dont_write_bytecode
+    sys.dont_write_bytecode = before or bool(added)
+    try:
+        yield
+    finally:
+        sys.dont_write_bytecode = before
+        for folder in added:
+            if folder in sys.path:
+                sys.path.remove(folder)
+
+
 def root_of(error: BaseException) -> BaseException:
     while error.__cause__ is not None:
         error = error.__cause__
@@ -59,4 +81,5 @@ def cause_of(error: BaseException) -> str:
     if not lines:
         return type(root).__name__
     line = lines[-1] if "TorchScript interpreter" in lines[0] else f"{type(root).__name__}: {lines[0]}"
+    line = line.partition("[Caused by the value")[0]
     return line[:_LONGEST_CAUSE].rstrip(".: ") + ("..." if len(line) > _LONGEST_CAUSE else "")

@@ -11,6 +11,7 @@ from typing import Literal
 import torch
 
 from onnxport.plugin import Preprocessing, TensorSpec
+from onnxport_pytorch.libraries import importable
 
 Arguments = tuple[Sequence[object], Mapping[str, object]]
 Arranger = Callable[[Sequence[torch.Tensor]], Arguments]
@@ -26,6 +27,8 @@ class Subject:
     """For an exported program, which holds for the shapes in `inputs` alone: how their tensors become arguments."""
     sizes: Mapping[str, int] = field(default_factory=dict)
     files: Sequence[Path] = ()
+    folders: Sequence[Path] = ()
+    """Where the model's code imports from, also in the middle of `forward`."""
     trained: Literal["trained", "untrained", "unknown"] = "trained"
     labels: Sequence[str] | None = None
     preprocessing: Preprocessing | None = None
@@ -48,7 +51,7 @@ class Subject:
         try:
             torch.backends.mha.set_fastpath_enabled(False)
             self.module.eval()
-            with torch.no_grad():
+            with torch.no_grad(), importable(self.folders):
                 yield
         finally:
             torch.backends.mha.set_fastpath_enabled(fused)

@@ -7,6 +7,7 @@ import tempfile
 import warnings
 from collections.abc import Callable, Iterator
 from pathlib import Path
+from unittest import mock
 
 import onnx
 import onnx_ir as ir
@@ -56,7 +57,8 @@ def _convert(job: Job, flat: Flat, feed: Arrays) -> ir.Model:
     try:
         if any(isinstance(part, torch.jit.ScriptModule) for part in flat.modules()):
             module = torch.jit.trace(flat, flat.tensors(feed), check_trace=False)  # the exporter's own trace cannot
-        with tempfile.TemporaryDirectory() as folder:  # past 2 GB it needs a folder to write in
+        # It needs a folder for a model past 2 GB, and would print its whole graph on a failure.
+        with tempfile.TemporaryDirectory() as folder, mock.patch.object(torch._C, "_jit_onnx_log"):
             path = str(Path(folder, "model.onnx"))
             torch.onnx.export(
                 module,

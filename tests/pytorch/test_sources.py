@@ -37,6 +37,15 @@ def test_a_package_in_the_current_folder_is_found_and_its_weights_are_seeded():
     assert torch.equal(torch.get_rng_state(), state)
 
 
+def test_a_file_as_windows_saves_it_can_import_its_neighbour_during_forward():
+    Path("códe").mkdir()
+    Path("códe/neighbour_for_test.py").write_text("SCALE = 3")
+    code = NET.replace("return self", "from neighbour_for_test import SCALE\n        return SCALE * self")
+    Path("códe/net.py").write_text(code, encoding="utf-8-sig", newline="\r\n")
+    exported("códe/net.py:Net", IMAGES, opset=13)
+    assert sorted(path.name for path in Path("códe").iterdir()) == ["neighbour_for_test.py", "net.py"]
+
+
 @pytest.mark.parametrize(
     ("code", "source", "status", "problem", "advice"),
     [

@@ -100,6 +100,10 @@ def test_a_dropout_that_ignores_the_mode_is_refused():
     assert "training=self.training" in refused("unsupported", "training_mode", model, "2,3", verify="off")
 
 
+def test_a_model_that_draws_random_numbers_is_told_why_it_cannot_verify():
+    refused("mismatch", "random_model", Lambda(lambda x: x + torch.randn_like(x)), "2,3", opset=13)
+
+
 def test_no_side_file_is_written_unless_asked_for():
     model = nn.Linear(32, 32)
     exported(model, "batch,32")

@@ -5,8 +5,6 @@ from __future__ import annotations
 import inspect
 import os
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager
 from functools import reduce
 from importlib import import_module
 from pathlib import Path
@@ -17,7 +15,7 @@ import torch
 from onnxport._formats.sniff import require_file
 from onnxport._problems import did_you_mean, listing
 from onnxport.plugin import InvalidError, Job, UnavailableError, UsageError
-from onnxport_pytorch.libraries import cause_of
+from onnxport_pytorch.libraries import cause_of, importable
 from onnxport_pytorch.sources.building import UNTRAINED, building, read_weights
 from onnxport_pytorch.subject import Subject, unwrapped
 from onnxport_pytorch.weights import load_weights
@@ -25,11 +23,12 @@ from onnxport_pytorch.weights import load_weights
 
 def load(job: Job, place: str, attribute: str) -> Subject:
     is_file = os.path.isfile(place) or place.endswith(".py") or not place.replace(".", "_").isidentifier()
-    with importable(Path(place).resolve().parent if is_file else Path.cwd()), importable(Path.cwd()):
+    folders = [Path(place).resolve().parent, Path.cwd()] if is_file else [Path.cwd()]
+    with importable(folders):
         code = _import(place, is_file)
         module = _build(job, code, place, attribute)
     files = [Path(code.__file__)] if code.__file__ else []
-    subject = Subject(module=module, format="PyTorch module", files=files)
+    subject = Subject(module=module, format="PyTorch module", files=files, folders=folders)
     if job.weights is None:
         subject.trained = "unknown"
         message = f"the weights are those that {attribute} gave the model. If it loads none, pass --weights FILE."
@@ -42,18 +41,6 @@ def load(job: Job, place: str, attribute: str) -> Subject:
         load_weights(job, module, read_weights(job))
         subject.files = [*files, Path(job.weights)]
     return subject
-
-
-@contextmanager
-def importable(folder: Path) -> Iterator[None]:
-    """As when Python runs a script there, but leaving no bytecode behind."""
-    sys.path.insert(0, str(folder))
-    before, sys.dont_write_bytecode = sys.dont_write_bytecode, True
-    try:
-        yield
-    finally:
-        sys.dont_write_bytecode = before
-        sys.path.remove(str(folder))
 
 
 def _import(place: str, is_file: bool) -> ModuleType:

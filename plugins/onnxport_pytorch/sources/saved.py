@@ -12,10 +12,9 @@ import torch
 from onnxport._formats.sniff import require_file
 from onnxport.plugin import InvalidError, Job, UsageError
 from onnxport_pytorch.checkpoints import read_checkpoint
-from onnxport_pytorch.libraries import cause_of, require
+from onnxport_pytorch.libraries import cause_of, importable, require
 from onnxport_pytorch.recognition import kind_of
 from onnxport_pytorch.sources.building import UNTRAINED, read_weights
-from onnxport_pytorch.sources.code import importable
 from onnxport_pytorch.sources.program import from_program, read_program
 from onnxport_pytorch.subject import Subject, unwrapped
 from onnxport_pytorch.weights import load_weights
@@ -81,7 +80,7 @@ def _read_script(path: str) -> torch.jit.ScriptModule:
 
 
 def _read_module(job: Job, path: str) -> torch.nn.Module:
-    with importable(Path.cwd()):
+    with importable([Path.cwd()]):
         saved = read_checkpoint(path, trust_pickle=job.trust_pickle)
     if isinstance(saved, Mapping):
         saved = saved.get("model")
