@@ -12,8 +12,8 @@ from onnxport._graph.values import Body, Node, Value, type_proto
 from onnxport._problems import UsageError
 from onnxport._specs import Arrays
 
-HELPER_MARK = "::"
-"""A layer's last node has the layer's name. Its other nodes are called `LAYER::OpType`."""
+HELPER_MARK = "--"  # TensorFlow refuses most other punctuation in a name
+"""A layer's last node has the layer's name. Its other nodes are called `LAYER--OpType`."""
 
 
 class Names:

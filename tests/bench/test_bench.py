@@ -76,7 +76,7 @@ def test_missing_runtime_is_a_row_and_exit_5(tmp_path, no_environments):
 def test_profile_keeps_the_layers_that_the_optimiser_would_fuse(tmp_path):
     text = "g (float[n, 8, 4, 4] x) => (float[n, 8, 4, 4] y) { a = Abs(x) b = Conv(a, w) y = Relu(b) }"
     model = build(text, w=np.ones((8, 8, 1, 1), "f"))
-    for node, name in zip(model.graph.node, ("conv1::Abs", "conv1", "relu1"), strict=True):
+    for node, name in zip(model.graph.node, ("conv1--Abs", "conv1", "relu1"), strict=True):
         node.name = name
     save(tmp_path / "net.onnx", model)
     done = cli("bench", "net.onnx", "--profile", "--repeats", 2, cwd=tmp_path)
