@@ -10,6 +10,7 @@ from typing import Any
 
 import onnx_ir as ir
 import torch
+from onnxscript import version_converter
 
 from onnxport._problems import log
 from onnxport._specs import Arrays
@@ -24,6 +25,7 @@ from onnxport_pytorch.tidy import Exported
 NAME = "dynamo"
 NATIVE_OPSET = 18
 """Below it, the result goes through onnx's version converter."""
+_NEWEST_OPSET = 25
 
 
 def export(job: Job, flat: Flat, feed: Arrays) -> Exported:
@@ -37,10 +39,12 @@ def export(job: Job, flat: Flat, feed: Arrays) -> Exported:
                 flat,
                 flat.tensors(feed),
                 dynamic_shapes=(tuple(shapes),) if any(shapes) else None,
-                opset_version=job.opset,
+                opset_version=min(job.opset, _NEWEST_OPSET),
                 dynamo=True,
                 verbose=False,
             )
+        if job.opset > _NEWEST_OPSET:  # onnx's converter fails less often on the last few steps than on all of them
+            version_converter.convert_version(program.model, job.opset, fallback=True)
     except Exception as error:
         log.debug("the dynamo exporter failed", exc_info=True)
         if isinstance(root := root_of(error), OnnxportError | MemoryError):

@@ -150,8 +150,15 @@ def _strip(model: onnx.ModelProto) -> None:
 
 
 def _infer_outputs(model: onnx.ModelProto, weights: Arrays, ranks: list[int]) -> None:
+    """The tracer writes the example's shape where its own inference gives up. A symbol shows that it did not."""
+    axes = {dim.dim_param for info in model.graph.input for dim in info.type.tensor_type.shape.dim} - {""}
     for output, rank in zip(model.graph.output, ranks, strict=True):
-        output.type.tensor_type.shape.CopyFrom(onnx.TensorShapeProto(dim=[{}] * rank))
+        shape = output.type.tensor_type.shape
+        if len(shape.dim) != rank or not any(dim.dim_param for dim in shape.dim):
+            shape.CopyFrom(onnx.TensorShapeProto(dim=[{}] * rank))
+        for dim in shape.dim:
+            if dim.dim_param not in axes:
+                dim.ClearField("dim_param")
     probe = onnx.ModelProto()
     probe.CopyFrom(model)
     for name, array in weights.items():
@@ -160,7 +167,6 @@ def _infer_outputs(model: onnx.ModelProto, weights: Arrays, ranks: list[int]) ->
         else:
             dtype = onnx.helper.np_dtype_to_tensor_dtype(array.dtype)
             probe.graph.input.append(onnx.helper.make_tensor_value_info(name, dtype, array.shape))
-    axes = {dim.dim_param for info in model.graph.input for dim in info.type.tensor_type.shape.dim}
     inferred = onnx.shape_inference.infer_shapes(probe, data_prop=True).graph.output
     for output, found in zip(model.graph.output, inferred, strict=True):
         for dim, known in zip(output.type.tensor_type.shape.dim, found.type.tensor_type.shape.dim, strict=False):

@@ -66,6 +66,7 @@ def test_the_file_has_exactly_the_opset_asked_for(opset):
     assert [(entry.domain, entry.version) for entry in onnx.load(OUT).opset_import] == [("", opset)]
     assert report.method == ("dynamo" if opset >= 18 else "TorchScript")
     assert shapes(report.outputs) == {"output": ("batch", 5)}
+    assert graph().node[-1].name == "head"
     assert_agrees(model, (3, 3, 8, 8))
 
 
