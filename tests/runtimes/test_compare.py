@@ -143,6 +143,14 @@ def test_cntk_is_traced_to_a_softmax(tmp_path):
     assert "flattens" in found.cause
 
 
+@pytest.mark.live("tensorflow")
+def test_tensorflow_takes_the_names_in_a_portable_file(tmp_path):
+    model = network("y = PRelu (x, slope)", slope=(4, 1, 1))
+    model.graph.node[0].name = "layer [0]: PReLU"
+    save_portable(model, tmp_path / "model.onnx")
+    assert statuses(onnxport.compare(tmp_path / "model.onnx", runtimes="tensorflow")) == {"tensorflow": "matches"}
+
+
 @pytest.mark.live(*SIX)
 @pytest.mark.parametrize("build", [small_caffenet, small_vgg])
 def test_a_portable_network_agrees_in_all_seven(build, tmp_path):

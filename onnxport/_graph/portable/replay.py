@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from contextlib import suppress
 
 import numpy as np
@@ -41,7 +42,7 @@ def rewrite(conversion: Conversion, opset: int) -> list[Problem]:
             del graph.input[index]
     del graph.node[:], graph.initializer[:], graph.value_info[:]
     graph.node.extend(model.graph.node)
-    _avoid_kernel_names(graph)
+    _tame_node_names(graph)
     conversion.weights = weights
     return warnings_for(obstacles(b.main, [node.name for node in graph.node]))
 
@@ -50,15 +51,16 @@ def _is_opaque(node: onnx.NodeProto) -> bool:
     return node.domain not in ("", "ai.onnx") or any(item.type == item.GRAPH for item in node.attribute)
 
 
-def _avoid_kernel_names(graph: onnx.GraphProto) -> None:
-    """One runtime demands a kernel size of these operators if the node's name has "Pool" or "Conv" in it."""
+def _tame_node_names(graph: onnx.GraphProto) -> None:
     names = Names()
     for node in graph.node:
         names.claim(node.name)
     for node in graph.node:
-        harmless = node.name.replace("Pool", "pool").replace("Conv", "conv")
-        if node.op_type in ("GlobalAveragePool", "GlobalMaxPool", "Pad") and harmless != node.name:
-            node.name = names.claim(harmless)
+        tame = re.sub(r"[^A-Za-z0-9_./-]", "_", node.name)  # one runtime takes no other characters
+        if node.op_type in ("GlobalAveragePool", "GlobalMaxPool", "Pad"):
+            tame = tame.replace("Pool", "pool").replace("Conv", "conv")  # another would demand a kernel size
+        if tame != node.name:
+            node.name = names.claim(tame)
 
 
 def _sources(b: Builder, conversion: Conversion) -> dict[str, Value]:

@@ -16,4 +16,13 @@ def load(task: Dict[str, Any]) -> Callable[[], List[Any]]:
         tensorflow.config.threading.set_intra_op_parallelism_threads(task["threads"])
         tensorflow.config.threading.set_inter_op_parallelism_threads(1)
     backend = prepare(onnx.load(task["model"], format="protobuf"))
-    return lambda: list(backend.run(task["feed"]))
+
+    def run() -> List[Any]:
+        try:
+            return list(backend.run(task["feed"]))
+        except Exception as error:
+            if not str(error).startswith("in user code"):
+                raise
+            raise RuntimeError(str(error).strip().split("\n\n")[-1]) from error  # the rest is a stack trace
+
+    return run
