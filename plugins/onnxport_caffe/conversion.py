@@ -5,7 +5,6 @@ from __future__ import annotations
 import shlex
 from collections import Counter
 from dataclasses import replace
-from pathlib import Path
 
 from onnxport._graph.batch import prefer_dynamic_batch
 from onnxport._graph.builder import Builder
@@ -21,7 +20,7 @@ from onnxport_caffe.ops import ops
 from onnxport_caffe.ops.common import Context
 from onnxport_caffe.outputs import drop_heads
 from onnxport_caffe.prototxt import read_net
-from onnxport_caffe.reference import find_reference
+from onnxport_caffe.reference import CaffeReference, find_caffe
 from onnxport_caffe.weights import Weights
 
 
@@ -109,23 +108,20 @@ class _Model:
         conversion = Conversion(
             model=model,
             weights=arrays,
-            files=self._files(),
+            files=[self.net.path, self.caffemodel] if self.caffemodel else [self.net.path],
             trained="untrained" if seeded else "trained",
             sample=inputs.Sampler(names, self.layers),
         )
-        if self.job.wants_reference:
+        caffe = find_caffe(self.job, self.layers) if self.job.wants_reference else None
+        if isinstance(caffe, str):
+            conversion.reference_hint = caffe
+        elif caffe:
             # Blobs that are no views of the file were converted, perhaps from half precision, which Caffe cannot read.
             converted = any(blob.flags.writeable for blobs in self.saved.values() for blob in blobs)
             learned = weights.arrays if seeded or converted else self.caffemodel
-            found = find_reference(self.job, self.net, self.layers, fed, self.outputs, walker.origins, learned)
-            if isinstance(found, str):
-                conversion.reference_hint = found
-            else:
-                conversion.reference = found
+            origins = walker.origins
+            conversion.reference = CaffeReference(caffe, self.net, self.layers, fed, self.outputs, origins, learned)
         return conversion
-
-    def _files(self) -> list[Path]:
-        return [self.net.path, self.caffemodel] if self.caffemodel else [self.net.path]
 
     def missing_weights(self, weights: Weights) -> OnnxportError:
         names = [layer.name for layer in weights.missing]

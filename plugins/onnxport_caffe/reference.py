@@ -28,16 +28,8 @@ _NOT_IN_CAFFE_1_0 = {
 _RECORD = "--expect IO.npz with inputs and outputs recorded from"
 
 
-def find_reference(
-    job: Job,
-    net: Net,
-    layers: Sequence[SourceNode],
-    inputs: Mapping[str, Value],
-    outputs: Sequence[str],
-    origins: Mapping[str, Origin],
-    learned: Learned,
-) -> Reference | str:
-    """The reference, or else how to get one."""
+def find_caffe(job: Job, layers: Sequence[SourceNode]) -> workers.Interpreter | str:
+    """An interpreter whose Caffe can run these layers, or else how to get a reference."""
     foreign = {word: None for layer in layers for word in (layer.type, *layer.attributes) if word in _NOT_IN_CAFFE_1_0}
     if foreign and job.python is None:
         return (
@@ -47,7 +39,7 @@ def find_reference(
     interpreter = store.find("caffe", job.python)
     if interpreter is None:
         return f"Caffe is not installed. Run `onnxport env install caffe`, or pass {_RECORD} Caffe."
-    return CaffeReference(interpreter, net, layers, inputs, outputs, origins, learned)
+    return interpreter
 
 
 class CaffeReference(Reference):

@@ -99,7 +99,7 @@ def _written_blob(blob: Message) -> Array:
 
 def _fit(saved: Array, role: str, shape: Sequence[int], op: Op) -> Array:
     """Old files add leading axes of size 1, and some forks store a vector as (1, C, 1, 1)."""
-    same = np.trim_zeros([size - 1 for size in saved.shape], "f") == np.trim_zeros([size - 1 for size in shape], "f")
+    same = (*[1] * len(shape), *saved.shape) == (*[1] * saved.ndim, *shape)
     if same or (len(shape) == 1 and saved.size == shape[0] and saved.size in saved.shape):
         return saved.reshape(shape)
     reading = f" for the input {op.inputs[0]}" if op.inputs else ""
