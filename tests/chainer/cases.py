@@ -128,6 +128,7 @@ ARRAYS = [
             *each("x[{}]", ":, :, [1, 2], ..., [0, 3]", ":, n.array, n.array", ":, np.int64(2)"),
             *("F.flip(x, 2)", "F.fliplr(x)", "F.permutate(x, np.array([2, 0, 3, 1]), 1)"),
             *("F.permutate(x, np.array([2, 0, 3, 1]), 1, inv=True)", "F.select_item(x[:, :, 0, 0], n)"),
+            *each("chainer.Variable(np.take(x.array, [[2], [0]], {}))", -2, None),
             *("F.diagonal(x, 1, 1, 3)", "F.diagonal(x, -1, -1, 2)"),
         ],
     ),

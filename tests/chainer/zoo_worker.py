@@ -17,11 +17,13 @@ def main(request):
         from chainercv2.model_provider import get_model
 
         model = get_model(request["name"])
-    for _, param in sorted(model.namedparams(), key=lambda item: item[0]):
+    for path, param in sorted(model.namedparams(), key=lambda item: item[0]):
         if param.ndim > 1:
             chainer.initializers.HeNormal()(param.array)
         else:
             param.array[...] = np.random.uniform(*((0.2, 0.6) if param.name == "gamma" else (0, 0.1)), param.shape)
+        if path.endswith("bn3/gamma"):  # as in a trained ResNet; else its 50 blocks amplify rounding errors
+            param.array *= 0.2
     norms = [link for link in model.links() if isinstance(link, L.BatchNormalization)]
     if norms:  # one training step with no memory gives them the statistics of real activations
         for link in norms:

@@ -28,6 +28,12 @@ _MASK_UFUNCS = {
 }
 _REFLECTED = {"add": "__radd__", "subtract": "__rsub__", "multiply": "__rmul__", "matmul": "__rmatmul__"}
 _REFLECTED.update(divide="__rtruediv__", true_divide="__rtruediv__", power="__rpow__")
+
+
+def _take(x: Any, indices: Any, axis: Optional[int] = None) -> Any:
+    return F.flatten(x)[indices,] if axis is None else x[(*[slice(None)] * (axis % x.ndim), indices)]
+
+
 _MOVES: Dict[str, Callable[..., Any]] = {
     "__getitem__": F.get_item,
     "reshape": chainer.Variable.reshape,
@@ -36,6 +42,7 @@ _MOVES: Dict[str, Callable[..., Any]] = {
     "expand_dims": F.expand_dims,
     "squeeze": F.squeeze,
     "swapaxes": F.swapaxes,
+    "take": _take,
     "copy": lambda x: x,
 }
 _READ_ONLY_THE_SHAPE = frozenset(["zeros_like", "ones_like", "empty_like", "full_like", "shape", "ndim", "size"])
