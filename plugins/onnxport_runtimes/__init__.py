@@ -14,7 +14,7 @@ ONNXRUNTIME = Runtime(
     known_cause=causes.in_onnxruntime,
 )
 OPENVINO = Runtime(environment="openvino", worker=_WORKERS / "in_openvino.py")
-TENSORFLOW = Runtime(environment="tensorflow", worker=_WORKERS / "in_tensorflow.py")
+TENSORFLOW = Runtime(environment="tensorflow", worker=_WORKERS / "in_tensorflow.py", known_cause=causes.in_tensorflow)
 TVM = Runtime(environment="tvm", worker=_WORKERS / "in_tvm.py")
 CNTK = Runtime(environment="cntk", worker=_WORKERS / "in_cntk.py", known_cause=causes.in_cntk)
 CAFFE2 = Runtime(

@@ -23,6 +23,12 @@ def in_onnxruntime(node: onnx.NodeProto, opset: int) -> str | None:
     return None
 
 
+def in_tensorflow(node: onnx.NodeProto, opset: int) -> str | None:
+    if node.op_type in ("AveragePool", "MaxPool") and _attributes(node).get("pads"):
+        return "onnx-tf tests the pads against the wrong axes, and may take them for SAME_UPPER. Use another runtime."
+    return None
+
+
 def in_mxnet(node: onnx.NodeProto, opset: int) -> str | None:
     given = _attributes(node)
     if ignored := [name for name in ("ceil_mode", "auto_pad", "output_padding") if given.get(name)]:

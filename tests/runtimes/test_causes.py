@@ -32,6 +32,11 @@ WRONG_LAST_NODE = {
         "does not broadcast": network("y = Max (x, c)", "float[1,4,2,2] x", c=(4, 1, 1)),
         "linearly": network('y = Upsample <mode = "linear"> (x, s)', s=floats(1, 1, 2, 2)),
     },
+    "tensorflow": {
+        "wrong axes": network(
+            "y = MaxPool <kernel_shape = [3, 1], strides = [2, 1], pads = [1, 0, 1, 0]> (x)", "float[1,5,6,1] x"
+        ),
+    },
     "cntk": {
         "flattens": ONE_AXIS_SOFTMAX,
         "auto_pad": network(f'y = Conv <{WINDOW}, auto_pad = "SAME_UPPER"> (x, w)', w=(3, 4, 3, 3)),

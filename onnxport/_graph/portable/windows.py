@@ -111,6 +111,8 @@ def average_pool(b: Builder, call: Call) -> Value:
         return _one_column_wide(b, call, average_pool)
 
     def counting_padding(value: Value) -> Value:
+        if value.rank == 4:  # a Pad of its own cannot be mistaken for auto_pad
+            return b.op("AveragePool", b.pad(value, window.begin, window.end), **window.unpadded().attributes())
         return b.op("AveragePool", value, count_include_pad=1, **window.attributes())
 
     if call.get("count_include_pad"):
