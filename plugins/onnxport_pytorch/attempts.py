@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 
 import onnx
@@ -11,7 +11,16 @@ import onnx
 from onnxport._formats.onnx_file import opset_of
 from onnxport._problems import listing, log
 from onnxport._specs import BATCH, Arrays
-from onnxport.plugin import Conversion, Job, MismatchError, OnnxportError, Problem, UnsupportedError, UsageError
+from onnxport.plugin import (
+    Conversion,
+    Job,
+    MismatchError,
+    OnnxportError,
+    Problem,
+    TensorSpec,
+    UnsupportedError,
+    UsageError,
+)
 from onnxport_pytorch import dynamo, torchscript
 from onnxport_pytorch.flat import Flat
 from onnxport_pytorch.inputs import Signature, bind, example, sample
@@ -182,9 +191,7 @@ class Attempts:
             raise
         except Exception as error:
             log.debug("the model failed in eager mode", exc_info=True)
-            given = listing(
-                str(replace(spec, shape=self._feed[str(spec.name)].shape)) for spec in self._flat.signature.specs
-            )
+            given = listing(str(TensorSpec(name, array.shape, array.dtype.name)) for name, array in self._feed.items())
             message = (
                 f"the model itself fails on {given} ({cause_of(error)}). "
                 "Check the sizes and types in --input and --dim; token ids need :int64."
@@ -194,10 +201,9 @@ class Attempts:
 
 
 def _may_be_the_batch(problem: Problem) -> bool:
-    return problem.code in ("export_failed", "source_fails") or (problem.code, problem.where) == (
-        "dynamic_axis_fails",
-        BATCH,
-    )
+    if problem.code == "dynamic_axis_fails":
+        return problem.where == BATCH
+    return problem.code in ("export_failed", "source_fails")
 
 
 def _gist(error: OnnxportError) -> str:

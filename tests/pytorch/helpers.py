@@ -1,5 +1,6 @@
 """Tiny models, and checks of an exported file that do not rely on onnxport's own verification."""
 
+import inspect
 from pathlib import Path
 
 import onnx
@@ -12,9 +13,7 @@ from tests.support.running import assert_computes, codes
 
 OUT = "out.onnx"
 IMAGES = "batch,3,8,8"
-NET = """
-import torch
-from torch import nn
+
 
 class Net(nn.Module):
     def __init__(self, num_classes=5):
@@ -24,19 +23,10 @@ class Net(nn.Module):
 
     def forward(self, x):
         return self.head(self.features(x).mean((2, 3)))
-"""
 
 
-class Net(nn.Module):
-    """The same as in `NET`."""
-
-    def __init__(self, num_classes=5):
-        super().__init__()
-        self.features = nn.Sequential(nn.Conv2d(3, 4, 3), nn.BatchNorm2d(4), nn.ReLU(inplace=True), nn.Dropout())
-        self.head = nn.Linear(4, num_classes)
-
-    def forward(self, x):
-        return self.head(self.features(x).mean((2, 3)))
+NET = "import torch\nfrom torch import nn\n\n" + inspect.getsource(Net)
+"""`Net` as the text of a file."""
 
 
 class Lambda(nn.Module):
