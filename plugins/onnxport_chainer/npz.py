@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 import io
-import mmap
 import shutil
 import struct
 import zipfile
@@ -39,12 +38,12 @@ def _reading(path: Path) -> Iterator[None]:
 
 def read_npz(weights: Weights) -> None:
     path = weights.path.absolute()
-    with _reading(weights.path), open(path, "rb") as file, zipfile.ZipFile(file) as archive:
+    with _reading(weights.path), zipfile.ZipFile(path) as archive:
         members = archive.infolist()
         if not all(member.filename.endswith(".npy") for member in members):
             message = "this is a zip archive, not Chainer's .npz. Unpack it and pass the weights inside."
             raise InvalidError("archive", message, file=weights.path)
-        data = memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
+        data = weights.mapped(str(path))
         if sum(member.file_size for member in members) > len(data) * _MOST_COMPRESSION:
             raise ValueError("it declares more data than it can hold")
         # A snapshot is mostly the optimizer's state.

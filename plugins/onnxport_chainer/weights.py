@@ -35,7 +35,7 @@ class Weights:
         """None for a parameter that was saved before it had a size."""
         self.check: Callable[[], None] = lambda: None
         """Raises if the data is damaged. It reads everything, so it runs while the model is traced."""
-        self._maps: dict[str, Array] = {}
+        self._maps: dict[str, memoryview] = {}
 
     def scratch_file(self) -> Path:
         folder = tempfile.mkdtemp(prefix="onnxport-")
@@ -55,9 +55,12 @@ class Weights:
     def array(self, key: str) -> Array:
         stored = self.arrays[key]
         assert stored is not None
-        if stored.file not in self._maps:
-            self._maps[stored.file] = np.memmap(stored.file, np.uint8, "r")
-        return np.ndarray(stored.shape, stored.dtype, self._maps[stored.file], stored.offset, order=stored.order)
+        return np.ndarray(stored.shape, stored.dtype, self.mapped(stored.file), stored.offset, order=stored.order)
+
+    def mapped(self, file: str) -> memoryview:
+        if file not in self._maps:
+            self._maps[file] = np.memmap(file, np.uint8, "r").data
+        return self._maps[file]
 
     def table(self) -> dict[str, Any]:
         """For the worker."""

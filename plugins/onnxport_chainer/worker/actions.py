@@ -12,7 +12,7 @@ from . import old_code, recurrent, traced, tracer
 from .calling import Caller
 from .constants import Constants
 from .failures import Failure, explain
-from .parameters import Parameters
+from .parameters import Parameters, balance
 from .shapes import blank
 from .sources import build
 
@@ -33,6 +33,8 @@ class Session:
             self._model = build(request["source"], _decode_args(request["args"]))
         except (Exception, SystemExit) as error:
             raise explain(error, "building the model") from None
+        if request["weights"] == "none" and request["source"]["kind"] == "vision":
+            balance(self._model.link)
         self._parameters.load(self._model.link)
         self._constants = Constants(self._parameters)
         self._inputs = request["inputs"] or self._own_inputs(request)

@@ -134,6 +134,15 @@ def _slots(model: Any) -> Iterator[Tuple[str, Any, str]]:
             yield (path + "/" + attribute).lstrip("/"), link, attribute
 
 
+def balance(model: Any) -> None:
+    """Rescale a vision link's random weights. As drawn, they make its signal die out or blow up."""
+    for path, param in model.namedparams():
+        if param.ndim > 1:
+            param.data *= np.sqrt(2 / param.data[0].size) / param.data[:64].std()
+        elif path.endswith("bn3/gamma"):  # the end of a residual branch
+            param.data *= 0.2
+
+
 def persistent_arrays(model: Any) -> List[Tuple[str, Any, str]]:
     return [slot for slot in _slots(model) if isinstance(getattr(slot[1], slot[2]), np.ndarray)]
 
