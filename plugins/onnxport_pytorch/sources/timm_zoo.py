@@ -33,7 +33,8 @@ def load(job: Job, name: str) -> Subject:
     channels, *size = subject.module.pretrained_cfg["input_size"]
     if chosen := job.args.get("img_size"):
         size = list(chosen) if isinstance(chosen, list | tuple) else [chosen, chosen]
-    channels = job.args.get("in_chans", channels)
+    if isinstance(asked := job.args.get("in_chans"), int):
+        channels = asked
     subject.inputs = [TensorSpec("x", (BATCH, channels, *size))]
     return subject
 
