@@ -76,4 +76,6 @@ def _verdict(found: Verification) -> str:
     if found.reference == "none":
         return f"no: it ran on {counted(found.runs, 'input')}{sizes}" if found.runs else "no: it was checked, not run"
     inputs = f" on {counted(found.runs, 'input')}" if found.reference == "framework" else ""
-    return f"against {found.name}{inputs}{sizes}: error {found.max_error:.1e}, tolerance {found.tolerance:g}"
+    within = (found.max_error or 0) <= (found.tolerance or 0)
+    judged = f"tolerance {found.tolerance:g}" if within else "accepted for the reason in the warning"
+    return f"against {found.name}{inputs}{sizes}: error {found.max_error:.1e}, {judged}"

@@ -118,6 +118,9 @@ def _unrecognised(job: Job) -> OnnxportError:
     advice = f"Name its framework with --from ({', '.join(_registry.names('exporters'))})."
     if source is None or os.path.isdir(source):
         return UsageError("unknown_source", f"no model was recognised. {advice}", file=source)
+    if not os.path.lexists(source) and os.path.isfile(code := source.rpartition(":")[0]):
+        require_file(code)
+        return UsageError("unknown_source", f"the file imports no framework that onnxport knows. {advice}", file=code)
     if not os.path.lexists(source) and (":" in source[2:] or not any(mark in source for mark in "./\\")):
         return UsageError("unknown_source", f"no such file. Is it a model's name? {advice}", file=source)
     require_file(source)

@@ -149,3 +149,9 @@ def test_inspect_describes_a_plugins_model_and_an_onnx_file(toy):
     assert source.parameters == written.parameters == 32 * 32 + 3
     assert source.operators["MatMul"] == 1
     assert str(written.inputs[0]) == "x [batch, 32] float32"
+
+
+def test_code_that_imports_no_framework_needs_from(tmp_path):
+    (tmp_path / "net.py").write_text("from elsewhere import Net")
+    (problem,) = onnxport.export(f"{tmp_path / 'net.py'}:Net", tmp_path / "out.onnx").problems
+    assert "imports no framework" in problem.message
