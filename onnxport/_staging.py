@@ -13,7 +13,7 @@ from pathlib import Path
 
 from onnxport._problems import InvalidError, StrPath, UsageError
 
-_PREFIX = ".onnxport-"
+_PREFIX = ".onnxport-unfinished-output-"  # what has this name gets deleted, so nobody else must choose it
 
 
 def refuse_overwrite(output: Path, inputs: Iterable[StrPath | None]) -> None:

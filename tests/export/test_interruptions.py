@@ -96,3 +96,9 @@ def test_one_file_replaces_a_pair_and_a_pair_can_move(models):
     assert onnxport.export("new.toy", "out put.onnx").ok
     assert not Path("out put.onnx.data").exists()
     assert onnx.load("moved/out put.onnx").graph.initializer[-1].raw_data == models[0]
+
+
+def test_a_users_own_hidden_folder_is_not_taken_for_litter(toy):
+    Path(".onnxport-home").mkdir()
+    assert onnxport.export(toy()).ok
+    assert Path(".onnxport-home").exists()
