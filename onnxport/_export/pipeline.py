@@ -13,7 +13,15 @@ from onnxport._contract import Conversion, Job
 from onnxport._export.publish import publish
 from onnxport._export.sources import choose_exporter, make_job
 from onnxport._formats.metadata import Metadata, write_metadata
-from onnxport._formats.onnx_file import OnnxFile, checker_complaint, input_specs, opset_of, output_specs, read_onnx
+from onnxport._formats.onnx_file import (
+    OnnxFile,
+    checker_complaint,
+    input_specs,
+    opset_of,
+    output_specs,
+    read_onnx,
+    require_utf8,
+)
 from onnxport._formats.recording import Recording, read_recording
 from onnxport._graph.portable import make_portable
 from onnxport._graph.writer import data_path, write_model
@@ -106,6 +114,7 @@ def export(
             warnings=report.warnings,
         )
         target = _default_output(job) if output is None else Path(output)
+        require_utf8(target)
         recording = None if expect is None else (read_recording(expect), Path(expect))
         _Run(job, report, target, verify, recording, tolerance, keep_failed, external_data).start(framework)
     return report

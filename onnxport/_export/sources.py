@@ -51,7 +51,9 @@ def make_job(
 
 def _command(job: Job, others: Mapping[str, object]) -> str:
     options = [
-        *others.items(),
+        ("--from", others["--from"]),
+        (None, job.source),
+        *(option for option in others.items() if option[0] != "--from"),
         ("--predict", job.predict),
         ("--init", job.init),
         *(("--input", spell_input(spec)) for spec in job.inputs),
@@ -62,10 +64,10 @@ def _command(job: Job, others: Mapping[str, object]) -> str:
         ("--trust-pickle", job.trust_pickle),
         ("--python", job.python),
     ]
-    words = ["onnxport", "export", *filter(None, [job.source])]
+    words = ["onnxport", "export"]
     for flag, value in options:
         if value is not None and value is not False:
-            words += [flag] if value is True else [flag, str(value)]
+            words += filter(None, [flag] if value is True else [flag, str(value)])
     return shlex.join(words)
 
 

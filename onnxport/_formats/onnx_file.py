@@ -16,7 +16,7 @@ from google.protobuf.message import DecodeError
 from onnxport._contract import Inspection
 from onnxport._formats import wire
 from onnxport._formats.sniff import map_file
-from onnxport._problems import InvalidError, StrPath
+from onnxport._problems import InvalidError, StrPath, UsageError
 from onnxport._specs import Array, Dim, TensorSpec
 
 GRAPH, INITIALIZER, RAW_DATA = 7, 5, 9  # field numbers in ModelProto, GraphProto and TensorProto
@@ -35,9 +35,19 @@ class OnnxFile:
     """What the references are relative to."""
 
 
+def require_utf8(path: StrPath) -> None:
+    """onnx and ONNX Runtime cannot open a model under any other path."""
+    try:
+        os.path.abspath(path).encode()
+    except UnicodeEncodeError:
+        message = "the path is not UTF-8, which ONNX's tools need. Use another name or folder, or a UTF-8 locale."
+        raise UsageError("bad_path", message, file=path) from None
+
+
 def read_onnx(path: StrPath) -> OnnxFile:
     """Parse a file in time and memory that do not grow with its weights. Nothing is validated."""
     data = map_file(path)
+    require_utf8(path)
     model = onnx.ModelProto()
     spans: list[tuple[onnx.TensorProto, wire.Field]] = []
     try:

@@ -68,7 +68,7 @@ def finish(b: GraphBase, outputs: Mapping[str, Value], name: str) -> tuple[onnx.
 
     model = onnx.ModelProto(opset_import=[onnx.helper.make_opsetid("", b.opset)])
     model.ir_version = max(4, onnx.helper.find_min_ir_version_for(model.opset_import))
-    _fill(model.graph, main, name or "model", labels)
+    _fill(model.graph, main, name.encode(errors="replace").decode() or "model", labels)
     return model, {str(value.name): value.array for value in constants}
 
 

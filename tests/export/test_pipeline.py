@@ -155,3 +155,9 @@ def test_code_that_imports_no_framework_needs_from(tmp_path):
     (tmp_path / "net.py").write_text("from elsewhere import Net")
     (problem,) = onnxport.export(f"{tmp_path / 'net.py'}:Net", tmp_path / "out.onnx").problems
     assert "imports no framework" in problem.message
+
+
+def test_a_file_name_that_is_not_utf8(toy):
+    source = toy("caf\udce9.toy")
+    assert codes(onnxport.export(source).problems) == ["bad_path"]
+    assert onnxport.export(source, "out.onnx").ok
