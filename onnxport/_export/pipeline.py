@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Literal
 
@@ -117,6 +117,8 @@ def export(
         require_utf8(target)
         recording = None if expect is None else (read_recording(expect), Path(expect))
         _Run(job, report, target, verify, recording, tolerance, keep_failed, external_data).start(framework)
+    if report.status == "invalid" and isinstance(named := predict or source, str | os.PathLike):
+        report.problems = [replace(problem, file=problem.file or os.fspath(named)) for problem in report.problems]
     return report
 
 

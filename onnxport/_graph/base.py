@@ -19,9 +19,8 @@ Shape = Sequence[Dim | None]
 
 
 class GraphBase:
-    def __init__(self, opset: int, *, portable: bool = False) -> None:
+    def __init__(self, opset: int) -> None:
         self.opset = opset
-        self.portable = portable
         self.main = Body()
         self.layer = ""
         """The source layer being converted. New nodes are named after it."""

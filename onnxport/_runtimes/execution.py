@@ -57,7 +57,6 @@ class NodeRun:
 class Execution:
     outputs: Arrays
     version: str
-    load_seconds: float
     seconds: list[float]
     """One entry for each timed run."""
     profile: list[NodeRun] | None
@@ -70,10 +69,6 @@ class Execution:
 def runtime_of(name: str) -> Runtime:
     runtime: Runtime = load("runtimes", name)
     return runtime
-
-
-def is_installed(name: str) -> bool:
-    return store.find(runtime_of(name).environment) is not None
 
 
 def all_runtimes() -> list[str]:
@@ -139,7 +134,6 @@ def run_model(
     return Execution(
         outputs=dict(zip(output_names, reply["outputs"], strict=True)),
         version=reply["version"],
-        load_seconds=reply["load_seconds"],
         seconds=reply["seconds"],
         profile=nodes,
         cpu_nodes=cpu_nodes,

@@ -32,9 +32,8 @@ def main(request: Dict[str, Any]) -> Dict[str, Any]:
         obstacle = runtime.device_obstacle(task)
         if obstacle:
             return {"obstacle": obstacle}
-    start = time.perf_counter()
     run = runtime.load(task)
-    reply = {"version": str(runtime.version()), "load_seconds": time.perf_counter() - start}
+    reply: Dict[str, Any] = {"version": str(runtime.version())}
     reply["outputs"] = [np.array(output) for output in run()]  # copied, as the next run may reuse the buffers
     reply["seconds"] = _time(run, request["warmup"], request["repeats"])
     del run

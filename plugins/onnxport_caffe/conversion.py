@@ -84,7 +84,7 @@ class _Model:
         self.shapes: Shapes = {item.name: shapes[item.name] for item in self.inputs}
 
     def walk(self, shapes: Shapes, weights: Weights) -> Walker:
-        b = Builder(self.job.opset, portable=self.job.portable)
+        b = Builder(self.job.opset)
         walker = Walker(b, ops, {name: b.input(name, shape) for name, shape in shapes.items()}, self.net.path)
         unasked = shapes != self.shapes
         nodes = [replace(layer, extra=Context(self.job, weights, layer.extra, unasked)) for layer in self.layers]

@@ -13,7 +13,8 @@ from onnxport._graph.values import Value
 from onnxport._graph.walker import Origin
 from onnxport._problems import listing
 from onnxport._specs import Array, Arrays
-from onnxport.plugin import Job, Reference, ReferenceFailed
+from onnxport._verify.remote import ask_framework
+from onnxport.plugin import Job, Reference
 from onnxport_caffe.prototxt import Net
 
 WORKER = Path(__file__).with_name("caffe_worker.py")
@@ -76,10 +77,7 @@ class CaffeReference(Reference):
             "feeds": [self._blobs(feed) for feed in feeds],
             "fetch": {name: self._places[name] for name in names},
         }
-        try:
-            reply = workers.call(self._interpreter, WORKER, request)
-        except workers.WorkerError as error:
-            raise ReferenceFailed(str(error)) from None
+        reply = ask_framework(self._interpreter, WORKER, request)
         self.name = f"Caffe {reply['version']}".strip()
         results: list[Arrays] = reply["results"]
         return results

@@ -59,7 +59,7 @@ class _Graph:
 
     def __init__(self, plan: Plan, job: Job, dynamic_batch: bool) -> None:
         self.plan, self.job = plan, job
-        b, registry, source = Builder(job.opset, portable=job.portable), lenient_converters(job), plan.source
+        b, registry, source = Builder(job.opset), lenient_converters(job), plan.source
         self.specs: dict[str, TensorSpec] = {name: plan.spec(name, dynamic_batch=dynamic_batch) for name in plan.inputs}
         self.inputs = {name: b.input(name, spec.shape, spec.dtype or "float32") for name, spec in self.specs.items()}
 

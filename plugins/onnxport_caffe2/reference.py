@@ -9,10 +9,11 @@ from typing import Any
 
 import numpy as np
 
-from onnxport._contract import Reference, ReferenceFailed
+from onnxport._contract import Reference
 from onnxport._envs import workers
 from onnxport._graph.walker import Origin
 from onnxport._specs import Arrays
+from onnxport._verify.remote import ask_framework
 from onnxport_caffe2.inputs import is_dummy
 from onnxport_caffe2.plan import Plan, Steps
 from onnxport_caffe2.reader import Net
@@ -50,10 +51,7 @@ class Caffe2Reference(Reference):
             "outputs": [name for name in names if name not in inner],
             "probes": [[name, probe.origin.position, probe.origin.index] for name, probe in inner.items()],
         }
-        try:
-            reply = workers.call(self._interpreter, WORKER, request)
-        except workers.WorkerError as error:
-            raise ReferenceFailed(str(error)) from None
+        reply = ask_framework(self._interpreter, WORKER, request)
         self.name = f"Caffe2 {reply['version']}".strip()
         results: list[Arrays] = reply["results"]
         for result in results:

@@ -28,7 +28,7 @@ class Building:
     def __init__(
         self, job: Job, graph: Graph, constants: Mapping[str, Any], weights: Weights | None, names: Mapping[str, str]
     ) -> None:
-        self.b = Builder(job.opset, portable=job.portable)
+        self.b = Builder(job.opset)
         self.walker = Walker(self.b, ops, {}, job.source)
         self.graph, self._constants, self._weights = graph, constants, weights
         self._links = {tensor: name for name, tensor in reversed(list(names.items()))}

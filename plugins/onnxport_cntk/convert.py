@@ -146,7 +146,7 @@ class _Graph:
 
     def __init__(self, plan: _Plan, dtype: DTypeLike) -> None:
         self._plan = plan
-        self._b = Builder(plan.job.opset, portable=plan.job.portable)
+        self._b = Builder(plan.job.opset)
         self._scene = Scene(plan.network, plan.reads, np.dtype(dtype))
         self.walker = Walker(self._b, _registry(plan.network), self._leaves(), plan.network.file)
         for position, stage in enumerate(plan.stages):

@@ -6,9 +6,11 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from onnxport._envs.workers import Interpreter, WorkerError, call
+from onnxport._envs import store
+from onnxport._envs.workers import Interpreter
 from onnxport._specs import Arrays
-from onnxport.plugin import Job, Reference, ReferenceFailed
+from onnxport._verify.remote import ask_framework
+from onnxport.plugin import Job, Reference
 from onnxport_cntk.network import Network
 
 WORKER = Path(__file__).with_name("reference_worker.py")
@@ -26,8 +28,6 @@ class Probe:
 
 def find_reference(job: Job, network: Network, probes: Mapping[str, Probe]) -> Reference | None:
     """CNTK imports the modules that a file names, also where `--output` leaves their functions out."""
-    from onnxport._envs import store
-
     interpreter = None if network.user_functions else store.find("cntk", job.python)
     return CntkReference(interpreter, network.file, probes) if interpreter else None
 
@@ -52,10 +52,7 @@ class CntkReference(Reference):
             "feeds": [{self._probes[name].uid: array for name, array in feed.items()} for feed in feeds],
             "outputs": [[probe.uid, probe.dynamic_axes] for probe in probes],
         }
-        try:
-            reply = call(self._interpreter, WORKER, request)
-        except WorkerError as error:
-            raise ReferenceFailed(str(error)) from None
+        reply = ask_framework(self._interpreter, WORKER, request)
         self.name = f"CNTK {reply['version']}"
         return [
             {

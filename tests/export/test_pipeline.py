@@ -74,7 +74,8 @@ def test_with_no_reference_the_report_says_so(toy, fault):
 
 def test_verify_off_still_runs_the_full_checker(toy):
     assert onnxport.export(toy(activation="Abs"), verify="off").verification.runs == 0
-    assert codes(onnxport.export(toy(activation="Not"), verify="off").problems) == ["checker_failed"]
+    (problem,) = onnxport.export(toy(activation="Not"), verify="off").problems
+    assert (problem.code, problem.file) == ("checker_failed", "net.toy")
 
 
 def test_a_file_of_another_opset_is_never_written(toy):
