@@ -23,7 +23,8 @@ def _schema(op_type: str, opset: int) -> tuple[onnx.defs.OpSchema, dict[str, int
         schema = onnx.defs.get_schema(op_type, opset)
     except onnx.defs.SchemaError:
         return None
-    return None if schema.deprecated else (schema, {name: a.type.value for name, a in schema.attributes.items()})
+    kinds = {name: a.type.value for name, a in schema.attributes.items()}  # type: ignore[attr-defined]
+    return None if schema.deprecated else (schema, kinds)
 
 
 def _later(opset: int) -> range:
