@@ -7,6 +7,7 @@ import shutil
 import signal
 import sys
 import tempfile
+import threading
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -74,14 +75,18 @@ def replacing(target: StrPath) -> Iterator[Path]:
 def exclusive(folder: Path) -> Iterator[None]:
     """Keep out other onnxport processes, and hold back Ctrl-C, for a few quick steps in `folder`."""
     claim = _lock(folder, wait=True)
-    if sys.platform != "win32":
-        mask = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT, signal.SIGTERM})
+    held: list[int] = []
+    # Only the main thread is ever interrupted, and only it may set handlers.
+    numbers = (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
+    handlers = {number: signal.signal(number, lambda caught, _: held.append(caught)) for number in numbers}
     try:
         yield
     finally:
         _unlock(claim)
-        if sys.platform != "win32":
-            signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+        for number, handler in handlers.items():
+            signal.signal(number, signal.SIG_DFL if handler is None else handler)
+        if held:
+            signal.raise_signal(held[0])
 
 
 def _sweep(folder: Path) -> None:

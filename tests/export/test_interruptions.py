@@ -55,6 +55,11 @@ def test_ctrl_c_leaves_no_litter(toy, models, name):
     assert '"interrupted"' in done.stdout
 
 
+def test_ctrl_c_waits_while_the_pair_is_replaced(toy, models):
+    done = cli(*EXPORT, toy("new.toy", seed=1, signal=["SIGINT", 13]))
+    assert (done.returncode, weights(), sorted(os.listdir())) == (130, models[1], CLEAN)
+
+
 def test_a_disk_that_takes_no_more(models):
     def limit():
         resource.setrlimit(resource.RLIMIT_FSIZE, (2000, 2000))
