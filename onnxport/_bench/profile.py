@@ -7,6 +7,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from statistics import median
 
 from onnxport._graph.finish import HELPER_MARK
 from onnxport._runtimes.execution import NodeRun
@@ -18,7 +19,7 @@ class Layer:
     name: str
     ops: list[str]
     ms: float
-    """In one run, on average."""
+    """In a typical run."""
     share: float
 
 
@@ -29,6 +30,10 @@ def layer_of(node: NodeRun) -> str:
 
 def layer_times(nodes: Sequence[NodeRun], runs: int) -> list[Layer]:
     """The slowest first. A Loop or an If is not charged for the nodes inside it."""
+    durations = defaultdict(list)
+    for node in nodes:
+        durations[node.name].append(node.duration)
+    typical = {name: median(found) for name, found in durations.items()}  # one stall would swamp a mean
     micros: dict[str, float] = defaultdict(float)
     ops: dict[str, dict[str, None]] = defaultdict(dict)
     around: list[NodeRun] = []
@@ -36,8 +41,8 @@ def layer_times(nodes: Sequence[NodeRun], runs: int) -> list[Layer]:
         while around and node.start >= around[-1].start + around[-1].duration:
             around.pop()
         if around:
-            micros[layer_of(around[-1])] -= node.duration
-        micros[layer_of(node)] += node.duration
+            micros[layer_of(around[-1])] -= typical[node.name]
+        micros[layer_of(node)] += typical[node.name]
         ops[layer_of(node)][node.op] = None
         if node.op in ("If", "Loop", "Scan"):
             around.append(node)

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import json
 import os
+import shlex
 import shutil
 import sys
 from dataclasses import dataclass
@@ -130,8 +131,13 @@ def require(name: str, python: StrPath | None = None) -> Interpreter:
     return interpreter
 
 
+def pip_command(requirement: str) -> str:
+    """For this very interpreter, where pip finds onnxport installed and so adds only what an extra needs."""
+    return shlex.join([sys.executable, "-m", "pip", "install", requirement])
+
+
 def command_for(name: str, *, force: bool = False) -> str:
     """The command that installs `name`."""
     if requirement := recipe_of(name).requirement:
-        return f'pip install "{requirement}"'
+        return pip_command(requirement)
     return f"onnxport env install {'--force ' if force else ''}{name}"

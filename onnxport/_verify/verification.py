@@ -102,13 +102,14 @@ class Verifier:
             self._job.warn("weak_reference", f"{message} Pass --expect IO.npz with realistic inputs.")
 
     def without_reference(self, advice: str, *, required: bool) -> None:
+        advice = advice[:1].upper() + advice[1:]
         if required:
-            raise UnavailableError("no_reference", f"--verify require has nothing to compare with: {advice}")
+            raise UnavailableError("no_reference", f"--verify require has nothing to compare with. {advice}")
         trials = self._trials()
         for trial in self._run_alone(self._load(), trials):
             self._note_size(trial)
         ran = "ran" if self.result.runs else "loaded"
-        self._job.warn("not_verified", f"the model {ran}, but its results were not verified: {advice}")
+        self._job.warn("not_verified", f"the model {ran}, but its results were not verified. {advice}")
 
     def _trials(self, also: Mapping[str, Sequence[int]] | None = None) -> list[Trial]:
         return make_trials(self._inputs, self._sizes, self._conversion.sample, also)

@@ -12,6 +12,7 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any
 
+from onnxport._envs.store import pip_command
 from onnxport.plugin import UnavailableError
 
 _EXTRAS = {"timm": "timm", "transformers": "hf"}
@@ -31,8 +32,8 @@ def require(name: str) -> Any:
     except (ImportError, OSError, RuntimeError) as error:
         missing = isinstance(error, ModuleNotFoundError) and error.name == name
         cause = "is not installed" if missing else f"cannot be imported ({cause_of(error)})"
-        command = f'pip install ".[{_EXTRAS.get(name, "pytorch")}]"'
-        raise UnavailableError("missing_framework", f"{name} {cause}. In onnxport's checkout, run: {command}") from None
+        command = pip_command(f"onnxport[{_EXTRAS.get(name, 'pytorch')}]")
+        raise UnavailableError("missing_framework", f"{name} {cause}. Run: {command}") from None
 
 
 def require_torch() -> None:

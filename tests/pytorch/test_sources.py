@@ -1,5 +1,6 @@
 """The user's own code, and whole models in files."""
 
+import shlex
 import subprocess
 import sys
 import zipfile
@@ -169,4 +170,8 @@ for source in ("vgg16_bn", "timm:resnet18", "hf:gpt2", "net.py:Net", "model.bin"
     print(report.framework, report.exit_code, report.problems[0].message)
 """
     lines = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True).stdout.splitlines()
-    assert lines == ['pytorch 5 torch is not installed. In onnxport\'s checkout, run: pip install ".[pytorch]"'] * 5
+    assert (
+        lines
+        == [f"pytorch 5 torch is not installed. Run: {shlex.quote(sys.executable)} -m pip install 'onnxport[pytorch]'"]
+        * 5
+    )
