@@ -72,4 +72,4 @@ def weights_not_named(prototxt: Path) -> UsageError:
     message = (
         f"the network needs a .caffemodel, and {found}. Pass --weights FILE, or --weights none for untrained ones."
     )
-    return UsageError("missing_weights", message, file=prototxt)
+    return UsageError("no_weights", message, file=prototxt)

@@ -167,7 +167,7 @@ def shape_not_known(items: Sequence[Input], net: Net) -> UsageError:
         f"the prototxt does not give the whole shape of {listing(repr(item.name) for item in items)}. "
         f"Add it, like {' '.join(map(option, items[:8]))}, with numbers for the capitals."
     )
-    return UsageError("missing_input_shape", message, file=net.path)
+    return UsageError("missing_input", message, file=net.path)
 
 
 def with_dynamic_batch(shapes: Shapes, layers: Sequence[SourceNode]) -> Shapes:

@@ -119,12 +119,12 @@ class _Graph:
             message = (
                 f"the net needs weights ({listing(plan.missing, 3)}). Pass the init net that holds them with --init."
             )
-            problems.append(Problem("weights_needed", message, file))
+            problems.append(Problem("no_weights", message, file))
         for name, spec in self.specs.items():
             if spec.shape is None:
                 example = _EXAMPLES.get(plan.inputs[name].role, "batch,3,224,224")
                 message = f"Caffe2 stores no shape for the input {name!r}. Give it, like --input {name}={example}"
-                problems.append(Problem("missing_shape", message, file, where=name))
+                problems.append(Problem("missing_input", message, file, where=name))
         return problems
 
     def _note_departures(self) -> None:

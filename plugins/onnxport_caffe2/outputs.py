@@ -45,7 +45,7 @@ def choose_outputs(net: Net, nodes: Sequence[SourceNode], lost: set[str], job: J
         require_outputs(job.outputs, writers, net.path)
         return list(job.outputs)
     if lost:
-        job.warn("loss_dropped", f"left out the loss and metric heads: {listing(sorted(lost))}.")
+        job.warn("heads_dropped", f"left out the loss and metric heads: {listing(sorted(lost))}.")
     side = {name for name, (node, index) in writers.items() if index and node.type in _ONE_RESULT}
     skipped = lost | side | (set(net.inputs) - writers.keys()) | {""}
     outputs = [name for name in dict.fromkeys(net.outputs) if name not in skipped]

@@ -100,7 +100,7 @@ def _draw_weights(source: Source, init: Steps, missing: list[str]) -> Steps:
             "--weights none needs the shapes of the weights, and a predict net does not store them."
             " Add --init with the net that initialises them for training, or pass trained weights."
         )
-        raise UsageError("weights_needed", message, file=source.predict.path)
+        raise UsageError("no_weights", message, file=source.predict.path)
     if not any(map(untrained.is_random, init.values())):
         message = "--weights none draws the random fills of an init net, and this one has none. Leave out the option."
         raise UsageError("bad_option", message, file=source.init.path)

@@ -121,7 +121,7 @@ class _Export:
         require_outputs(job.outputs, first["names"], job.source)
         if not job.outputs and not first["results"]:
             advice = f"Name a link's result with --output: {listing(list(first['names'])[::-1])}."
-            raise UsageError("no_output", f"the model returns no Variable. {advice}", file=job.source)
+            raise UsageError("no_outputs", f"the model returns no Variable. {advice}", file=job.source)
         runs = [(axis, trace) for (axis, _), trace in zip(self._probes, self._reply["traces"], strict=True)]
         usable = [(axis, trace) for axis, trace in runs if "failure" not in trace]
         for axis, trace in runs:
@@ -143,7 +143,7 @@ class _Export:
     def _warn(self, graph: Graph) -> None:
         job, reply = self._job, self._reply
         if (reply["was_classifier"] or reply["traces"][0]["scored"]) and not job.outputs:
-            job.warn("loss_dropped", "the loss, metrics and labels were dropped, so the output is the prediction.")
+            job.warn("heads_dropped", "the loss, metrics and labels were dropped, so the output is the prediction.")
         if reply["keeps_state"]:
             job.warn("state_reset", _STATE)
         if any(node.type == "ROIPooling2D" for node in graph.nodes):
@@ -154,4 +154,4 @@ class _Export:
             job.warn("test_mode", message, where=where)
         if self._session.weights is None and self._session.start == "own" and reply["parameters"]:
             message = "without --weights, the parameters are as the code left them: random, unless it loads them."
-            job.warn("weights_not_given", message)
+            job.warn("weights_unknown", message)

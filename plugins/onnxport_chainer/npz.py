@@ -33,7 +33,7 @@ def _reading(path: Path) -> Iterator[None]:
         yield
     except (*_DAMAGE, *_BAD_HEADER) as error:
         message = f"this .npz file is damaged or cut short ({str(error)[:200]}). Download or save it again."
-        raise InvalidError("damaged_file", message, file=path) from None
+        raise InvalidError("corrupt_file", message, file=path) from None
 
 
 def read_npz(weights: Weights) -> None:

@@ -65,7 +65,7 @@ class Session:
                 raise UnavailableError("not_installed", f"{error}. {advice}", file=self._interpreter.python) from None
             if script == "hdf5.py":
                 message = f"this HDF5 file cannot be read ({error}). Download or save it again."
-                raise InvalidError("damaged_file", message, file=request["path"]) from None
+                raise InvalidError("corrupt_file", message, file=request["path"]) from None
             message = f"Chainer stopped: {error}. Run with -v to see its output."
             raise InvalidError("framework_failed", message, file=self.job.source) from None
 

@@ -115,7 +115,7 @@ class Attempts:
         if not blamed:
             return False
         self._batch_note = _gist(blamed[0][1]).removeprefix(f"the axis {BATCH!r} cannot be dynamic: ")
-        hopeless = [route for route, error in self._failures if error.problems[0].code == "unsupported_op"]
+        hopeless = [route for route, error in self._failures if error.problems[0].code == "unsupported_operator"]
         self._begin(self._flat.signature.with_fixed_batch(), [r for r in self._routes() if r not in hopeless])
         return True
 
@@ -208,6 +208,6 @@ def _may_be_the_batch(problem: Problem) -> bool:
 
 def _gist(error: OnnxportError) -> str:
     """The cause, without the advice."""
-    if ops := [problem.op for problem in error.problems if problem.code == "unsupported_op" and problem.op]:
+    if ops := [problem.op for problem in error.problems if problem.code == "unsupported_operator" and problem.op]:
         return f"it has no conversion of {listing(ops)}"
     return error.problems[0].message.rpartition(". ")[0] or error.problems[0].message.rstrip(".")

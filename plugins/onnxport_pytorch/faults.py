@@ -59,7 +59,7 @@ def unsupported(uses: Iterable[Use]) -> UnsupportedError:
     problems = []
     for op, (first, *rest) in by_op.items():
         where = (first.path or "forward") + (f" ({show_line(first.line)})" if first.line else "")
-        problems.append(Problem("unsupported_op", first.reason, op=op, count=1 + len(rest), where=where))
+        problems.append(Problem("unsupported_operator", first.reason, op=op, count=1 + len(rest), where=where))
     return UnsupportedError.of(problems)
 
 

@@ -33,7 +33,7 @@ def require(name: str) -> Any:
         missing = isinstance(error, ModuleNotFoundError) and error.name == name
         cause = "is not installed" if missing else f"cannot be imported ({cause_of(error)})"
         command = pip_command(f"onnxport[{_EXTRAS.get(name, 'pytorch')}]")
-        raise UnavailableError("missing_framework", f"{name} {cause}. Run: {command}") from None
+        raise UnavailableError("not_installed", f"{name} {cause}. Run: {command}") from None
 
 
 def require_torch() -> None:

@@ -52,9 +52,9 @@ def test_wrong_weights(export, saved, code, words):
 
 
 def test_weights_that_are_not_named(export):
-    assert_refused(export(SMALL), "usage", "missing_weights", "--weights FILE", "--weights none")
+    assert_refused(export(SMALL), "usage", "no_weights", "--weights FILE", "--weights none")
     Path("other.caffemodel").write_bytes(SMALL_WEIGHTS)
-    assert_refused(export(SMALL, SMALL_WEIGHTS), "usage", "missing_weights", "net.caffemodel, other.caffemodel")
+    assert_refused(export(SMALL, SMALL_WEIGHTS), "usage", "no_weights", "net.caffemodel, other.caffemodel")
 
 
 @pytest.mark.parametrize("options", [{}, {"weights": "net.prototxt"}, {"framework": "caffe"}])
@@ -86,7 +86,7 @@ def test_options_that_do_not_fit(export, options, status, code, words):
 
 def test_a_missing_shape_gives_the_option_to_add(export):
     report = export('layer { type: "Data" top: "data" }' + SMALL_LAYERS, SMALL_WEIGHTS)
-    assert_refused(report, "usage", "missing_input_shape", "--input data=batch,3,H,W")
+    assert_refused(report, "usage", "missing_input", "--input data=batch,3,H,W")
 
 
 @pytest.mark.parametrize(

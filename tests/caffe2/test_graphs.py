@@ -61,7 +61,7 @@ def test_two_dummies_are_two_inputs_and_a_bias_that_looks_like_one_is_not(folder
     save(folder, [op("Add", "a b", "sum"), op("FC", "sum w bias")], [*dummies, fill("w", ONES)])
     assert names(export(inputs=["1,2", "1,2"]).inputs) == ["a", "b"]
     report = export(inputs="a=1,2")
-    assert (codes(report.problems), report.problems[0].where) == (["missing_shape"], "b")
+    assert (codes(report.problems), report.problems[0].where) == (["missing_input"], "b")
 
 
 def test_a_stored_blob_becomes_an_input_when_it_is_named(folder):
@@ -93,7 +93,7 @@ def test_outputs_that_only_training_needs_are_dropped(folder):
     save(folder, predict[:-1] + heads, init, outputs=["_mask", "prob", "loss", "accuracy"])
     report = export()
     assert (names(report.inputs), names(report.outputs)) == (["data"], ["prob"])
-    assert codes(report.warnings) == ["loss_dropped"]
+    assert codes(report.warnings) == ["heads_dropped"]
 
 
 def test_undeclared_outputs_are_the_results_that_nothing_reads(folder):

@@ -133,7 +133,7 @@ def test_one_net_in_the_other_role(folder):
 def test_no_weights_and_no_shape_are_reported_together(folder):
     Path("init_net.pb").unlink()
     report = export("predict_net.pb", inputs=[])
-    assert (report.status, codes(report.problems)) == ("usage", ["weights_needed", "missing_shape"])
+    assert (report.status, codes(report.problems)) == ("usage", ["no_weights", "missing_input"])
     assert "--input data=" in report.problems[1].message
 
 
@@ -225,7 +225,7 @@ def test_untrained_weights_are_drawn_only_when_asked_for(folder):
 def test_weights_none_never_passes_off_trained_weights_or_guesses_shapes(folder):
     assert failure(export(weights="none"))[:2] == ("usage", "bad_option")
     Path("init_net.pb").unlink()
-    assert failure(export(weights="none"))[:2] == ("usage", "weights_needed")
+    assert failure(export(weights="none"))[:2] == ("usage", "no_weights")
 
 
 def test_inspect_with_and_without_weights(folder):

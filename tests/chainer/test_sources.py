@@ -68,7 +68,7 @@ def test_from_the_command_line(tmp_path):
     assert code == 0, report
     assert report["outputs"][0]["shape"] == ["batch", 7]
     assert report["verification"]["reference"] == "framework"
-    assert codes(report["warnings"]) == ["loss_dropped", "untrained_weights"]
+    assert codes(report["warnings"]) == ["heads_dropped", "untrained_weights"]
     assert sorted(path.name for path in folder.iterdir()) == ["layers.py", "net.py"]
 
 
@@ -147,7 +147,7 @@ def test_the_loss_gives_way_to_the_prediction(export, inputs):
     """
     report = export(model_code(body, "x, t", side="L.Linear(4, 2)", main="L.Linear(4, 3)"), inputs).raise_for_status()
     assert [str(spec) for spec in report.inputs + report.outputs] == ["x [batch, 4] float32", "y [batch, 3] float32"]
-    assert "loss_dropped" in codes(report.warnings)
+    assert "heads_dropped" in codes(report.warnings)
 
 
 @live

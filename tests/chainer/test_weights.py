@@ -114,7 +114,7 @@ def test_hdf5(export, tmp_path):
     assert export(CODE, weights="w").ok
     assert_holds(ARRAYS)
     (tmp_path / "w").write_bytes((tmp_path / "w").read_bytes()[:900])
-    assert codes(export(CODE, weights="w").problems) == ["damaged_file"]
+    assert codes(export(CODE, weights="w").problems) == ["corrupt_file"]
 
 
 @live
@@ -125,8 +125,8 @@ def test_hdf5(export, tmp_path):
         (npz(ARRAYS | {"fc2/W": np.ones(1)}), "weights_do_not_fit", "not in the model: fc2/W"),
         (npz(ARRAYS | {"fc/b": np.ones(1)}), "weights_do_not_fit", "fc/b is [1] but should be [3]"),
         (npz(ARRAYS | {"fc/W": np.array(None)}), "unset_parameter", "fc/W"),
-        (npz(ARRAYS)[:-30], "damaged_file", "again"),
-        (npz(ARRAYS).replace(ARRAYS["fc/W"].tobytes(), bytes(48)), "damaged_file", "checksum"),
+        (npz(ARRAYS)[:-30], "corrupt_file", "again"),
+        (npz(ARRAYS).replace(ARRAYS["fc/W"].tobytes(), bytes(48)), "corrupt_file", "checksum"),
         (pickle.dumps(ARRAYS), "pickle", "save_npz"),
         (b"version https://git-lfs.github.com/spec/v1", "lfs_pointer", "git lfs pull"),
         (b"\x0a\x03net", "unknown_format", "--from caffe"),
@@ -143,7 +143,7 @@ def test_weights_that_do_not_fit_are_refused(export, tmp_path, content, code, wo
 @live
 def test_random_weights_never_pass_for_trained_ones(export, tmp_path):
     assert codes(export(CODE, weights=None).problems) == ["unset_parameter"]
-    assert codes(export(CODE.replace("None, 3", "4, 3"), weights=None).warnings) == ["weights_not_given"]
+    assert codes(export(CODE.replace("None, 3", "4, 3"), weights=None).warnings) == ["weights_unknown"]
     (tmp_path / "w").write_bytes(npz(ARRAYS))
     unregistered = CODE.replace("self.bn(self.fc(x))", "self.bn(self.fc(x)) + EXTRA(x)") + "EXTRA = L.Linear(4, 3)"
     assert codes(export(unregistered, weights="w").problems) == ["unset_parameter"]

@@ -123,7 +123,7 @@ def test_timm_never_puts_an_untrained_head_on_published_weights():
 @pytest.mark.parametrize(("library", "source", "extra"), [("timm", "timm:x", "timm"), ("transformers", "hf:x", "hf")])
 def test_a_missing_zoo_gives_the_install_command(library, source, extra, monkeypatch):
     monkeypatch.setitem(sys.modules, library, None)
-    assert f"pip install 'onnxport[{extra}]'" in refused("unavailable", "missing_framework", source)
+    assert f"pip install 'onnxport[{extra}]'" in refused("unavailable", "not_installed", source)
 
 
 BERT = {"hidden_size": 8, "num_hidden_layers": 1, "num_attention_heads": 2, "intermediate_size": 8}

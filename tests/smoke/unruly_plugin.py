@@ -44,7 +44,9 @@ class UnrulyExporter(Exporter):
         elif act == "exit":
             sys.exit(0)
         elif act == "unsupported":
-            raise UnsupportedError.of([Problem("unsupported_op", job.args["say"], op="Warp", count=2, where="w1")])
+            raise UnsupportedError.of(
+                [Problem("unsupported_operator", job.args["say"], op="Warp", count=2, where="w1")]
+            )
         elif act == "reserve":
             with mmap.mmap(-1, 2**32):
                 time.sleep(0.5)

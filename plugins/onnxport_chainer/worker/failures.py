@@ -73,6 +73,6 @@ def explain(error: BaseException, doing: str) -> Failure:
     if isinstance(error, ModuleNotFoundError) and error.name:
         advice = "Put it beside the model's file, or install it for {}".format(sys.executable)
         message = "{} {}, or pass --python with an interpreter that has it.".format(cause, advice)
-        return Failure("unavailable", "missing_module", message, where=where)
+        return Failure("unavailable", "missing_package", message, where=where)
     hint = next((hint for sign, hint in _HINTS if sign in text), "Check that code, and --input and --arg.")
     return Failure("invalid", "model_code_failed", "{} {}".format(cause, hint), where=where)
