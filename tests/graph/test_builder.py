@@ -168,6 +168,8 @@ def test_a_later_operator_or_type_names_its_opset(convert, least):
         (lambda b, x: b.reshape(x, [2, 120]), "fixes the dynamic axis 'batch'"),
         (lambda b, x: b.reshape(x, [x.shape[0], 7, -1]), "cannot be reshaped"),
         (lambda b, x: b.add(x, b.const(WEIGHT)), "Add cannot take"),
+        (lambda b, x: b.clip(b.cast(x, np.int32), None, np.inf), "inf is out of range"),
+        (lambda b, x: b.pad(x, [-6], [2], "reflect"), "nothing is left"),
         (lambda b, x: b.conv(x, b.full([2, 3, 3, 3], 1), None, WINDOW), "expect 3 input channels"),
         (lambda b, x: b.dense(x, b.const(WEIGHT), None, 1), "expect 3 values per sample, but the input has 120"),
     ],
