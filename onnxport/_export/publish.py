@@ -8,7 +8,7 @@ from pathlib import Path
 
 import onnx
 
-from onnxport._formats.onnx_file import read_onnx
+from onnxport._formats.onnx_file import data_locations, read_onnx
 from onnxport._graph.writer import data_path
 from onnxport._problems import OnnxportError
 from onnxport._staging import exclusive, writing
@@ -55,7 +55,6 @@ def _data_files(model: Path) -> set[str]:
     if not any(name.startswith(data_path(model).name) for name in os.listdir(model.parent)):
         return set()
     try:
-        tensors = read_onnx(model).model.graph.initializer
+        return data_locations(read_onnx(model).model)
     except OnnxportError:
         return set()
-    return {entry.value for tensor in tensors for entry in tensor.external_data if entry.key == "location"}

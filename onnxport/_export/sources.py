@@ -36,10 +36,10 @@ def make_job(
     if twice := {name for name in named if named.count(name) > 1}:
         raise UsageError("bad_input", f"--input names {min(twice)!r} twice. Give each input once.")
     rest |= {key: None if path is None else os.fspath(path) for key, path in paths.items()}
-    is_text = isinstance(source, str | os.PathLike)
+    text = os.fspath(source) if isinstance(source, str | os.PathLike) else None
     job = Job(
-        source=os.fspath(source) if isinstance(source, str | os.PathLike) else None,
-        model=None if is_text else source,
+        source=text,
+        model=source if text is None else None,
         inputs=specs,
         outputs=list(dict.fromkeys([outputs] if isinstance(outputs, str) else outputs)),
         opset=_choose_opset(opset, portable),

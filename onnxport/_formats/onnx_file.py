@@ -116,6 +116,12 @@ def graphs(graph: onnx.GraphProto) -> Iterator[onnx.GraphProto]:
                 pending.extend(attribute.graphs)
 
 
+def data_locations(model: onnx.ModelProto) -> set[str]:
+    """The files that its initializers refer to, as the model spells them."""
+    tensors = (tensor for graph in graphs(model.graph) for tensor in graph.initializer)
+    return {entry.value for tensor in tensors for entry in tensor.external_data if entry.key == "location"}
+
+
 def opset_of(model: onnx.ModelProto) -> int | None:
     return next((entry.version for entry in model.opset_import if entry.domain in ("", "ai.onnx")), None)
 

@@ -10,7 +10,7 @@ from typing import Literal, TypedDict
 import numpy as np
 
 from onnxport._formats.metadata import Metadata, Preprocessing, read_metadata
-from onnxport._formats.onnx_file import OnnxFile, graphs, input_specs
+from onnxport._formats.onnx_file import OnnxFile, data_locations, input_specs
 from onnxport._formats.recording import feed_from, read_recording
 from onnxport._problems import Problem, StrPath, UsageError, did_you_mean, listing
 from onnxport._run.labels import read_labels
@@ -68,11 +68,9 @@ def load_feed(file: OnnxFile, options: InputOptions) -> Feed:
 
 def files_read(file: OnnxFile, options: InputOptions) -> list[StrPath]:
     """The model, its data files and the user's inputs. No output may replace them."""
-    tensors = [tensor for graph in graphs(file.model.graph) for tensor in graph.initializer]
-    locations = {entry.value for tensor in tensors for entry in tensor.external_data if entry.key == "location"}
     given = [options.get("image"), options.get("data"), options.get("labels")]
     named = [path for path in given if isinstance(path, str | os.PathLike)]
-    return [file.path, *(file.folder / location for location in locations), *named]
+    return [file.path, *(file.folder / location for location in data_locations(file.model)), *named]
 
 
 def batch_axes(specs: Sequence[TensorSpec]) -> list[str]:
