@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any, TypeVar, cast
 
 from onnxport._base.problems import Problem, Progress, UnavailableError, UsageError, no_progress
+from onnxport._base.shell import shell_words
 from onnxport._base.specs import Arrays, TensorSpec
 
 DEFAULT_OPSET = 18
@@ -77,10 +78,24 @@ class Job:
         if warning not in self.warnings:
             self.warnings.append(warning)
 
+    def ask(
+        self, code: str, question: str, readings: Mapping[str, Sequence[str]], *, where: str | None = None
+    ) -> UsageError:
+        """The error for something that the source leaves open, and that changes the result.
+
+        `readings` has the options that choose each meaning, like `{"To round up": ["--arg", "pooling=full"]}`. The
+        message gives the whole command for each.
+        """
+        details = []
+        for meaning, options in readings.items():
+            weights = [] if self.weights is None or "--weights" in options else ["--weights", self.weights]
+            details += [f"{meaning}:", f"  {self.command} {shell_words([*weights, *options])}"]
+        return UsageError(code, question, details=details, file=self.source or self.predict, where=where)
+
     def weights_unavailable(self, what: str, cause: str) -> UnavailableError:
         """The error for published weights that cannot be had. Untrained ones are offered, never substituted."""
         return UnavailableError(
             "weights_unavailable",
-            f"{what} cannot be downloaded ({cause}). Use a file of your own, or untrained weights:\n"
-            f"{self.command} --weights FILE\n{self.command} --weights none",
+            f"{what} cannot be downloaded ({cause}). Use a file of your own, or untrained weights:",
+            details=[f"{self.command} --weights FILE", f"{self.command} --weights none"],
         )

@@ -8,7 +8,7 @@ import logging
 import math
 import os
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any, Literal, Self
@@ -56,12 +56,20 @@ class Problem:
     where: str | None = None
     cause: str | None = field(default=None, compare=False, repr=False)
     """The message without its advice, for quoting in another message. It is not part of the JSON."""
+    details: Sequence[str] = field(default=(), compare=False, repr=False)
+    """The lines with which the message ends, such as commands to copy. They are not part of the JSON either."""
+
+    def lines(self) -> list[str]:
+        """The message and then each of its details. Any other line break came with a name, so it starts no line."""
+        ending = "".join(f"\n{line}" for line in self.details)
+        return [self.message.removesuffix(ending), *self.details] if self.message.endswith(ending) else [self.message]
 
 
 class OnnxportError(Exception):
     """A failure with an explanation. The subclass decides the exit code.
 
     `advice` is the next step, and is added to the message. Give it apart where another message may quote the cause.
+    Each of the `details` follows on a line of its own.
     """
 
     status: Status = "invalid"
@@ -75,10 +83,12 @@ class OnnxportError(Exception):
         op: str | None = None,
         where: str | None = None,
         advice: str = "",
+        details: Sequence[str] = (),
     ) -> None:
-        text = f"{message} {advice}" if advice else message
+        text = "\n".join([f"{message} {advice}" if advice else message, *details])
         super().__init__(code, text)
-        self.problems = [Problem(code, text, None if file is None else os.fspath(file), op, None, where, message)]
+        path = None if file is None else os.fspath(file)
+        self.problems = [Problem(code, text, path, op, None, where, message, tuple(details))]
 
     @property
     def cause(self) -> str:
@@ -171,7 +181,8 @@ class Report:
 def _plain(item: Any) -> Any:
     """JSON-ready data. JSON has no infinity or NaN, so those become null. Private fields are left out."""
     if isinstance(item, Problem):
-        return {key: value for key, value in vars(item).items() if value is not None and key != "cause"}
+        hidden = ("cause", "details")
+        return {key: value for key, value in vars(item).items() if value is not None and key not in hidden}
     if dataclasses.is_dataclass(item):
         return {f.name: _plain(getattr(item, f.name)) for f in dataclasses.fields(item) if f.name[0] != "_"}
     if isinstance(item, dict):
