@@ -18,14 +18,13 @@ from typing import IO
 
 import numpy as np
 
-from onnxport.graph import require_size
+from onnxport.graph import require_size, require_unpacked
 from onnxport.plugin import InvalidError
 from onnxport_chainer.weights import Stored, Weights
 
 _DAMAGE = (zipfile.BadZipFile, zlib.error, struct.error, EOFError, ValueError, OverflowError)
 _BAD_HEADER = (SyntaxError, TokenError, TypeError, IndexError, NotImplementedError, RuntimeError)
 _HEADER, _PIECE = 1 << 14, 1 << 18
-_MOST_COMPRESSION = 1100  # deflate's own bound is 1032
 
 
 @contextmanager
@@ -45,10 +44,9 @@ def read_npz(weights: Weights) -> None:
             message = "this is a zip archive, not Chainer's .npz. Unpack it and pass the weights inside."
             raise InvalidError("archive", message, file=weights.path)
         data = weights.mapped(str(path))
-        if sum(member.file_size for member in members) > len(data) * _MOST_COMPRESSION:
-            raise ValueError("it declares more data than it can hold")
         # A snapshot is mostly the optimizer's state.
         wanted = [member for member in members if "/optimizer:" not in member.filename]
+        require_unpacked(sum(member.file_size for member in wanted), weights.path)
         starts = {member: _start_of(member, data) for member in wanted}
         plain = [member for member in wanted if member.compress_type == zipfile.ZIP_STORED]
         for member in plain:

@@ -1,4 +1,4 @@
-"""Refusing a damaged checkpoint. PyTorch's files are zip archives, but its reader ignores their checksums."""
+"""Refusing a damaged or oversized checkpoint. PyTorch's files are zip archives, whose checksums it ignores."""
 
 from __future__ import annotations
 
@@ -6,6 +6,7 @@ import os
 import zipfile
 import zlib
 
+from onnxport.graph import require_unpacked
 from onnxport.plugin import InvalidError, Job
 from onnxport_pytorch.recognition import kind_of
 
@@ -26,6 +27,7 @@ def _damaged_member(path: str) -> str | None:
     except (zipfile.BadZipFile, OSError, ValueError, NotImplementedError):
         return None  # PyTorch's reader will say what is wrong
     with archive:
+        require_unpacked(sum(member.file_size for member in archive.infolist()), path)
         for member in archive.infolist():
             if member.CRC == 0:  # `torch.save` can be told to leave the checksums out
                 continue

@@ -62,7 +62,7 @@ class Job:
     _settings_read: set[str] = field(default_factory=set, repr=False, compare=False)
 
     def setting(self, key: str, default: T, choices: Sequence[T] = ()) -> T:
-        """The value of `--arg KEY`, of the default's type. A key that nothing asks for gets a warning."""
+        """The value of `--arg KEY`, of the default's type. A key that nothing asks for is a usage error."""
         self._settings_read.add(key)
         value: Any = self.args.get(key, default)
         if type(default) in (str, float) and type(value) in (int, float):

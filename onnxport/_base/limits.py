@@ -1,9 +1,10 @@
 """Bounds on what a file may declare. They lie above any real model, and are checked before anything is allocated."""
 
 import math
+import os
 from collections.abc import Sequence
 
-from onnxport._base.problems import InvalidError, StrPath
+from onnxport._base.problems import InvalidError, StrPath, UsageError
 
 MAX_NESTING = 64
 MAX_NODES = 500_000
@@ -12,6 +13,8 @@ MAX_ELEMENTS = 2**34
 """Of any tensor, stored or computed."""
 MAX_UNSTORED_ELEMENTS = 2**27
 """Of a tensor that we must make from its shape alone: a fill, a table or a test input."""
+_FREE_BYTES, _MOST_GROWTH = 2**28, 100
+"""An archive may unpack to so many bytes, plus so many times its own size."""
 
 
 def require_nesting(depth: int, file: StrPath | None = None) -> None:
@@ -20,6 +23,12 @@ def require_nesting(depth: int, file: StrPath | None = None) -> None:
 
 def require_nodes(count: int, file: StrPath | None = None) -> None:
     _require(count, MAX_NODES, "nodes", file)
+
+
+def require_unpacked(size: int, archive: StrPath) -> None:
+    """`size` is what the archive's members take when they are unpacked, with the holes of sparse ones filled."""
+    limit = _FREE_BYTES + _MOST_GROWTH * os.path.getsize(archive)
+    _require(size, limit, "unpacked bytes", archive, "Unpack it, or save it without compression.")
 
 
 def require_size(shape: Sequence[int], what: str, file: StrPath | None = None, *, stored: bool = False) -> int:
@@ -34,11 +43,22 @@ def require_size(shape: Sequence[int], what: str, file: StrPath | None = None, *
     return math.prod(shape)
 
 
-def _require(found: int, limit: int, what: str, file: StrPath | None) -> None:
+def check_time_limit(seconds: float) -> None:
+    if not 0 < seconds < math.inf:
+        raise UsageError("bad_option", f"--time-limit takes a positive number of seconds, not {seconds:g}.")
+
+
+def out_of_time(seconds: float, file: StrPath) -> InvalidError:
+    cause = f"it did not finish within the time limit of {seconds:g} s."
+    return InvalidError("limit_exceeded", cause, advice="Raise --time-limit, or use a smaller input.", file=file)
+
+
+def _require(
+    found: int,
+    limit: int,
+    what: str,
+    file: StrPath | None,
+    advice: str = "Check the sizes you gave, and that the file is whole.",
+) -> None:
     if found > limit:
-        raise InvalidError(
-            "limit_exceeded",
-            f"{found:,} {what} pass the limit of {limit:,}.",
-            advice="Check the sizes you gave, and that the file is whole.",
-            file=file,
-        )
+        raise InvalidError("limit_exceeded", f"{found:,} {what} pass the limit of {limit:,}.", advice=advice, file=file)

@@ -8,6 +8,7 @@ import logging
 import math
 import os
 import re
+import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -37,7 +38,10 @@ _NO_MEMORY = re.compile(
 _NO_SPACE = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 log = logging.getLogger("onnxport")
-_CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+_CONTROL = re.compile(
+    "[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]"
+    r"|(?<=#)#(?=\w*\[)"  # GitHub, Azure and TeamCity obey `##[` and its like anywhere in a line
+)
 
 
 def no_progress(stage: str) -> None:
@@ -58,6 +62,10 @@ class Problem:
     """The message without its advice, for quoting in another message. It is not part of the JSON."""
     details: Sequence[str] = field(default=(), compare=False, repr=False)
     """The lines with which the message ends, such as commands to copy. They are not part of the JSON either."""
+
+    @classmethod
+    def with_details(cls, code: str, message: str, details: Sequence[str], **place: Any) -> Self:
+        return cls(code, "\n".join([message, *details]), details=tuple(details), **place)
 
     def lines(self) -> list[str]:
         """The message and then each of its details. Any other line break came with a name, so it starts no line."""
@@ -85,10 +93,9 @@ class OnnxportError(Exception):
         advice: str = "",
         details: Sequence[str] = (),
     ) -> None:
-        text = "\n".join([f"{message} {advice}" if advice else message, *details])
-        super().__init__(code, text)
-        path = None if file is None else os.fspath(file)
-        self.problems = [Problem(code, text, path, op, None, where, message, tuple(details))]
+        text, path = f"{message} {advice}" if advice else message, None if file is None else os.fspath(file)
+        self.problems = [Problem.with_details(code, text, details, file=path, op=op, where=where, cause=message)]
+        super().__init__(code, self.problems[0].message)
 
     @property
     def cause(self) -> str:
@@ -238,6 +245,12 @@ def no_space(path: StrPath | None = None) -> InvalidError:
     return InvalidError("cannot_write", "the temporary folder is out of space.", advice=advice, file=scratch)
 
 
+def unused_option(option: str, reason: str, advice: str = "") -> UsageError:
+    """The error for an option that would have no effect. `option` is like `--weights` or `--arg KEY`."""
+    cause = f"{option} would have no effect, because {reason}."
+    return UsageError("unused_option", cause, advice=advice or "Leave it out.", where=option)
+
+
 def did_you_mean(word: str, choices: Iterable[str]) -> str:
     """A sentence with a leading space that offers the nearest choices, or nothing."""
     from difflib import get_close_matches
@@ -257,12 +270,26 @@ def counted(count: int, noun: str) -> str:
 
 
 def printable(text: object) -> str:
-    """Names come from users' files, so their control characters are shown, not obeyed."""
-    return _CONTROL.sub(lambda match: ascii(match[0])[1:-1], str(text))
+    """Names come from users' files, so their control characters and CI commands are shown, not obeyed."""
+    shown = _CONTROL.sub(lambda match: r"\x23" if match[0] == "#" else ascii(match[0])[1:-1], str(text))
+    return re.sub(r"^(\s*):(?=:)", r"\1\\x3a", shown)  # GitHub obeys a line that starts with `::`
 
 
-def start_logging(verbose: bool) -> None:
+def log_line(line: str) -> str:
+    """A line of a log, as `-v` shows it. Logs quote a model's names, and libraries colour theirs."""
+    return "log: " + printable(re.sub(r"\x1b\[[0-9;]*m", "", line).expandtabs())
+
+
+class _LogLines(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        return "\n".join(map(log_line, super().format(record).splitlines()))
+
+
+def start_logging(verbose: bool, *, as_text: bool = False) -> None:
+    """`as_text` is for a standard error that leads straight to the user, and not through a filter or into a log."""
     if verbose:
-        log.addHandler(logging.StreamHandler())
+        handler = logging.StreamHandler(sys.stderr)
+        handler.setFormatter(_LogLines() if as_text else None)
+        log.addHandler(handler)
         log.setLevel(logging.DEBUG)
     log.propagate = False

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ast
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from onnxport._base.limits import require_size
-from onnxport._base.problems import UsageError, did_you_mean
+from onnxport._base.problems import UsageError, did_you_mean, listing, unused_option
 
 Array = NDArray[Any]
 Arrays = dict[str, Array]
@@ -145,6 +145,11 @@ def size_of(dim: Dim, sizes: Mapping[str, int], default: int | None = None) -> i
 def dynamic_axes(specs: Iterable[TensorSpec]) -> list[str]:
     terms = (term for spec in specs for dim in spec.shape or () for term in _terms(dim))
     return list(dict.fromkeys(term for term in terms if isinstance(term, str)))
+
+
+def unused_dim(name: str, axes: Sequence[str]) -> UsageError:
+    advice = did_you_mean(name, axes).strip() or f"The dynamic axes are: {listing(axes) or 'none'}."
+    return unused_option(f"--dim {name}", "the model has no such dynamic axis", advice)
 
 
 def example_sizes(specs: Iterable[TensorSpec], chosen: Mapping[str, int]) -> dict[str, int]:

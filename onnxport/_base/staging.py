@@ -4,25 +4,22 @@ from __future__ import annotations
 
 import os
 import shutil
-import signal
 import tempfile
-import threading
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from onnxport._base.locks import lock, unlock
 from onnxport._base.open_files import move, release
 from onnxport._base.problems import InvalidError, StrPath, UsageError
+from onnxport._base.signals import held_back, unwinding_first
 
 _PREFIX = ".onnxport-unfinished-output-"  # what has this name gets deleted, so nobody else must choose it
 
 
-def refuse_overwrite(output: Path, inputs: Iterable[StrPath | None]) -> None:
-    for path in inputs:
-        with suppress(OSError, ValueError):
-            if path is not None and os.path.samefile(path, output):
-                raise UsageError("output_is_input", "the output is also an input. Choose another path.", file=output)
+def destination(output: Path) -> Path:
+    """Where a path leads once its folders have been made: `new/../name` does not exist before that."""
+    return Path(os.path.realpath(output.parent), output.name)
 
 
 @contextmanager
@@ -40,31 +37,43 @@ def writing(target: StrPath) -> Iterator[None]:
 
 @contextmanager
 def staging(target: Path) -> Iterator[Path]:
-    """A private folder beside `target`, removed on the way out. Those of killed runs are removed on the way in."""
-    if target.is_dir():
+    """A private folder beside the file `target`."""
+    real = destination(target)
+    if real.is_dir():
         raise UsageError("bad_output_path", "the output is a folder. Name a file in it.", file=target)
-    if target.exists() and not target.is_file():
+    if real.exists() and not real.is_file():
         raise UsageError("bad_output_path", "the output is not a regular file. Name one.", file=target)
-    created = [folder for folder in target.absolute().parents if not folder.exists()]
-    stage = None
-    try:
-        with writing(target):
-            target.parent.mkdir(parents=True, exist_ok=True)
-            with exclusive(target.parent):
-                _sweep(target.parent)
-                stage = Path(tempfile.mkdtemp(prefix=_PREFIX, dir=target.parent))
-                claim = _claim(stage, wait=True)
+    with private_folder(target.parent, target) as stage:
+        yield stage
+
+
+@contextmanager
+def private_folder(home: Path, target: Path) -> Iterator[Path]:
+    """A folder in `home` in which to make `target`. It is removed on the way out, also if a signal ends the process.
+
+    Those of runs that were killed are removed on the way in.
+    """
+    folders = [home.absolute(), *home.absolute().parents]
+    created = [folder for folder in folders if not os.path.exists(os.path.realpath(folder))]
+    stage = claim = None
+    with unwinding_first():
         try:
+            with writing(target):
+                home.mkdir(parents=True, exist_ok=True)
+                with exclusive(home):
+                    _sweep(home)
+                    stage = Path(tempfile.mkdtemp(prefix=_PREFIX, dir=home))
+                    claim = _claim(stage, wait=True)
             yield stage
         finally:
-            release(stage)
-            unlock(claim)
-    finally:
-        if stage:
-            shutil.rmtree(stage, ignore_errors=True)
-        for folder in created:
-            with suppress(OSError):
-                folder.rmdir()
+            with held_back():
+                if stage:
+                    release(stage)
+                    unlock(claim)
+                    shutil.rmtree(stage, ignore_errors=True)
+                for folder in created:
+                    with suppress(OSError):
+                        folder.rmdir()
 
 
 @contextmanager
@@ -74,25 +83,30 @@ def replacing(target: StrPath) -> Iterator[Path]:
     with staging(final) as stage, writing(final):
         yield stage / final.name
         release(stage)
+        inherit_access(stage / final.name, final)
         move(stage / final.name, final)
+
+
+def inherit_access(new: Path, old: Path) -> None:
+    """Give `new` the mode of the file that it will replace, if there is one, and its owners as far as we may."""
+    if old.exists():
+        status = old.stat()
+        for owner, group in ((-1, status.st_gid), (status.st_uid, -1)) if hasattr(os, "chown") else ():
+            with suppress(OSError):
+                os.chown(new, owner, group)
+        with suppress(OSError):  # some file systems have no modes
+            shutil.copymode(old, new)
 
 
 @contextmanager
 def exclusive(folder: Path) -> Iterator[None]:
-    """Keep out other onnxport processes, and hold back Ctrl-C, for a few quick steps in `folder`."""
+    """Keep out other onnxport processes, and hold back signals, for a few quick steps in `folder`."""
     claim = lock(folder, folder / f"{_PREFIX}lock", wait=True)
-    held: list[int] = []
-    # Only the main thread is ever interrupted, and only it may set handlers.
-    numbers = (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
-    handlers = {number: signal.signal(number, lambda caught, _: held.append(caught)) for number in numbers}
-    try:
-        yield
-    finally:
-        unlock(claim)
-        for number, handler in handlers.items():
-            signal.signal(number, signal.SIG_DFL if handler is None else handler)
-        if held:
-            signal.raise_signal(held[0])
+    with held_back():
+        try:
+            yield
+        finally:
+            unlock(claim)
 
 
 def _sweep(folder: Path) -> None:

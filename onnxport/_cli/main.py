@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import gc
-import signal
+import io
 import sys
 from importlib import import_module
 
 import click
 
+from onnxport._base.signals import treat_all_as_ctrl_c
 from onnxport._cli.streams import guarded_streams
 from onnxport._version import __version__
 
@@ -49,7 +50,7 @@ def cli() -> None:
 
 @guarded_streams()
 def main() -> None:
-    signal.signal(signal.SIGTERM, signal.default_int_handler)  # clean up as for Ctrl-C
+    treat_all_as_ctrl_c()
     try:
         sys.exit(cli.main(prog_name="onnxport", standalone_mode=False))
     except click.Abort:
@@ -61,7 +62,12 @@ def main() -> None:
 
             print_json(Report(status="usage", problems=[Problem("bad_command_line", error.format_message())]))
         else:
-            error.show()
+            from onnxport._base.problems import printable
+
+            error.show(shown := io.StringIO())  # its message may quote a file's name
+            is_help = type(error).__name__ == "NoArgsIsHelpError"
+            text = shown.getvalue() if is_help else shown.getvalue().replace(error.message, printable(error.message))
+            print(text, end="", file=sys.stderr)
         sys.exit(2)
     finally:
         gc.freeze()  # the last collection would take a second once PyTorch is loaded

@@ -43,7 +43,7 @@ def command(as_json: bool, verbose: bool, **options: Any) -> None:
     from onnxport._cli.terminal import conclude
     from onnxport._commands.smoke.api import watched_smoke
 
-    start_logging(verbose)
+    start_logging(verbose, as_text=True)
     live = obeys_escapes(sys.stderr) and not verbose
     with live_table() if live else log_lines(err=as_json) as watch:
         report = watched_smoke(watch, **options)

@@ -6,10 +6,11 @@ import io
 import os
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager, redirect_stderr, redirect_stdout
+from contextlib import contextmanager, redirect_stderr, redirect_stdout, suppress
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from subprocess import Popen
     from typing import Any, TextIO
 
 
@@ -76,7 +77,7 @@ def obeys_escapes(stream: TextIO) -> bool:
 
 @contextmanager
 def diverted_output(verbose: bool) -> Iterator[TextIO]:
-    """Silence all that libraries print, native ones too, or with `verbose` send it to standard error.
+    """Silence all that libraries print, native ones too, or with `verbose` send it to standard error as text.
 
     Yields a stream to the real standard error. On Windows this closes the console's first handles, so nothing may
     print through a handle that it has kept, as `click.echo` does.
@@ -85,11 +86,12 @@ def diverted_output(verbose: bool) -> Iterator[TextIO]:
     for stream in originals:
         stream.flush()
     saved = os.dup(1), os.dup(2)
-    sink = os.dup(2) if verbose else os.open(os.devnull, os.O_WRONLY)
-    os.dup2(sink, 1)
-    os.dup2(sink, 2)
+    log_filter = _start_log_filter() if verbose else None
+    with log_filter.stdin if log_filter and log_filter.stdin else open(os.devnull, "wb") as sink:
+        os.dup2(sink.fileno(), 1)
+        os.dup2(sink.fileno(), 2)
     # The stream of a Windows console fails once its descriptor leads anywhere else, so Python's streams change too.
-    chatter = sys.stderr if verbose else _writer(_Tolerant(2, "w", closefd=False), "utf-8")
+    chatter = _writer(_Tolerant(2, "w", closefd=False), "utf-8")
     try:
         with _reopened(saved[1]) as real, redirect_stdout(chatter), redirect_stderr(chatter):
             yield real
@@ -99,8 +101,20 @@ def diverted_output(verbose: bool) -> Iterator[TextIO]:
                 stream.flush()
         os.dup2(saved[0], 1)
         os.dup2(saved[1], 2)
-        for descriptor in (*saved, sink):
+        for descriptor in saved:
             os.close(descriptor)
+        if log_filter:
+            from subprocess import TimeoutExpired
+
+            with suppress(TimeoutExpired):  # a process that a library has left running may keep the pipe open
+                log_filter.wait(5)
+
+
+def _start_log_filter() -> Popen[bytes]:
+    from subprocess import DEVNULL, PIPE, Popen
+
+    command = [sys.executable, "-Pm", "onnxport._cli.log_filter"]
+    return Popen(command, stdin=PIPE, stdout=DEVNULL, start_new_session=True)  # Ctrl-C is not for it
 
 
 def _reopened(descriptor: int) -> TextIO:

@@ -76,15 +76,14 @@ def show_problems(report: Report) -> None:
 
 
 def _show_problem(problem: Problem, label: str, colour: str) -> None:
-    """A message's line breaks are kept, but what follows them is indented, so that it cannot pass for a report line."""
-    first, *rest = problem.message.split("\n")
+    first, *rest = problem.lines()
     say(": ".join(filter(None, (problem.file, first))), label=label, colour=colour, err=True)
     for line in rest:
         say(f"  {line}", err=True)
 
 
 def print_json(report: Report) -> None:
-    print(json.dumps(report.to_dict(), indent=2), flush=True)
+    print(json.dumps(report.to_dict(), indent=2).replace("##", r"#\u0023"), flush=True)  # see `printable`
 
 
 @contextmanager
@@ -115,11 +114,11 @@ def execute(
 
     `log_stages` is for work that takes minutes: where there is no terminal, each stage gets a line.
     """
-    start_logging(verbose)
     result: R | None = None
     stopped = Report()
     try:
         with diverted_output(verbose) as stream, _stages(stream, verbose, log_stages) as progress, reporting(stopped):
+            start_logging(verbose)
             result = work(progress)
     except KeyboardInterrupt:
         stopped = Report(status="interrupted", problems=[Problem("interrupted", "interrupted before it was done.")])

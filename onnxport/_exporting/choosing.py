@@ -5,11 +5,19 @@ from __future__ import annotations
 import os
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 from onnxport._base import registry
 from onnxport._base.job import Job
-from onnxport._base.problems import InvalidError, OnnxportError, UsageError, did_you_mean, listing, log
+from onnxport._base.problems import (
+    InvalidError,
+    OnnxportError,
+    UsageError,
+    did_you_mean,
+    listing,
+    log,
+    raise_together,
+    unused_option,
+)
 from onnxport._exporting.contract import Exporter
 from onnxport._formats.sniff import looks_like_onnx, require_file
 
@@ -39,7 +47,7 @@ def recognising(job: Job) -> list[str]:
 
 
 def choose_exporter(job: Job, framework: str | None) -> tuple[str, Exporter, Job]:
-    """The framework, its exporter, and the job without the options that the exporter does not use."""
+    """The framework, its exporter, and the job, whose source is now the model's file if it was a folder."""
     candidates = recognising(job) if framework is None else [framework]
     if job.source and os.path.isdir(job.source) and not set(candidates) & set(recognising(job)):
         job, candidates = _look_inside(job, Path(job.source), candidates)
@@ -49,7 +57,10 @@ def choose_exporter(job: Job, framework: str | None) -> tuple[str, Exporter, Job
         options = " or ".join(f"--from {name}" for name in candidates)
         raise UsageError("ambiguous_source", f"several frameworks could read this. Add {options}.", file=job.source)
     exporter: Exporter = registry.load("exporters", candidates[0])()
-    return candidates[0], exporter, _without_unused_options(job, candidates[0], exporter)
+    if exporter.uses is not None:
+        unused = (option for name, option in _OPTIONAL.items() if name not in exporter.uses and getattr(job, name))
+        raise_together(unused_option(option, f"a {candidates[0]} model does not take it") for option in unused)
+    return candidates[0], exporter, job
 
 
 def _look_inside(job: Job, folder: Path, candidates: list[str]) -> tuple[Job, list[str]]:
@@ -68,23 +79,12 @@ def _look_inside(job: Job, folder: Path, candidates: list[str]) -> tuple[Job, li
     return next(((replace(job, source=str(file)), names) for file, names in found.items()), (job, candidates))
 
 
-def _without_unused_options(job: Job, framework: str, exporter: Exporter) -> Job:
-    if exporter.uses is None:
-        return job
-    unused: dict[str, Any] = {name: getattr(Job(), name) for name in _OPTIONAL if name not in exporter.uses}
-    for name in unused:
-        if getattr(job, name):
-            job.warn("unused_option", f"{_OPTIONAL[name]} has no effect on a {framework} model, so it was ignored.")
-    return replace(job, **unused)
-
-
-def warn_of_unused_settings(job: Job, exporter: Exporter) -> None:
+def refuse_unused_settings(job: Job, exporter: Exporter) -> None:
     """Call it after converting, when the exporter has asked for every `--arg` that it needs."""
     if exporter.uses is not None and "args" not in exporter.uses:
-        for key in job.args:
-            if key not in job._settings_read:
-                near = did_you_mean(key, job._settings_read)
-                job.warn("unused_option", f"--arg {key} has no effect on this model, so it was ignored.{near}")
+        reason, known = "this model has no such setting", job._settings_read
+        unused = (key for key in job.args if key not in known)
+        raise_together(unused_option(f"--arg {key}", reason, did_you_mean(key, known).strip()) for key in unused)
 
 
 def _unrecognised(job: Job) -> OnnxportError:

@@ -63,7 +63,7 @@ class Exporter(ABC):
     """Which of the job's optional fields it reads: weights, predict, init, args, call, python, trust_pickle,
     converters and batch_statistics.
 
-    The user is warned of any other that is given. Leave out `args` if they are read through `Job.setting`. None
+    Any other that is given is a usage error. Leave out `args` if they are read through `Job.setting`. None
     means that it may read them all.
     """
 

@@ -65,6 +65,11 @@ def write_metadata(model: onnx.ModelProto, metadata: Metadata) -> None:
         model.metadata_props.add(key=key, value=text)
 
 
+def is_stamped(model: onnx.ModelProto) -> bool:
+    """Whether onnxport wrote the model."""
+    return any(entry.key == _PREFIX + "format" for entry in model.metadata_props)
+
+
 def read_metadata(model: onnx.ModelProto) -> Metadata:
     """An entry that is absent or malformed reads as its default."""
     stored = {entry.key: entry.value for entry in model.metadata_props}

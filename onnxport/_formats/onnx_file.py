@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path, PureWindowsPath
 
@@ -14,6 +14,7 @@ from onnxport._base import open_files
 from onnxport._base.problems import InvalidError, Problem, StrPath, UsageError
 from onnxport._base.specs import Dim, TensorSpec
 from onnxport._formats import wire
+from onnxport._formats.onnx_limits import require_few_nodes, require_parsable
 from onnxport._formats.sniff import map_file
 
 GRAPH, INITIALIZER, RAW_DATA = 7, 5, 9  # field numbers in ModelProto, GraphProto and TensorProto
@@ -68,7 +69,8 @@ def require_utf8(path: StrPath) -> None:
 def read_onnx(path: StrPath, *, allow_outside: bool = False) -> OnnxFile:
     """Parse a file in time and memory that do not grow with its weights.
 
-    Nothing is validated, except that external data outside the model's folder is refused unless `allow_outside`.
+    Only the limits on nodes and nesting are enforced. External data outside the model's folder is refused, unless
+    `allow_outside`.
     """
     data = map_file(path)
     require_utf8(path)
@@ -76,16 +78,22 @@ def read_onnx(path: StrPath, *, allow_outside: bool = False) -> OnnxFile:
     spans: list[tuple[onnx.TensorProto, wire.Field]] = []
     try:
         with wire.parsing(path, "an ONNX model"):
+            require_parsable(data, path)
             for field in wire.fields(data):
                 if field.number == GRAPH:
                     _read_graph(field, model.graph, spans)
                 else:
                     model.MergeFromString(bytes(data[field.offset : field.end]))
     except DecodeError as error:
+        if "depth" in str(error).lower():
+            message = (
+                "its subgraphs or types are nested more deeply than the 100 levels of messages that protobuf reads."
+            )
+            raise InvalidError("limit_exceeded", message, advice="Export it with less nesting.", file=path) from None
         message = f"the file is damaged, or is not an ONNX model ({error}). Download or save it again."
         raise InvalidError("corrupt_file", message, file=path) from None
-    external = (tensor for tensor in _tensors(model) if tensor.data_location == tensor.EXTERNAL)
-    locations = {os.fsdecode(e.value) for tensor in external for e in tensor.external_data if e.key == "location"}
+    require_few_nodes(model, path)
+    locations = data_locations(model)
     outside = tuple(sorted(location for location in locations if _is_outside(Path(path), location)))
     if outside and not allow_outside:
         raise InvalidError.of(outside_problem(path, location) for location in outside)
@@ -188,9 +196,9 @@ def graphs(graph: onnx.GraphProto) -> Iterator[onnx.GraphProto]:
 
 
 def data_locations(model: onnx.ModelProto) -> set[str]:
-    """The files that its initializers refer to, as the model spells them."""
-    tensors = (tensor for graph in graphs(model.graph) for tensor in graph.initializer)
-    return {entry.value for tensor in tensors for entry in tensor.external_data if entry.key == "location"}
+    """The files that its tensors refer to, wherever those are kept, as the model spells them."""
+    external = (tensor for tensor in _tensors(model) if tensor.data_location == tensor.EXTERNAL)
+    return {os.fsdecode(e.value) for tensor in external for e in tensor.external_data if e.key == "location"}
 
 
 def opset_of(model: onnx.ModelProto) -> int | None:
@@ -211,10 +219,10 @@ def spec_of(info: onnx.ValueInfoProto) -> TensorSpec:
     return TensorSpec(info.name, tuple(shape) if tensor.HasField("shape") else None, dtype)
 
 
-def input_specs(model: onnx.ModelProto) -> list[TensorSpec]:
-    """The inputs that a caller must feed. Old files list their weights as inputs too."""
-    weights = {tensor.name for tensor in model.graph.initializer}
-    return [spec_of(info) for info in model.graph.input if info.name not in weights]
+def input_specs(model: onnx.ModelProto, given: Collection[str] = ()) -> list[TensorSpec]:
+    """The inputs that a caller must feed, and those with a stored default for which a value is `given`."""
+    defaults = {tensor.name for tensor in model.graph.initializer}
+    return [spec_of(info) for info in model.graph.input if info.name not in defaults or info.name in given]
 
 
 def output_specs(model: onnx.ModelProto) -> list[TensorSpec]:

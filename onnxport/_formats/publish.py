@@ -9,9 +9,8 @@ from pathlib import Path
 import onnx
 
 from onnxport._base.open_files import move, release
-from onnxport._base.problems import OnnxportError
-from onnxport._base.staging import exclusive, writing
-from onnxport._formats.onnx_file import data_locations, read_onnx
+from onnxport._base.staging import exclusive, inherit_access, writing
+from onnxport._formats.ownership import data_files, models_using, refuse_foreign_data
 from onnxport._formats.writer import data_path
 
 
@@ -25,18 +24,18 @@ def publish(staged: Path, target: Path) -> None:
     spares = [data.with_name(f"{data.name}.new{index}") for index in (0, 1)]
     release(staged.parent)
     with writing(target), exclusive(target.parent):
-        in_use = _data_files(target)
-        if staged_data.exists():
+        in_use = {path.name for path in data_files(target)} if any(map(os.path.lexists, (data, *spares))) else set()
+        inherit_access(staged, target)
+        if has_data := staged_data.exists():
+            refuse_foreign_data(data, target)
+            inherit_access(staged_data, data if data.exists() else target)
             if data.name in in_use:
                 _switch_to_spare(staged, target, next(spare for spare in spares if spare.name not in in_use))
             move(staged_data, data)
-            move(staged, target)
-        else:
-            move(staged, target)
-            if data.name in in_use:
-                data.unlink(missing_ok=True)
-        for spare in spares:
-            spare.unlink(missing_ok=True)
+        move(staged, target)
+        for old in [data, *spares] if data.name in in_use and not has_data else spares:
+            if old.exists() and not models_using(old):
+                old.unlink()
 
 
 def _switch_to_spare(staged: Path, target: Path, spare: Path) -> None:
@@ -48,15 +47,7 @@ def _switch_to_spare(staged: Path, target: Path, spare: Path) -> None:
     interim, copy = staged.with_name(staged.name + ".interim"), staged.with_name(spare.name)
     interim.write_bytes(model.SerializeToString())
     shutil.copyfile(data_path(staged), copy)
+    inherit_access(copy, data_path(staged))
+    inherit_access(interim, staged)
     move(copy, spare)
     move(interim, target)
-
-
-def _data_files(model: Path) -> set[str]:
-    """The files that an earlier output reads, if it has any beside it."""
-    if not any(name.startswith(data_path(model).name) for name in os.listdir(model.parent)):
-        return set()
-    try:
-        return data_locations(read_onnx(model, allow_outside=True).model)
-    except OnnxportError:
-        return set()

@@ -10,7 +10,7 @@ from typing import IO
 
 import numpy as np
 
-from onnxport._base.limits import require_size
+from onnxport._base.limits import require_size, require_unpacked
 from onnxport._base.problems import InvalidError, OnnxportError, StrPath, UsageError, listing
 from onnxport._base.specs import Array, Arrays, TensorSpec, show_shape
 from onnxport._formats.sniff import require_file
@@ -33,6 +33,7 @@ def read_arrays(path: StrPath) -> Arrays:
             if stream.read(6) == np.lib.format.MAGIC_PREFIX:
                 return {"": _read_array(stream, file.stat().st_size, "the array", path)}
             with zipfile.ZipFile(stream) as archive:
+                require_unpacked(sum(member.file_size for member in archive.infolist()), path)
                 arrays = {}
                 for member in archive.infolist():
                     name = member.filename.removesuffix(".npy")

@@ -27,11 +27,10 @@ def overwritten_build() -> Problem | None:
                 pip = [sys.executable, "-m", "pip"]
                 message = (
                     f"onnxruntime, which is installed with onnxport, has taken the place of {name}, so every program"
-                    " that uses this Python has lost that build's devices. To get them back, run:\n"
-                    f"{shell_words([*pip, 'uninstall', '--yes', 'onnxruntime', name])}\n"
-                    f"{shell_words([*pip, 'install', pinned])}"
+                    " that uses this Python has lost that build's devices. To get them back, run:"
                 )
-                return Problem("runtime_overwritten", message)
+                commands = [[*pip, "uninstall", "--yes", "onnxruntime", name], [*pip, "install", pinned]]
+                return Problem.with_details("runtime_overwritten", message, [*map(shell_words, commands)])
     return None
 
 

@@ -26,7 +26,7 @@ class Prediction:
 def class_output(outputs: Mapping[str, Array], labels: Sequence[str] | None) -> str | None:
     """The output that holds one score for each class: the first, unless only a later one fits the labels."""
     counts = {name: len(row) for name, array in outputs.items() if (row := first_scores(array)) is not None}
-    return next((name for name, count in counts.items() if count == len(labels or ())), next(iter(counts), None))
+    return next((name for name, count in counts.items() if _fitting(labels, count)), next(iter(counts), None))
 
 
 def first_scores(array: Array) -> Array | None:
@@ -50,9 +50,15 @@ def top_classes(
         return []
     independent = any(node.op_type == "Sigmoid" and name in node.output for node in model.graph.node)
     chances = scores if independent or _is_distribution(scores) else _softmax(scores)
-    names = labels if labels and len(labels) == len(scores) else None
+    names = _fitting(labels, len(scores))
     best = np.argsort(-scores, kind="stable")[:count].tolist()
     return [Prediction(i, names[i] if names else None, float(chances[i]), float(scores[i])) for i in best]
+
+
+def _fitting(labels: Sequence[str] | None, count: int) -> Sequence[str] | None:
+    """The number of classes tells whether the empty lines of a file stand for some."""
+    readings = (labels, [label for label in labels if label]) if labels else ()
+    return next((names for names in readings if len(names) == count), None)
 
 
 def _is_distribution(scores: Array) -> bool:

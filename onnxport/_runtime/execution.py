@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
-import math
 import tempfile
-from collections.abc import Iterable, Sequence
+import time
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal, TypedDict
 
 import onnx
 
+from onnxport._base.limits import check_time_limit
 from onnxport._base.problems import (
     MEMORY_ADVICE,
     InvalidError,
@@ -97,6 +100,24 @@ class Execution:
     warnings: list[Problem] = field(default_factory=list)
 
 
+class TimeLimits:
+    """`--time-limit`, which each runtime has for all its runs of one command together."""
+
+    def __init__(self, seconds: float = TIME_LIMIT) -> None:
+        check_time_limit(seconds)
+        self.seconds = seconds
+        self._spent: dict[str, float] = defaultdict(float)
+
+    @contextmanager
+    def spending(self, runtime: str) -> Iterator[float]:
+        """Gives the seconds that the runtime has left, and charges it for the block."""
+        started = time.monotonic()
+        try:
+            yield self.seconds - self._spent[runtime]
+        finally:
+            self._spent[runtime] += time.monotonic() - started
+
+
 def runtime_of(name: str) -> Runtime:
     runtime: Runtime = load("runtimes", name)
     return runtime
@@ -127,15 +148,13 @@ def run_model(
     profile: bool = False,
     optimise: bool = True,
     outputs: Sequence[onnx.ValueInfoProto] | None = None,
-    time_limit: float = TIME_LIMIT,
+    time_limits: TimeLimits | None = None,
 ) -> Execution:
     """Run once for the outputs, then `warmup` times, then `repeats` times against the clock.
 
     `outputs` replaces the model's own. Raises `UnavailableError` if the runtime or the device is missing, and
     `RuntimeFailed` if the runtime gives no result.
     """
-    if not 0 < time_limit < math.inf:
-        raise UsageError("bad_option", f"--time-limit takes a positive number of seconds, not {time_limit:g}.")
     if device not in DEVICES:
         raise UsageError("bad_option", f"--device takes {' or '.join(DEVICES)}, not {device!r}.")
     runtime = runtime_of(name)
@@ -151,7 +170,7 @@ def run_model(
         task: dict[str, Any] = {"model": str(path), "feed": feed, "outputs": output_names, "scratch": scratch}
         task |= {"device": device, "threads": threads, "optimise": optimise}
         request = {"worker": str(runtime.worker), "task": task, "warmup": warmup, "repeats": repeats}
-        reply = _call(name, model, interpreter, request | {"profile": profile}, time_limit)
+        reply = _call(name, model, interpreter, request | {"profile": profile}, time_limits or TimeLimits())
     if "obstacle" in reply:
         raise UnavailableError("no_device", f"{name} cannot use {device}: {reply['obstacle']}")
     if len(reply["outputs"]) != len(output_names):
@@ -198,16 +217,18 @@ def _prepare(
     return copy if copy.exists() else Path(model).absolute(), [info.name for info in graph.output], warnings
 
 
-def _call(name: str, model: StrPath, interpreter: workers.Interpreter, request: Any, time_limit: float) -> _Reply:
+def _call(name: str, model: StrPath, interpreter: workers.Interpreter, request: Any, limits: TimeLimits) -> _Reply:
     try:
-        reply: _Reply = workers.call(interpreter, _HARNESS, request, time_limit=time_limit)
+        with limits.spending(name) as left:
+            reply: _Reply = workers.call(interpreter, _HARNESS, request, time_limit=left)
     except workers.WorkerError as error:
         if error.kind == "missing_module":
             environment = runtime_of(name).environment
             message = f"{name} is not completely installed ({error}). Run: {store.command_for(environment, force=True)}"
             raise UnavailableError("not_installed", message) from None
         kinds: dict[str, Failure] = {"crash": "crashed", "timeout": "timed_out", "error": "cannot_load"}
-        raise RuntimeFailed(name, kinds[error.kind], str(error), model) from None
+        reason = f"no answer within {limits.seconds:g} s" if error.kind == "timeout" else str(error)
+        raise RuntimeFailed(name, kinds[error.kind], reason, model) from None
     return reply
 
 

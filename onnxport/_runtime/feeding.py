@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import os
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Literal, TypedDict
 
 import numpy as np
 
-from onnxport._base.problems import Problem, StrPath, UsageError, did_you_mean, listing
+from onnxport._base.problems import StrPath, UsageError, did_you_mean, listing
 from onnxport._base.specs import DTYPES, Arrays, TensorSpec, concrete, dynamic_axes, example_sizes, random_array
 from onnxport._formats.mean_image import read_mean_image
 from onnxport._formats.metadata import Metadata, Preprocessing, read_metadata
@@ -42,7 +42,8 @@ class Feed:
     arrays: Arrays
     labels: Sequence[str] | None = None
     preprocessing: Preprocessing | None = None
-    warnings: list[Problem] = field(default_factory=list)
+    assumed_preset: str | None = None
+    """Set if nothing says how to prepare the photo. Such a feed serves to compare and to time, but gives no answer."""
 
 
 def load_feed(file: OnnxFile, options: InputOptions) -> Feed:
@@ -56,18 +57,15 @@ def load_feed(file: OnnxFile, options: InputOptions) -> Feed:
     if (image := options.get("image")) is not None:
         feed = from_photo(image, specs, metadata, options)
     elif (data := options.get("data")) is not None:
-        feed = Feed(origin="data", arrays=feed_from(read_recording(data).inputs, specs, data))
+        arrays = read_recording(data).inputs
+        feed = Feed(origin="data", arrays=feed_from(arrays, input_specs(file.model, arrays), data))
     else:
         feed = Feed(origin="random", arrays=_made_up(specs, metadata, options.get("dims") or {}))
     labels = options.get("labels")
     if labels is None:
         feed.labels = metadata.labels
     else:
-        feed.labels = (
-            labels
-            if isinstance(labels, Sequence) and not isinstance(labels, str)
-            else read_labels(labels, feed.warnings)
-        )
+        feed.labels = labels if isinstance(labels, Sequence) and not isinstance(labels, str) else read_labels(labels)
     return feed
 
 
@@ -136,16 +134,11 @@ def from_photo(image: StrPath, specs: Sequence[TensorSpec], metadata: Metadata, 
         base = metadata.preprocessing
     elif mean_image is not None:
         base = presets.preset("caffe")
-    elif overrides.keys() & {"scale", "mean", "std"}:
+    elif overrides.keys() & {"scale", "mean", "std"} or "int" in dtype:  # integers can hold only the pixels as they are
         base = presets.preset("none")
     else:
-        name = presets.usual_preset(metadata, dtype)
-        base = presets.preset(name)
-        message = (
-            f"the model does not say how to prepare a photo, so --preprocess {name} was assumed, and the answer may"
-            f" be wrong. Choose the one it was trained with: {', '.join(presets.PRESETS)}."
-        )
-        feed.warnings.append(Problem("preprocessing_assumed", message))
+        feed.assumed_preset = presets.usual_preset(metadata)
+        base = presets.preset(feed.assumed_preset)
     feed.preprocessing = presets.adapt(base, layout, overrides)
     opened = photo.open_photo(image)
     feed.arrays[str(specs[0].name)] = photo.to_input(opened, feed.preprocessing, layout, dtype, mean_image)

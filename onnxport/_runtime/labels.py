@@ -5,11 +5,10 @@ from __future__ import annotations
 import ast
 import codecs
 import json
-import os
 import re
 from typing import Any
 
-from onnxport._base.problems import InvalidError, Problem, StrPath
+from onnxport._base.problems import InvalidError, StrPath
 from onnxport._formats import textproto
 from onnxport._formats.sniff import require_file
 
@@ -19,7 +18,7 @@ _LARGEST = 2**26
 _MOST_CLASSES = 2**20
 
 
-def read_labels(path: StrPath, warnings: list[Problem] | None = None) -> list[str]:
+def read_labels(path: StrPath) -> list[str]:
     """One name a line, with or without a synset before it; a list or a table by index in JSON; or a label map."""
     with open(require_file(path), "rb") as file:
         data = file.read(_LARGEST + 1)
@@ -29,17 +28,12 @@ def read_labels(path: StrPath, warnings: list[Problem] | None = None) -> list[st
     try:
         text = data.decode("utf-16" if utf16 else "utf-8-sig")
     except UnicodeDecodeError:
-        text = data.decode("cp1252", "replace")
-        if warnings is not None:
-            message = (
-                "the file is not UTF-8, so it was read as Western European text. Save it as UTF-8 if names look wrong."
-            )
-            warnings.append(Problem("labels_encoding", message, os.fspath(path)))
-    text = text.strip()
+        message = "the file is neither UTF-8 nor UTF-16, and does not say what it is. Save it as UTF-8."
+        raise InvalidError("bad_labels", message, file=path) from None
     if _LABEL_MAP.search(text):
         return _from_label_map(text, path)
     try:
-        names = _from_table(text) if re.match(r"""\{|\[\s*["'\[\]]""", text) else _from_lines(text)
+        names = _from_table(text.strip()) if re.match(r"""\s*(\{|\[\s*["'\[\]])""", text) else _from_lines(text)
     except (ValueError, SyntaxError, TypeError, KeyError, IndexError, RecursionError, MemoryError):
         names = []
     if not any(names):
@@ -49,9 +43,10 @@ def read_labels(path: StrPath, warnings: list[Problem] | None = None) -> list[st
 
 
 def _from_lines(text: str) -> list[str]:
-    """Some synset files have each line in quotes, with a comma after it."""
-    lines = re.split(r"\s*[\r\n]\s*", text)
-    quoted = [re.fullmatch(r"""(["'])(.*)\1,?""", line) for line in lines]
+    """An empty line may stand for a class, so it is kept. Some synset files have each line in quotes, with a comma."""
+    lines = [line.strip() for line in re.split(r"\r*\n|\r", text.rstrip())]
+    lines = lines if any(lines[1::2]) else lines[::2]  # double spacing
+    quoted = [re.fullmatch(r"""(["'])(.*)\1,?""", line) for line in lines if line]
     return [match[2] for match in quoted if match] if all(quoted) else lines
 
 

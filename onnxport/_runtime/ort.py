@@ -108,9 +108,9 @@ class Session:
             note_holder(self, Path(folder) if folder else Path(os.fsdecode(model)).parent)
         self.outputs: list[str] = [output.name for output in self._session.get_outputs()]
 
-    def run(self, feed: Arrays) -> Arrays:
+    def run(self, feed: Arrays, options: object = None) -> Arrays:
         try:
-            return dict(zip(self.outputs, self._session.run(None, feed), strict=True))
+            return dict(zip(self.outputs, self._session.run(None, feed, options), strict=True))
         except Exception as error:
             raise OrtError(error) from error
 

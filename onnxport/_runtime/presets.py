@@ -23,11 +23,20 @@ PRESETS = {
 OVERRIDES = ("size", "resize", "channels", "scale", "mean", "std")
 
 
-def usual_preset(metadata: Metadata, dtype: str) -> str:
-    """Guess the preprocessing of a model that records none. Most older frameworks' models follow Caffe's."""
-    if "int" in dtype:
-        return "none"
+def usual_preset(metadata: Metadata) -> str:
+    """The likeliest preprocessing of a model that records none. Most older frameworks' models follow Caffe's."""
     return "caffe" if metadata.framework in ("caffe", "caffe2", "chainer") else "torchvision"
+
+
+def preset_options() -> list[str]:
+    """A line for each preset, with the option that chooses it and what it does."""
+    lines = []
+    for name, steps in PRESETS.items():
+        mean, std = (", ".join(f"{number:g}" for number in numbers) for numbers in (steps.mean, steps.std))
+        lines.append(
+            f"--preprocess {name:11}  {steps.channels} from 0 to {255 * steps.scale:g}, mean {mean}, std {std}"
+        )
+    return lines
 
 
 def preset(name: str) -> Preprocessing:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import re
 import shutil
+import sys
 import tempfile
 import time
 import weakref
@@ -28,6 +29,11 @@ class Interpreter:
     """Environment variables that it needs."""
 
 
+def own_interpreter() -> Interpreter:
+    """This Python, with the modules that this process can import."""
+    return Interpreter(Path(sys.executable), {"PYTHONPATH": os.pathsep.join(sys.path)})
+
+
 class WorkerError(Exception):
     def __init__(self, kind: Literal["error", "missing_module", "crash", "timeout"], message: str) -> None:
         super().__init__(message)
@@ -46,7 +52,8 @@ class Worker:
     """A process that imports `script` at once, and then runs its functions in the order in which they are sent.
 
     Requests and replies may hold JSON data and NumPy arrays. The script's state lasts from one call to the next.
-    `time_limit` bounds the time spent waiting in `receive`, summed over all calls and restarts.
+    `time_limit` bounds the time spent waiting in `receive`, summed over all calls and restarts. Its temporary folder is
+    its own, and is removed with it.
     """
 
     def __init__(self, interpreter: Interpreter, script: Path, *, time_limit: float = TIME_LIMIT) -> None:
@@ -59,6 +66,7 @@ class Worker:
         self._sent = self._received = 0
         command = [self._interpreter.python, Path(exchange_worker.__file__), self._script, self._folder]
         variables = {"PYTHONIOENCODING": "utf-8", "ORT_DISABLE_TELEMETRY": "1", **self._interpreter.variables}
+        variables |= dict.fromkeys(("TMPDIR", "TEMP", "TMP"), str(self._folder))
         try:
             self._child = Child(command, self._folder, variables)
         except OSError as error:
@@ -83,7 +91,11 @@ class Worker:
         if not self._finalizer.alive:
             raise WorkerError("crash", "the process has been closed")
         path = self._folder / f"request{self._sent}"
-        exchange_worker.write_message(str(path), {"function": function, "request": request})
+        try:
+            exchange_worker.write_message(str(path), {"function": function, "request": request})
+        except OSError as error:
+            self._require_space(str(error))
+            raise
         self._sent += 1
 
     def receive(self) -> Any:

@@ -1,6 +1,6 @@
 """What a converter or the reader of a model file needs. See docs/plugins.md."""
 
-from onnxport._base.limits import MAX_NESTING, MAX_RANK, require_nesting, require_nodes, require_size
+from onnxport._base.limits import MAX_NESTING, MAX_RANK, require_nesting, require_nodes, require_size, require_unpacked
 from onnxport._base.problems import StrPath, counted, did_you_mean, listing
 from onnxport._base.shell import shell_words
 from onnxport._base.specs import BATCH, DTYPES, Array, Arrays, Dim, match_inputs, show_shape
@@ -53,6 +53,7 @@ __all__ = [
     "require_nodes",
     "require_outputs",
     "require_size",
+    "require_unpacked",
     "shell_words",
     "show_shape",
     "textproto",

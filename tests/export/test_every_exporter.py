@@ -28,10 +28,25 @@ def result_of(report):
 
 @pytest.mark.parametrize("framework", ["caffe", "caffe2", "cntk"])
 def test_a_folder_is_a_source_and_stray_options_are_named(framework):
-    report = onnxport.export(EXAMPLES / framework, "out.onnx", args={"colour": 3}, trust_pickle=True, verify="off")
-    assert report.raise_for_status().framework == framework
-    unused = [warning.message.split(" has ")[0] for warning in report.warnings if warning.code == "unused_option"]
-    assert unused == ["--trust-pickle", "--arg colour"]
+    for option, stray in {
+        "--trust-pickle": {"trust_pickle": True},
+        "--arg colour": {"args": {"colour": 3}},
+        "--dim bach": {"dims": {"bach": 3}},
+    }.items():
+        report = onnxport.export(EXAMPLES / framework, "out.onnx", verify="off", **stray)
+        assert (report.status, report.output) == ("usage", None)
+        assert [(problem.code, problem.where) for problem in report.problems] == [("unused_option", option)]
+    assert onnxport.export(EXAMPLES / framework, "out.onnx", verify="off").raise_for_status().framework == framework
+
+
+@pytest.mark.slow
+def test_a_manifests_defaults_need_not_suit_every_model():
+    model = f"[[model]]\nsource = '{EXAMPLES / 'cntk'}'\nverify = 'off'\n"
+    defaults = "[defaults]\ntrust-pickle = true\narg = { colour = 3 }\ndim = { seq = 4 }\n"
+    Path("models.toml").write_text(f"{defaults}{model}name = 'plain'\n{model}name = 'own'\narg = {{ shade = 1 }}")
+    plain, own = onnxport.smoke("models.toml", jobs=2).models
+    assert plain.outcome == "passed"
+    assert [(problem.code, problem.where) for problem in own.problems] == [("unused_option", "--arg shade")]
 
 
 def test_a_folder_with_two_models_is_refused():

@@ -48,15 +48,22 @@ def test_a_kill_before_any_change_to_the_disk(toy, models):
     assert seen == set(models)
 
 
-@pytest.mark.parametrize("name", ["SIGINT", "SIGTERM"])
+@pytest.mark.parametrize("name", ["SIGINT", "SIGTERM", "SIGHUP", "SIGQUIT", "SIGUSR1", "SIGXCPU"])
 def test_ctrl_c_leaves_no_litter(toy, models, name):
     done = cli(*EXPORT, "--json", toy("new.toy", seed=1, signal=[name, 4]))
     assert (done.returncode, weights(), sorted(os.listdir())) == (130, models[0], CLEAN)
     assert '"interrupted"' in done.stdout
 
 
+def test_a_signal_that_ends_a_callers_program_leaves_no_litter(toy, models):
+    script = "import onnxport; onnxport.export('new.toy', 'out put.onnx', external_data=True)"
+    toy("new.toy", seed=1, signal=["SIGTERM", 3])
+    assert subprocess.run([sys.executable, "-Bc", script]).returncode == -signal.SIGTERM
+    assert (weights(), sorted(os.listdir())) == (models[0], CLEAN)
+
+
 def test_ctrl_c_waits_while_the_pair_is_replaced(toy, models):
-    done = cli(*EXPORT, toy("new.toy", seed=1, signal=["SIGINT", 13]))
+    done = cli(*EXPORT, toy("new.toy", seed=1, signal=["SIGINT", 9]))
     assert (done.returncode, weights(), sorted(os.listdir())) == (130, models[1], CLEAN)
 
 

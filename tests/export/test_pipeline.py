@@ -98,10 +98,10 @@ def test_a_recording_catches_an_error_that_softmax_hides(toy):
     assert "logits" in onnxport.export("net.toy", expect="io.npz").problems[0].message
 
 
-@pytest.mark.parametrize("output", ["net.toy", "link", "weights.bin"])
+@pytest.mark.parametrize("output", ["net.toy", "link", "weights.onnx"])
 def test_an_input_is_never_the_output(toy, output):
-    Path("weights.bin").write_text("precious")
-    Path("link").symlink_to(toy(also_reads=["weights.bin"]))
+    Path("weights.onnx").write_text("precious")
+    Path("link").symlink_to(toy(also_reads=["weights.onnx"]))
     before = Path(output).read_text()
     assert codes(onnxport.export("net.toy", output).problems) == ["output_is_input"]
     assert Path(output).read_text() == before

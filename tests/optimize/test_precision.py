@@ -18,12 +18,21 @@ def only(monkeypatch, recipe):
 
 
 def test_fp16_halves_the_file_and_keeps_float32_at_the_boundary():
-    report = onnxport.optimize(convnet("a.onnx"), "b.onnx", precision="fp16").raise_for_status()
+    report = onnxport.optimize(convnet("a.onnx"), "b.onnx", precision="fp16", data=normal(8, 3, 16, 16))
     (got,) = run("b.onnx", data=UNSEEN)
     assert got.dtype == np.float32
     assert least_cosine(got, run("a.onnx", data=UNSEEN)[0]) > 0.9995
     assert report.after.size_bytes < 0.55 * report.before.size_bytes
     assert (report.recipe, report.kept_in_float) == ("float16", [])
+
+
+def test_fp16_without_samples_holds_for_inputs_of_any_size():
+    save("a.onnx", "g (float[batch, 64] x) => (float[batch, 64] y) { y = MatMul (x, w) }", w=normal(64, 64))
+    report = onnxport.optimize("a.onnx", "b.onnx", precision="fp16").raise_for_status()
+    prices = normal(4, 64, scale=1e6)
+    (got,) = onnx.reference.ReferenceEvaluator("b.onnx").run(None, {"x": prices})
+    assert least_cosine(got, run("a.onnx", x=prices)[0]) > 0.9995
+    assert report.after.size_bytes < 0.55 * report.before.size_bytes
     assert "no_samples" in codes(report.warnings)
 
 

@@ -63,8 +63,15 @@ def test_boxes_are_listed_and_drawn_in_the_photos_pixels(tmp_path):
     assert (found.label, found.box) == ("thing", (40, 20, 60, 40))  # the model saw the central square
     changed = np.argwhere((np.asarray(Image.open("boxes.png")) != np.asarray(Image.open("photo.png"))).any(axis=2))
     assert changed.min(axis=0)[0] == 20
-    assert "90.00%  1" in cli("run", path, "--image", "photo.png").stdout
+    assert "90.00%  1" in cli("run", path, "--image", "photo.png", "--preprocess", "none").stdout
     assert codes(run(path, min_score=0.95).warnings) == ["low_scores"]
+
+
+def test_an_empty_line_does_not_shift_a_detectors_labels(tmp_path):
+    (tmp_path / "labels.txt").write_text("cat\ndog\n\nbird\nfish")
+    path = model("y = Identity(rows)", rows=np.float32([[[[0, 3, 0.9, 0.5, 0.5, 1, 1]]]]))
+    report = onnxport.run(path, image="photo.png", preprocess="none", labels="labels.txt")
+    assert codes(report.problems) == ["labels_do_not_fit"]
 
 
 def test_a_segmentation_tints_each_region_in_its_own_colour():
@@ -101,11 +108,9 @@ def test_a_photo_also_fills_the_image_info():
     assert run(path).arrays["y"].ravel().tolist() == [20, 40, 0.5]
 
 
-def test_quoted_synsets_and_unknown_encodings(tmp_path):
-    (tmp_path / "labels").write_bytes("'n01440764 tench, Tinca',\n'n01443537 café',\n".encode("cp1252"))
-    warnings = []
-    assert read_labels("labels", warnings) == ["tench, Tinca", "café"]
-    assert codes(warnings) == ["labels_encoding"]
+def test_quoted_synsets(tmp_path):
+    (tmp_path / "labels").write_bytes("'n01440764 tench, Tinca',\n'n01443537 café',\n".encode())
+    assert read_labels("labels") == ["tench, Tinca", "café"]
 
 
 def test_a_style_nets_bgra_pixels():

@@ -25,7 +25,7 @@ MODEL = build(RELU)
         "{0: 'tabby cat',\n 1: 'café'}",
     ],
 )
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 def test_label_files(tmp_path, text, encoding):
     (tmp_path / "labels").write_bytes(text.encode(encoding))
     assert read_labels(tmp_path / "labels") == ["tabby cat", "café"]
@@ -36,6 +36,23 @@ def test_bad_label_files(tmp_path, content):
     (tmp_path / "labels").write_bytes(content)
     with pytest.raises(InvalidError, match="labels"):
         read_labels(tmp_path / "labels")
+
+
+@pytest.mark.parametrize("encoding", ["cp1252", "cp1251", "gbk"])
+def test_an_encoding_that_cannot_be_told_is_not_guessed(tmp_path, encoding):
+    (tmp_path / "labels").write_bytes("20°\n30°\n".encode(encoding))
+    with pytest.raises(InvalidError, match="Save it as UTF-8"):
+        read_labels(tmp_path / "labels")
+
+
+@pytest.mark.parametrize(
+    ("text", "classes", "names"),
+    [("a\n\nb\n\nc\n", 3, "abc"), ("a\r\r\nb\r\r\n", 2, "ab"), ("a\nb\n\nc", 3, "abc"), ("\na\nb", 3, ["", "a", "b"])],
+)
+def test_the_number_of_classes_tells_whether_an_empty_line_is_one(tmp_path, text, classes, names):
+    (tmp_path / "labels").write_bytes(text.encode())
+    best = top_classes(MODEL, {"y": -np.arange(classes, dtype="f")}, read_labels(tmp_path / "labels"))
+    assert [found.label for found in best] == list(names)
 
 
 def chances(scores, model=MODEL):

@@ -41,9 +41,9 @@ def test_options_override_the_metadata(folder):
     assert (code, [best["label"] for best in document["top"]]) == (0, ["r"])
 
 
-def test_labels_that_do_not_fit_are_not_used(folder):
+def test_labels_that_do_not_fit_are_refused(folder):
     report = onnxport.run(folder / "model.onnx", image=folder / "photo.png", labels=["background", "r", "g", "b"])
-    assert (codes(report.warnings), report.top[0].label, report.top[0].index) == (["labels_do_not_fit"], None, 1)
+    assert (report.status, codes(report.problems)) == ("usage", ["labels_do_not_fit"])
 
 
 def test_saved_recording_can_be_replayed(folder):

@@ -91,12 +91,12 @@ def test_caffe_preset_crops_from_256(feed):
 def test_presets_metadata_and_overrides(feed, options, expected):
     loaded = feed(**options)
     assert loaded.arrays["x"][0, :, 2, 2] == pytest.approx(expected, abs=1e-5)
-    assert not loaded.warnings
+    assert loaded.assumed_preset is None
 
 
-def test_a_guess_is_announced(feed):
+def test_a_guess_is_marked(feed):
     loaded = feed(metadata=Metadata(framework="caffe2"))
-    assert codes(loaded.warnings) == ["preprocessing_assumed"]
+    assert loaded.assumed_preset == "caffe"
     assert loaded.preprocessing.channels == "BGR"
 
 

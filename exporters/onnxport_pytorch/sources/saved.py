@@ -9,7 +9,8 @@ from pathlib import Path
 
 import torch
 
-from onnxport.graph import require_file
+from onnxport._base.problems import raise_together, unused_option
+from onnxport.graph import require_file, shell_words
 from onnxport.plugin import InvalidError, Job, UsageError
 from onnxport_pytorch.checkpoints import read_checkpoint
 from onnxport_pytorch.libraries import cause_of, importable, require
@@ -55,8 +56,7 @@ def load_file(job: Job, path: str) -> Subject:
 
 
 def _with_options(job: Job, subject: Subject) -> Subject:
-    if job.args:
-        job.warn("unused_option", "--arg has no effect on a model that is built already, so it was ignored.")
+    raise_together(unused_option(f"--arg {key}", "the model is built already") for key in job.args)
     if job.weights == UNTRAINED:
         raise UsageError("bad_option", "this model comes with its weights. Leave out --weights none.", file=job.source)
     if job.weights:
@@ -85,10 +85,10 @@ def _read_module(job: Job, path: str) -> torch.nn.Module:
     if isinstance(saved, Mapping):
         saved = saved.get("model")
     if not isinstance(saved, torch.nn.Module):
-        message = (
-            "this checkpoint holds weights, but not the model. Name the architecture as SOURCE:\n"
-            f"onnxport export resnet18 --weights {path}\n"
-            f"onnxport export net.py:Net --weights {path} --input batch,3,224,224"
-        )
-        raise UsageError("weights_only", message, file=path)
+        message = "this checkpoint holds weights, but not the model. Name the architecture as SOURCE:"
+        commands = [
+            shell_words(["onnxport", "export", "resnet18", "--weights", path]),
+            shell_words(["onnxport", "export", "net.py:Net", "--weights", path, "--input", "batch,3,224,224"]),
+        ]
+        raise UsageError("weights_only", message, details=commands, file=path)
     return unwrapped(saved)

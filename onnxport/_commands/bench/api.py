@@ -26,18 +26,19 @@ from onnxport._base.problems import (
 )
 from onnxport._base.shell import shell_words
 from onnxport._base.specs import Arrays, TensorSpec
-from onnxport._base.staging import refuse_overwrite
 from onnxport._commands.bench.batches import load_batch
-from onnxport._commands.bench.profile import Layer, layer_times, write_trace
+from onnxport._commands.bench.profile import Layer, default_trace, layer_times, write_trace
 from onnxport._commands.bench.timing import Timing, time_calls, turns
 from onnxport._commands.shared.opening import open_model
-from onnxport._exporting.choosing import choose_exporter
+from onnxport._exporting.choosing import choose_exporter, refuse_unused_settings
 from onnxport._formats.metadata import read_metadata
 from onnxport._formats.onnx_file import OnnxFile
+from onnxport._formats.ownership import refuse_overwrite
 from onnxport._runtime.execution import (
     BUILT_IN,
     TIME_LIMIT,
     RuntimeFailed,
+    TimeLimits,
     blamed,
     numeric_outputs,
     parse_runtimes,
@@ -97,14 +98,13 @@ def bench(
             raise UsageError("bad_option", "some of these options describe a source model. Name it with --source.")
         report.runtimes = [Timing(name=name) for name in parse_runtimes(runtimes) or [BUILT_IN]]
         file = open_model(model)
-        trace = Path(trace or f"{file.path.stem}.trace.json") if profile or trace else None
+        trace = Path(trace) if trace else default_trace(file.path) if profile else None
         if trace:
             sources = [path for path in (source, weights) if isinstance(path, str | os.PathLike)]
             refuse_overwrite(trace, [*files_read(file, inputs), *sources])
         feed, report.batch = load_batch(file, inputs, batch)
         report.inputs = [TensorSpec(name, array.shape, array.dtype.name) for name, array in feed.arrays.items()]
-        report.warnings += feed.warnings
-        race = _Race(report, file, feed.arrays, warmup, time_limit, progress)
+        race = _Race(report, file, feed.arrays, warmup, TimeLimits(time_limit), progress)
         if source is not None:
             job = _source_job(source, model, weights, args or {}, trust_pickle)
             race.add_source(replace(job, progress=progress, warnings=report.warnings), framework)
@@ -141,7 +141,7 @@ class _Race:
     file: OnnxFile
     feed: Arrays
     warmup: int
-    time_limit: float
+    time_limits: TimeLimits
     progress: Progress
 
     def __post_init__(self) -> None:
@@ -158,6 +158,7 @@ class _Race:
         recorded = read_metadata(self.file.model).framework
         _, exporter, job = choose_exporter(job, framework or recorded)
         self._reference = exporter.load_reference(job)
+        refuse_unused_settings(job, exporter)
         names = [info.name for info in self._wanted or self.file.model.graph.output]
         try:
             (self._expected,) = self._reference.run([self.feed], names)
@@ -203,7 +204,7 @@ class _Race:
                 warmup=self.warmup,
                 repeats=repeats,
                 outputs=self._wanted,
-                time_limit=self.time_limit,
+                time_limits=self.time_limits,
             )
         except (RuntimeFailed, UnavailableError) as error:
             code = error.problems[0].code
@@ -248,7 +249,7 @@ class _Race:
             profile=True,
             optimise=False,
             outputs=self._wanted,
-            time_limit=self.time_limit,
+            time_limits=self.time_limits,
         )
         report.layers = layer_times(done.profile or [], runs)
         write_trace(done.profile or [], f"{self.file.path.name} in ONNX Runtime, optimiser off", trace)

@@ -10,8 +10,12 @@ from pathlib import Path
 from statistics import median
 
 from onnxport._base.staging import replacing
+from onnxport._formats.ownership import stranger
+from onnxport._formats.sniff import head
 from onnxport._runtime.execution import NodeRun
 from onnxport.graph._finish import HELPER_MARK
+
+_TRACE_START = b'{"traceEvents": [{"ph": "M", "name": "process_name", "pid": 1, "args": {"name": '
 
 
 @dataclass(frozen=True)
@@ -49,6 +53,14 @@ def layer_times(nodes: Sequence[NodeRun], runs: int) -> list[Layer]:
     total = sum(micros.values()) or 1
     layers = [Layer(name, list(ops[name]), spent / runs / 1e3, spent / total) for name, spent in micros.items()]
     return sorted(layers, key=lambda layer: -layer.ms)
+
+
+def default_trace(model: Path) -> Path:
+    """A file of that name may be another profiler's, which is not ours to replace."""
+    path = Path(f"{model.stem}.trace.json")
+    if path.exists() and head(path, len(_TRACE_START)) != _TRACE_START:
+        raise stranger(path, "Name the trace with --trace")
+    return path
 
 
 def write_trace(nodes: Sequence[NodeRun], title: str, path: Path) -> None:

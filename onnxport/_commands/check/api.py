@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import math
 import os
-import sys
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from onnxport._base.arguments import checks_types
+from onnxport._base.limits import check_time_limit
 from onnxport._base.problems import (
     InvalidError,
     Problem,
@@ -22,6 +21,7 @@ from onnxport._base.problems import (
     no_progress,
     reporting,
 )
+from onnxport._base.specs import dynamic_axes, unused_dim
 from onnxport._commands.check.findings import FileCheck
 from onnxport._commands.shared.task_folder import is_task_folder, read_folder, require_complete
 from onnxport._runtime import workers
@@ -63,7 +63,15 @@ def check(
                 message = f"it has {counted(len(result.warnings), 'warning')}, and --strict allows none."
                 result.status, result.problems = "invalid", [Problem("strict", message, path)]
             _add(report, result)
+        _require_used(dims or {}, report.files)
     return report
+
+
+def _require_used(dims: Mapping[str, int], files: list[FileCheck]) -> None:
+    """Among several files, an axis need belong to only one."""
+    axes = [axis.removeprefix("?") for file in files for axis in dynamic_axes(file.inputs)]
+    if (unused := [name for name in dims if name not in axes]) and all(file.ok for file in files):
+        raise unused_dim(unused[0], axes)
 
 
 def _files_in(path: str, report: CheckReport) -> list[str]:
@@ -101,27 +109,29 @@ def _check_options(paths: list[str], run: bool, dims: Mapping[str, int], runtime
         raise UsageError("no_source", "no model was named. Pass one or more ONNX files.")
     if runtimes and not run:
         raise UsageError("bad_option", "--runtime runs the model, which --no-run forbids. Leave out one of them.")
+    if dims and not run:
+        raise UsageError("bad_option", "--dim sizes the run, which --no-run forbids. Leave out one of them.")
     if any(size < 1 for size in dims.values()):
         raise UsageError("bad_dim", "--dim takes positive sizes, like --dim batch=4.")
-    if not 0 < limit < math.inf:
-        raise UsageError("bad_option", f"--time-limit takes a positive number of seconds, not {limit:g}.")
+    check_time_limit(limit)
 
 
 def _examine_apart(path: str, run: bool, dims: dict[str, int], time_limit: float) -> FileCheck:
-    """Examine the file in another process, since a damaged model can crash or hang onnx and ONNX Runtime."""
-    python = workers.Interpreter(Path(sys.executable), {"PYTHONPATH": os.pathsep.join(sys.path)})
-    request = {"path": path, "run": run, "dims": dims}
-    try:
-        return FileCheck.from_dict(
-            workers.call(python, Path(__file__).with_name("examine.py"), request, time_limit=time_limit)
-        )
-    except workers.WorkerError as error:
-        failure = error
-    # Without the run, the other faults can still be listed.
-    result = _examine_apart(path, False, dims, max(time_limit, TIME_LIMIT)) if run else FileCheck(file=path)
-    if not any(problem.code in ("checker_crashed", "checker_timed_out") for problem in result.problems):
-        result.problems.append(_stopped(failure, path, in_runtime=run))
-    result.status = "invalid"
+    """Examine the file in another process, since a damaged model can crash or hang onnx and ONNX Runtime.
+
+    The process reports before it runs the model, so those faults are listed whatever happens afterwards.
+    """
+    result, in_runtime = FileCheck(file=path), False
+    with workers.Worker(
+        workers.own_interpreter(), Path(__file__).with_name("examine.py"), time_limit=time_limit
+    ) as worker:
+        try:
+            result = FileCheck.from_dict(worker.call("begin", {"path": path, "run": run, "dims": dims}))
+            if in_runtime := run:
+                result = FileCheck.from_dict(worker.call("finish", None))
+        except workers.WorkerError as error:
+            result.problems.append(_stopped(error, path, in_runtime=in_runtime))
+            result.status = "invalid"
     return result
 
 

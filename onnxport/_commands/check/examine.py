@@ -1,14 +1,15 @@
-"""All the checks of one file, in order. `api` runs this in a process of its own, through `main`."""
+"""All the checks of one file, in order. `api` runs this in a process of its own, through `begin` and `finish`."""
 
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import onnx
 
-from onnxport._base.problems import MEMORY_ADVICE, did_you_mean, reporting
+from onnxport._base.limits import MAX_UNSTORED_ELEMENTS
+from onnxport._base.problems import MEMORY_ADVICE, reporting
 from onnxport._base.specs import dynamic_axes
 from onnxport._commands.check.findings import FileCheck, Findings
 from onnxport._commands.check.kernels import check_kernels
@@ -26,14 +27,33 @@ from onnxport._runtime.ort import KNOWN_OPSET, OrtError, Session, newest_opset
 _UPGRADE = "Export at an older opset, or upgrade onnx and onnxruntime."
 
 
-def main(request: dict[str, Any]) -> dict[str, Any]:
-    return examine(**request).to_dict()
+_reports: Iterator[FileCheck]
+
+
+def begin(request: dict[str, Any]) -> dict[str, Any]:
+    """The report on all but the run."""
+    global _reports
+    _reports = _examine(**request)
+    return next(_reports).to_dict()
+
+
+def finish(_request: None) -> dict[str, Any]:
+    return next(_reports).to_dict()
 
 
 def examine(path: str, *, run: bool = True, dims: Mapping[str, int] | None = None) -> FileCheck:
+    """Both steps, in this process."""
+    reports = _examine(path, run, dims or {})
+    before = next(reports)
+    return next(reports) if run else before
+
+
+def _examine(path: str, run: bool, dims: Mapping[str, int]) -> Iterator[FileCheck]:
+    """Yields the report twice: before the model is loaded, and at the end."""
     result, findings = FileCheck(file=path), Findings()
     with reporting(result):
-        file = open_model(path, allow_outside=True)  # `check_storage` reports it with the other faults
+        # `check_storage` reports data outside the folder with the other faults, and `_load` leaves out a huge fill.
+        file = open_model(path, allow_outside=True, will_run=False)
         _describe(file.model, result)
         _check_header(file.model, findings, will_run=run)
         _check_interface(file.model.graph, findings)
@@ -42,12 +62,15 @@ def examine(path: str, *, run: bool = True, dims: Mapping[str, int] | None = Non
         check_weights(stored, walk.visits, findings)
         check_training_mode(walk.sound, findings)
         _ask_onnx(file, findings)
-        if run and findings.blocking == {"shape_mismatch"} and _runs_anyway(file, walk):
-            findings.excuse("shape_mismatch", "ONNX Runtime runs it as it is, but onnx's full checker refuses it.")
-        if run and (session := _load(file, walk, findings)):
-            _run(file.model, session, walk, dims or {}, findings, result)
-    findings.add_to(result)
-    return result
+    was_examined = result.ok
+    yield findings.added_to(result)
+    if was_examined:
+        with reporting(result):
+            if findings.blocking == {"shape_mismatch"} and _runs_anyway(file, walk):
+                findings.excuse("shape_mismatch", "ONNX Runtime runs it as it is, but onnx's full checker refuses it.")
+            if session := _load(file, walk, findings):
+                _run(file.model, session, walk, dims, findings, result)
+    yield findings.added_to(result)
 
 
 def _describe(model: onnx.ModelProto, result: FileCheck) -> None:
@@ -113,7 +136,7 @@ def _runs_anyway(file: OnnxFile, walk: Walk) -> bool:
 def _load(file: OnnxFile, walk: Walk, findings: Findings) -> Session | None:
     failure, code = None, "does_not_load"
     if not findings.blocking and walk.oversized:
-        text = "it fills a tensor too large for a check, so the model was not run. Try `onnxport run`."
+        text = f"it fills a tensor with more than the limit of {MAX_UNSTORED_ELEMENTS:,} elements, so it was not run."
         findings.warn("not_run", text, walk.oversized.place)
     elif not findings.blocking:
         try:
@@ -139,8 +162,6 @@ def _run(
     model: onnx.ModelProto, session: Session, walk: Walk, dims: Mapping[str, int], findings: Findings, result: FileCheck
 ) -> None:
     axes = {axis.removeprefix("?"): axis for axis in dynamic_axes(input_specs(model))}
-    for name in sorted(dims.keys() - axes.keys()):
-        findings.warn("unused_dim", f"--dim {name}: the model has no such dynamic axis.{did_you_mean(name, axes)}")
     trials = Trials(model, session, walk.visits, {axes[name]: dims[name] for name in dims if name in axes}, findings)
     trials.run()
     if successes := trials.successes:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, Self
 
 from onnxport._base.problems import Problem, Report, listing
@@ -87,11 +87,13 @@ class Findings:
     def has(self, *codes: str) -> bool:
         return not self._codes.isdisjoint(codes)
 
-    def add_to(self, result: FileCheck) -> None:
+    def added_to(self, earlier: FileCheck) -> FileCheck:
+        result = replace(earlier, problems=list(earlier.problems), warnings=list(earlier.warnings))
         for kind, places in self._found.items():
             (result.problems if kind.is_fault else result.warnings).append(_problem(kind, places, result.file))
         if result.problems and result.ok:
             result.status = "invalid"
+        return result
 
 
 def _problem(kind: _Kind, places: Collection[str], file: str) -> Problem:

@@ -22,7 +22,7 @@ from onnxport._base.problems import (
     reporting,
 )
 from onnxport._base.specs import Arrays
-from onnxport._commands.compare.pair import Pair
+from onnxport._commands.compare.pair import compare_files
 from onnxport._commands.compare.results import CompareReport, RuntimeResult
 from onnxport._commands.compare.tracing import Tracer
 from onnxport._commands.shared.likeness import check_similarity
@@ -34,6 +34,7 @@ from onnxport._runtime.execution import (
     BUILT_IN,
     TIME_LIMIT,
     RuntimeFailed,
+    TimeLimits,
     all_runtimes,
     parse_runtimes,
     run_model,
@@ -71,21 +72,21 @@ def compare(
         check_tolerance(tolerance)
         named = parse_runtimes(runtimes)
         check_similarity(min_similarity)
+        time_limits = TimeLimits(time_limit)
         if other is not None:
             if named not in ([], [BUILT_IN]) or device != "cpu":
                 message = "two files are compared in ONNX Runtime on the CPU. Leave out --runtime and --device."
                 raise UsageError("bad_option", message)
-            Pair(open_model(model), open_model(other), report, progress).compare(inputs, tolerance, min_similarity)
-            return report
+            progress("Running both models")
+            return compare_files(report, inputs, tolerance, min_similarity, time_limit)
         if min_similarity is not None:
             raise UsageError("bad_option", "--min-similarity applies to two files. Name a second, or leave it out.")
         file = open_model(model)
         feed = load_feed(file, inputs)
         report.input = feed.origin
-        report.warnings += feed.warnings
         judge = Judge(file, tolerance)
         report.tolerance = judge.tolerance
-        comparison = _Comparison(report, file, feed, judge, time_limit, progress)
+        comparison = _Comparison(report, file, feed, judge, time_limits, progress)
         comparison.take_reference(inputs.get("data"))
         for name in named or all_runtimes():
             # With a device other than the CPU, a failure in a runtime that supports the device is an error.
@@ -100,13 +101,13 @@ class _Comparison:
     file: OnnxFile
     feed: Feed
     judge: Judge
-    time_limit: float
+    time_limits: TimeLimits
     progress: Progress
 
     def __post_init__(self) -> None:
         self._expected: Arrays = {}
         self.tolerance = self.judge.tolerance
-        self._tracer = Tracer(self.file, self.feed.arrays, self.tolerance, self.time_limit)
+        self._tracer = Tracer(self.file, self.feed.arrays, self.tolerance, self.time_limits)
 
     def take_reference(self, data: StrPath | None) -> None:
         recorded = {} if data is None else read_recording(data).outputs
@@ -134,7 +135,7 @@ class _Comparison:
         """Without optimisations each node is computed as written, so the usual ONNX Runtime is tested too."""
         self.progress("Running the reference")
         try:
-            done = run_model(BUILT_IN, self.file.path, self.feed.arrays, optimise=False, time_limit=self.time_limit)
+            done = run_model(BUILT_IN, self.file.path, self.feed.arrays, optimise=False, time_limits=self.time_limits)
         except RuntimeFailed as error:
             message = f"there is no reference: {error.problems[0].message} Or give --data with out/NAME arrays."
             raise InvalidError("reference_failed", message, file=self.file.path) from None
@@ -159,7 +160,7 @@ class _Comparison:
     def _run(self, name: str) -> RuntimeResult:
         self.progress(f"Running {name}")
         device = self.report.device
-        done = run_model(name, self.file.path, self.feed.arrays, device=device, time_limit=self.time_limit)
+        done = run_model(name, self.file.path, self.feed.arrays, device=device, time_limits=self.time_limits)
         self.report.warnings += done.warnings
         verdict = self.judge(
             self.feed.arrays, done.outputs, self._expected, recorded=self.report.reference == "recorded"
@@ -184,12 +185,14 @@ class _Comparison:
         message = f"{row.name} differs from {against}: {row.error} (tolerance {self.tolerance:g})."
         try:
             row.divergence = found = self._tracer.first_divergence(row.name, self.report.device)
-            message += f"\n{found.explanation() if found else self._no_node()}"
+            details = found.explanation() if found else [self._no_node()]
         except RuntimeFailed as error:
             found = None
-            message += f"\nThe node was not found, because the inner tensors could not be had: {error.reason}"
+            details = [f"The node was not found, because the inner tensors could not be had: {error.reason}"]
         op, node = (found.op, found.node) if found else (None, None)
-        self._fail("mismatch", Problem("mismatch", message, self.report.model, op=op, where=node))
+        self._fail(
+            "mismatch", Problem.with_details("mismatch", message, details, file=self.report.model, op=op, where=node)
+        )
 
     def _no_node(self) -> str:
         if self.report.reference == "recorded":
@@ -197,7 +200,7 @@ class _Comparison:
         return "No single node differs when all are read out. Suspect the runtime's fusions, or raise --tolerance."
 
     def _top_class(self, outputs: Arrays) -> Prediction | None:
-        if self.feed.origin != "image":
+        if self.feed.origin != "image" or self.feed.assumed_preset:
             return None
         return next(iter(top_classes(self.file.model, outputs, self.feed.labels, count=1)), None)
 

@@ -9,19 +9,23 @@ from typing import Any
 
 from onnx import ModelProto, TensorProto
 
-from onnxport._base.problems import InvalidError, MismatchError, Problem, Progress, UsageError, listing
+from onnxport._base.limits import out_of_time
+from onnxport._base.problems import InvalidError, MismatchError, Problem, UsageError, listing, reporting
 from onnxport._base.specs import Arrays, TensorSpec, show_shape
 from onnxport._commands.compare.parting import first_parting
 from onnxport._commands.compare.results import CompareReport
 from onnxport._commands.shared.figures import figures_of
 from onnxport._commands.shared.latency import latencies
 from onnxport._commands.shared.likeness import MIN_SIMILARITY, Likeness, flattened, likeness
+from onnxport._commands.shared.opening import open_model
 from onnxport._commands.shared.samples import Samples, made_up_samples, photo_files, real_samples
 from onnxport._formats.metadata import read_metadata
 from onnxport._formats.onnx_file import OnnxFile, graphs, input_specs, output_specs
 from onnxport._rewrite.optimize.interface import declare_shape
+from onnxport._runtime.apart import call_apart
 from onnxport._runtime.feeding import InputOptions
 from onnxport._runtime.ort import OrtError, Session
+from onnxport._runtime.workers import WorkerError
 from onnxport._verify.data import read_samples
 from onnxport._verify.judge import Judge
 from onnxport._verify.measure import TOLERANCE
@@ -32,45 +36,65 @@ _LOW_PRECISIONS = {
 }
 
 
+def compare_files(
+    report: CompareReport, options: InputOptions, tolerance: float | None, min_similarity: float | None, seconds: float
+) -> CompareReport:
+    """Compare the two files that the report names, in a process that the time limit can stop."""
+    try:
+        return call_apart(functools.partial(_compare_here, report, options, tolerance, min_similarity), seconds)
+    except WorkerError as error:
+        if error.kind == "timeout":
+            raise out_of_time(seconds, str(report.model)) from None
+        message, advice = f"ONNX Runtime crashed on one of the files: {error}.", "Run `onnxport check` on both."
+        raise InvalidError("crashed", message, advice=advice) from None
+
+
+def _compare_here(
+    report: CompareReport, options: InputOptions, tolerance: float | None, min_similarity: float | None
+) -> CompareReport:
+    with reporting(report):
+        first, second = (open_model(str(path)) for path in (report.model, report.other))
+        Pair(first, second, report).compare(options, tolerance, min_similarity)
+    return report
+
+
 @dataclass
 class Pair:
     first: OnnxFile
     second: OnnxFile
     report: CompareReport
-    progress: Progress
 
     def compare(self, options: InputOptions, tolerance: float | None, min_similarity: float | None) -> None:
         """Files of one precision must agree within the tolerance. Otherwise they need only be similar."""
         report, files = self.report, (self.first, self.second)
         _check_options(options)
         self._outputs = self._paired_outputs()
-        self.progress("Running both models")
         sessions = [_load(file) for file in files]
         samples, others = self._samples(options, sessions[0])
         report.input, report.reference, report.samples = samples.origin, "model", sum(samples.rows)
         report.warnings += samples.warnings
+        precisions = _precisions(self.first) ^ _precisions(self.second)
+        if tolerance is None and min_similarity is None and precisions:
+            min_similarity = min(MIN_SIMILARITY[precision] for precision in precisions)
+        if min_similarity is not None:
+            samples.require_known_preparation("the similarity")
         want = [{name: found[name] for name in self._outputs} for found in _run(sessions[0], samples.feeds, self.first)]
         got = [{a: found[b] for a, b in self._outputs.items()} for found in _run(sessions[1], others, self.second)]
         found = likeness(got, want, samples.rows, len(read_metadata(self.first.model).labels or ()))
         report.similarity, report.max_error = found.similarity, found.max_error
         report.top_class_agreement = found.top_class_agreement
 
-        self.progress("Timing")
         report.before, report.after = map(figures_of, files)
         calls = [functools.partial(s.run, f[0]) for s, f in zip(sessions, (samples.feeds, others), strict=True)]
         report.before.latency_ms, report.after.latency_ms = latencies(calls)
         del calls, sessions
 
-        precisions = _precisions(self.first) ^ _precisions(self.second)
-        if tolerance is None and min_similarity is None and precisions:
-            min_similarity = min(MIN_SIMILARITY[precision] for precision in precisions)
         report.min_similarity, fault = min_similarity, None
         if min_similarity is not None and not found.meets(min_similarity):
             fault = found.shortfall(min_similarity)
         elif min_similarity is None or tolerance is not None:
             fault, min_similarity = self._beyond_tolerance(samples.feeds, got, want, found, tolerance), None
         if fault or found.max_error > (report.tolerance or TOLERANCE):
-            self.progress("Finding where they part")
             worst = max(range(len(got)), key=lambda index: _error(got[index], want[index]))
             feeds = (samples.feeds[worst], others[worst])
             report.parting = first_parting(
@@ -98,7 +122,8 @@ class Pair:
     def _samples(self, options: InputOptions, session: Session) -> tuple[Samples, list[Arrays]]:
         """The first model's feeds, and the same for the second. Each prepares a photo in its own way."""
         files, given = (self.first, self.second), {key: value for key, value in options.items() if value is not None}
-        ours, theirs = (input_specs(file.model) for file in files)
+        data = read_samples(options.get("data"))
+        ours, theirs = (input_specs(file.model, [name for item in data for name in item.arrays]) for file in files)
         metadata, other_metadata = (read_metadata(file.model) for file in files)
         if (image := options.get("image")) is not None:
             photos = photo_files([str(image)])
@@ -115,8 +140,8 @@ class Pair:
             raise UsageError("different_interface", message, advice=advice, file=self.second.path)
         partners = {names[str(spec.name)]: spec for spec in theirs}
         specs = [_common(spec, partners.get(str(spec.name), spec)) for spec in ours]
-        if (data := options.get("data")) is not None:
-            samples = real_samples(specs, metadata, read_samples(data), (), {})
+        if data:
+            samples = real_samples(specs, metadata, data, (), {})
         else:
             samples = self._made_up(specs, options.get("dims") or {}, session)
         types = {str(spec.name): spec.dtype for spec in theirs}

@@ -10,7 +10,7 @@ import onnx
 
 from onnxport._base.specs import Arrays
 from onnxport._formats.onnx_file import OnnxFile, opset_of
-from onnxport._runtime.execution import BUILT_IN, RuntimeFailed, run_model, runtime_of
+from onnxport._runtime.execution import BUILT_IN, RuntimeFailed, TimeLimits, run_model, runtime_of
 from onnxport._verify.measure import Difference, differences
 
 
@@ -26,12 +26,12 @@ class Divergence:
     cause: str | None
     """A known fault of the runtime, or of ONNX Runtime, that fits this node."""
 
-    def explanation(self) -> str:
+    def explanation(self) -> list[str]:
         attributes = ", ".join(f"{key}={value}" for key, value in self.attributes.items())
         place = f"It first diverges at node {self.node!r}, {self.op}({attributes}): {self.difference}."
         if self.cause:
-            return f"{place}\nKnown cause: {self.cause}"
-        return f"{place}\nNo cause is known. Try another opset or runtime, or --tolerance if the error is acceptable."
+            return [place, f"Known cause: {self.cause}"]
+        return [place, "No cause is known. Try another opset or runtime, or --tolerance if the error is acceptable."]
 
 
 @dataclass
@@ -41,7 +41,7 @@ class Tracer:
     file: OnnxFile
     feed: Arrays
     tolerance: float
-    time_limit: float
+    time_limits: TimeLimits
 
     def first_divergence(self, runtime: str, device: str) -> Divergence | None:
         """Raises `RuntimeFailed` if the inner tensors cannot be had."""
@@ -84,8 +84,8 @@ class Tracer:
     @cached_property
     def _expected(self) -> Arrays:
         outputs = [onnx.ValueInfoProto(name=name) for name in self._producers]
-        path, limit = self.file.path, self.time_limit
-        return run_model(BUILT_IN, path, self.feed, optimise=False, outputs=outputs, time_limit=limit).outputs
+        path, limit = self.file.path, self.time_limits
+        return run_model(BUILT_IN, path, self.feed, optimise=False, outputs=outputs, time_limits=limit).outputs
 
     def _first_wrong(self, runtime: str, device: str, names: Sequence[str]) -> Difference | None:
         want = {name: self._expected[name] for name in names}
@@ -93,7 +93,9 @@ class Tracer:
             onnx.helper.make_tensor_value_info(name, onnx.helper.np_dtype_to_tensor_dtype(array.dtype), array.shape)
             for name, array in want.items()
         ]
-        done = run_model(runtime, self.file.path, self.feed, device=device, outputs=outputs, time_limit=self.time_limit)
+        done = run_model(
+            runtime, self.file.path, self.feed, device=device, outputs=outputs, time_limits=self.time_limits
+        )
         return next((found for found in differences(done.outputs, want) if found.error > self.tolerance), None)
 
     def _search(self, runtime: str, device: str, names: Sequence[str]) -> Difference | None:

@@ -24,6 +24,7 @@ from onnxport._commands.shared.jobs import make_job
 from onnxport._formats.onnx_file import (
     require_utf8,
 )
+from onnxport._formats.ownership import refuse_stranger
 from onnxport._formats.recording import read_recording
 from onnxport._verify.data import require_values
 from onnxport._verify.measure import check_tolerance
@@ -104,6 +105,8 @@ def export(
         )
         target = _target(job, output)
         require_utf8(target)
+        if task is None and (output is None or target != Path(output)):
+            refuse_stranger(target)
         recording = None if expect is None else (read_recording(expect), Path(expect))
         if recording:
             require_values(recording[0].inputs, recording[1])

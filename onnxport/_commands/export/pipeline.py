@@ -15,13 +15,13 @@ from onnxport._base.problems import (
     StrPath,
     UnsupportedError,
     UsageError,
-    did_you_mean,
+    raise_together,
 )
-from onnxport._base.specs import BATCH, TensorSpec, dynamic_axes, example_sizes
-from onnxport._base.staging import refuse_overwrite, staging, writing
+from onnxport._base.specs import BATCH, TensorSpec, dynamic_axes, example_sizes, unused_dim
+from onnxport._base.staging import staging, writing
 from onnxport._commands.export.watching import Watch
 from onnxport._exporting.batch import prefer_dynamic_batch
-from onnxport._exporting.choosing import choose_exporter, warn_of_unused_settings
+from onnxport._exporting.choosing import choose_exporter, refuse_unused_settings
 from onnxport._exporting.contract import Conversion, Exporter
 from onnxport._formats.metadata import Metadata, write_metadata
 from onnxport._formats.onnx_file import (
@@ -32,6 +32,7 @@ from onnxport._formats.onnx_file import (
     output_specs,
     read_onnx,
 )
+from onnxport._formats.ownership import refuse_foreign_data, refuse_model_overwrite, refuse_stranger
 from onnxport._formats.publish import publish
 from onnxport._formats.recording import Recording
 from onnxport._formats.writer import data_path, write_model
@@ -76,26 +77,26 @@ class Pipeline:
 
     def start(self, framework: str | None) -> None:
         job = self.job
-        self._protect([job.source, job.weights, job.predict, job.init, *job.converters, *job.images])
-        self._protect(sample.name for sample in job.data if sample.is_file)
-        self._watch.add(sample.name for sample in job.data if sample.is_file)
-        self._watch.add([job.source, job.weights, job.predict, job.init, *job.converters, *job.images])
+        samples = [sample.name for sample in job.data if sample.is_file]
+        self._protect([job.source, job.weights, job.predict, job.init, *job.converters, *job.images, *samples])
+        if self.keep_failed and self.target.name:
+            refuse_stranger(self._failed_path)
         self.report.framework, exporter, self.job = choose_exporter(job, framework)
         job = self.job
         with self._watch, staging(self.target) as stage:
             job.progress("Converting")
             staged = stage / self.target.name
-            self._attempt_in_turn(self._convert(exporter), staged)
-            warn_of_unused_settings(job, exporter)
+            self._attempt_in_turn(self._convert(exporter), exporter, staged)
             has_data = data_path(staged).exists()
             self.report.size_bytes = sum(path.stat().st_size for path in stage.iterdir())
             self._watch.require_unchanged()
             publish(staged, self.target)
         self.report.output, self.report.data_file = self.target, data_path(self.target) if has_data else None
 
-    def _attempt_in_turn(self, conversion: Conversion, staged: Path) -> None:
+    def _attempt_in_turn(self, conversion: Conversion, exporter: Exporter, staged: Path) -> None:
         """Try the conversion and then its fallbacks. A reference that they share stays loaded."""
         try:
+            refuse_unused_settings(self.job, exporter)
             while True:
                 try:
                     self._attempt(conversion, staged)
@@ -139,16 +140,15 @@ class Pipeline:
         return self.target.with_name(f"{self.target.stem}.failed{self.target.suffix}")
 
     def _protect(self, inputs: Iterable[StrPath | None]) -> None:
+        """No file that the export may write is one of these, and none of these may change while it runs."""
         paths = list(inputs)
         for model in [self.target, self._failed_path] if self.keep_failed and self.target.name else [self.target]:
-            refuse_overwrite(model, paths)
-            if model.name:
-                refuse_overwrite(data_path(model), paths)
+            refuse_model_overwrite(model, paths)
+        self._watch.add(paths)
 
     def _attempt(self, conversion: Conversion, staged: Path) -> None:
         job, report = self.job, self.report
         self._protect(conversion.files)
-        self._watch.add(conversion.files)
         if conversion.reference and job.wants_reference:
             conversion.reference.start()
         self._stamp(conversion)
@@ -180,8 +180,8 @@ class Pipeline:
             raise UnsupportedError("wrong_opset", message)
         specs = input_specs(model)
         axes = dynamic_axes(specs)
-        for name in job.dims.keys() - set(axes):
-            job.warn("unused_dim", f"--dim {name}: the model has no such dynamic axis.{did_you_mean(name, axes)}")
+        asked = {*axes, *dynamic_axes(job.inputs), *(BATCH for note in job.warnings if note.code == "batch_fixed")}
+        raise_together(unused_dim(name, axes) for name in job.dims if name not in asked)
         sizes = example_sizes(specs, {**conversion.sizes, **self._sizes_of_data(specs), **job.dims})
         limits = Plan(model, conversion, sizes).untried()
         for axis, size in limits.items():
@@ -213,6 +213,8 @@ class Pipeline:
             for stale in (path, data_path(path)):
                 discard(stale)
             write_model(conversion.model, conversion.weights, path, external=self.external_data)
+        if data_path(path).exists():  # before the slow verification
+            refuse_foreign_data(data_path(self.target.with_name(path.name)), self.target.with_name(path.name))
         return read_onnx(path)
 
     def _next_attempt(self, conversion: Conversion, error: OnnxportError, stage: Path) -> Conversion:

@@ -13,7 +13,7 @@ from onnxport._base.job import Job
 from onnxport._base.open_files import discard
 from onnxport._base.problems import InvalidError, MismatchError, OnnxportError, UnsupportedError, UsageError, listing
 from onnxport._base.specs import dynamic_axes, example_sizes
-from onnxport._base.staging import refuse_overwrite, writing
+from onnxport._base.staging import writing
 from onnxport._commands.export.pipeline import ExportReport
 from onnxport._commands.shared.task_contract import Comparison, TaskConversion, tasks_of
 from onnxport._commands.shared.task_folder import RECORD, read_folder, refuse_foreign, replacing_folder
@@ -22,6 +22,7 @@ from onnxport._exporting.choosing import choose_exporter
 from onnxport._exporting.contract import Conversion
 from onnxport._formats.metadata import Metadata, write_metadata
 from onnxport._formats.onnx_file import OnnxFile, checker_complaint, input_specs, output_specs, read_onnx
+from onnxport._formats.ownership import refuse_overwrite
 from onnxport._formats.writer import data_path, write_model
 from onnxport._verify.data import sizes_in
 from onnxport._verify.judge import Judge
@@ -48,8 +49,7 @@ class TaskExport:
         self._refuse_options()
         if os.path.lexists(self.target) and not self.target.is_dir():
             raise UsageError("bad_output_path", "this is a file, but --task needs a folder.", file=self.target)
-        source = self.job.source or ""
-        refuse_overwrite(self.target, [source, os.path.expanduser(source.partition(":")[2])])
+        refuse_overwrite(self.target, [self.job.source])
         conversion = tasks.convert(self.job)
         refuse_foreign(self.target, conversion.graphs)
         report.task, report.opset = conversion.task, self.job.opset

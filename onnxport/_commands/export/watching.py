@@ -7,8 +7,9 @@ from collections.abc import Iterable
 from contextlib import suppress
 
 from onnxport._base.problems import InvalidError, StrPath
+from onnxport._formats.ownership import files_named
 
-Stamp = tuple[int, int, int]
+Stamp = tuple[int, int]
 
 
 class Watch:
@@ -18,12 +19,9 @@ class Watch:
         self._stamps: dict[str, Stamp] = {}
 
     def add(self, paths: Iterable[StrPath | None]) -> None:
-        """Spellings such as `net.py:Net` and `snapshot.npz#model` stand for their files."""
-        for text in (os.fspath(path) for path in paths if path):
-            for path in (text, text.rpartition(":")[0], text.rpartition("#")[0]):
-                if stamp := _stamp(path):
-                    self._stamps.setdefault(os.path.abspath(path), stamp)
-                    break
+        for path in files_named(paths):
+            if stamp := _stamp(path):
+                self._stamps.setdefault(os.path.abspath(path), stamp)
 
     def require_unchanged(self) -> None:
         for path, stamp in self._stamps.items():
@@ -44,5 +42,5 @@ def _stamp(path: str) -> Stamp | None:
     with suppress(OSError, ValueError):
         if os.path.isfile(path):
             status = os.stat(path)
-            return status.st_ino, status.st_size, status.st_mtime_ns
+            return status.st_size, status.st_mtime_ns
     return None

@@ -6,11 +6,20 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
 from onnxport._base.arguments import checks_types
-from onnxport._base.problems import Problem, Progress, Report, StrPath, no_progress, reporting
+from onnxport._base.problems import (
+    Problem,
+    Progress,
+    Report,
+    StrPath,
+    no_progress,
+    raise_together,
+    reporting,
+    unused_option,
+)
 from onnxport._base.specs import TensorSpec
 from onnxport._commands.shared.jobs import make_job
 from onnxport._commands.shared.opening import open_model
-from onnxport._exporting.choosing import choose_exporter, warn_of_unused_settings
+from onnxport._exporting.choosing import choose_exporter, refuse_unused_settings
 from onnxport._exporting.contract import summarise
 from onnxport._formats.onnx_file import opset_of
 from onnxport._formats.sniff import looks_like_onnx
@@ -74,13 +83,27 @@ def inspect(
         )
         progress("Reading")
         if framework is None and job.source and looks_like_onnx(job.source):
-            model = open_model(job.source).model
+            given: dict[str, object] = {
+                "--weights": weights,
+                "--init": init,
+                "--input": inputs,
+                "--dim": dims,
+                "--output": outputs,
+            }
+            given |= {"--arg": args, "--call": call, "--opset": opset, "--portable": portable, "--python": python}
+            given |= {
+                "--converters": converters,
+                "--trust-pickle": trust_pickle,
+                "--batch-statistics": batch_statistics,
+            }
+            raise_together(unused_option(flag, "the file is ONNX already") for flag, value in given.items() if value)
+            model = open_model(job.source, will_run=False).model
             report.framework = "onnx"
             found = summarise(model, f"ONNX, opset {opset_of(model)}, IR {model.ir_version}")
         else:
             report.framework, exporter, job = choose_exporter(job, framework)
             found = exporter.inspect(job)
-            warn_of_unused_settings(job, exporter)
+            refuse_unused_settings(job, exporter)
         report.format, report.parameters = found.format, found.parameters
         report.inputs, report.outputs = list(found.inputs), list(found.outputs)
         report.operators = dict(sorted(found.operators.items(), key=lambda item: (-item[1], item[0])))

@@ -6,12 +6,12 @@ import os
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Literal
+from typing import Literal, cast
 
 from onnxport._base.arguments import checks_types
 from onnxport._base.problems import Progress, StrPath, UsageError, no_progress, reporting
 from onnxport._base.specs import TensorSpec
-from onnxport._base.staging import refuse_overwrite, staging, writing
+from onnxport._base.staging import staging, writing
 from onnxport._commands.optimize.folder import optimize_folder
 from onnxport._commands.optimize.pipeline import Pipeline
 from onnxport._commands.optimize.request import OptimizeReport, Request
@@ -20,9 +20,10 @@ from onnxport._commands.shared.likeness import MIN_SIMILARITY, check_similarity
 from onnxport._commands.shared.opening import open_model
 from onnxport._commands.shared.samples import photo_files
 from onnxport._formats.onnx_file import require_utf8
+from onnxport._formats.ownership import refuse_foreign_data, refuse_model_overwrite, refuse_stranger
 from onnxport._formats.publish import publish
 from onnxport._formats.writer import data_path
-from onnxport._runtime.feeding import files_read
+from onnxport._runtime.feeding import InputOptions, files_read
 from onnxport._verify.data import read_samples
 from onnxport._verify.measure import check_tolerance
 
@@ -85,6 +86,8 @@ def optimize(
         if os.path.isdir(model):
             optimize_folder(Path(model), target, request, report)
         else:
+            if output is None:
+                refuse_stranger(target)
             _optimize_file(Path(model), target, request, report)
     if report.status != "usage":
         report.problems = [replace(problem, file=problem.file or report.model) for problem in report.problems]
@@ -113,9 +116,11 @@ def _default_output(model: Path, precision: str | None) -> Path:
 
 def _optimize_file(model: Path, target: Path, request: Request, report: OptimizeReport) -> None:
     file = open_model(model)
-    read = [*files_read(file, {}), *request.photos, *(sample.name for sample in request.data if sample.is_file)]
-    for path in (target, data_path(target)) if target.name else ():
-        refuse_overwrite(path, read)
+    samples = [sample.name for sample in request.data if sample.is_file]
+    read = [*files_read(file, cast(InputOptions, request.photo_options)), *request.photos, *samples]
+    refuse_model_overwrite(target, read)
+    if request.external_data and target.name:  # before the slow part
+        refuse_foreign_data(data_path(target), target)
     with staging(target) as stage, writing(target):
         scratch, staged = stage / "work", stage / "result" / target.name
         scratch.mkdir()

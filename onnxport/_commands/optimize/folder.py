@@ -13,7 +13,7 @@ import numpy as np
 from onnxport._base.job import Sample
 from onnxport._base.problems import UsageError, reporting
 from onnxport._base.specs import Array, Arrays, TensorSpec, size_of
-from onnxport._base.staging import refuse_overwrite, staging, writing
+from onnxport._base.staging import private_folder, writing
 from onnxport._commands.optimize.pipeline import Pipeline
 from onnxport._commands.optimize.request import OptimizeReport, Request
 from onnxport._commands.shared.figures import Figures
@@ -28,6 +28,7 @@ from onnxport._commands.shared.task_folder import (
 )
 from onnxport._formats.metadata import read_metadata
 from onnxport._formats.onnx_file import OnnxFile, input_specs
+from onnxport._formats.ownership import refuse_overwrite
 from onnxport._runtime.ort import Session
 
 _ENCODER = "encoder_model.onnx"
@@ -48,7 +49,7 @@ def optimize_folder(source: Path, target: Path, request: Request, report: Optimi
             (new / name).parent.mkdir(parents=True, exist_ok=True)
             shutil.copyfile(source / name, new / name)
         for model in folder.models:
-            _optimize_one(folder, model, new / model.relative_to(source), request, report)
+            _optimize_one(folder, model, new, target, request, report)
     report.output, report.precision = target, request.precision
     for part, model in zip(report.files, folder.models, strict=True):
         part.output = target / model.relative_to(source)
@@ -56,10 +57,13 @@ def optimize_folder(source: Path, target: Path, request: Request, report: Optimi
     report.similarity = min((part.similarity for part in report.files if part.similarity is not None), default=None)
 
 
-def _optimize_one(folder: TaskFolder, model: Path, path: Path, request: Request, report: OptimizeReport) -> None:
-    part = OptimizeReport(model=str(model))
+def _optimize_one(
+    folder: TaskFolder, model: Path, new: Path, target: Path, request: Request, report: OptimizeReport
+) -> None:
+    """Write the result into the private folder `new`, which will become `target`."""
+    part, path = OptimizeReport(model=str(model)), new / model.relative_to(folder.path)
     report.files.append(part)
-    with reporting(part), staging(path) as scratch:
+    with reporting(part), private_folder(path.parent, target) as scratch, writing(target):
         file = open_model(model)
         own = replace(_fitted(request, folder, file), progress=lambda stage: request.progress(f"{model.name}: {stage}"))
         Pipeline(file, own, part, scratch).write(path)

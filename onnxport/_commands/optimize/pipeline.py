@@ -72,6 +72,13 @@ class Pipeline:
     def _read(self) -> Network:
         model, network = self.file.model, Network.read(self.file)
         defaults = [info.name for info in model.graph.input if info not in network.graph.input]
+        for sample in self.request.data:
+            if given := [name for name in defaults if name in sample.arrays]:
+                message = f"it has a value for {listing(given)}, but the result keeps only that input's stored default."
+                advice = (
+                    "Remove the array if the default is what you want. Otherwise remove the default from the model."
+                )
+                raise UsageError("data_does_not_fit", message, advice=advice, file=sample.name)
         if defaults and model.ir_version >= 4:
             message = f"{listing(defaults)} could be fed in place of stored values, and became constant."
             self.report.warn("inputs_frozen", message)
@@ -88,6 +95,8 @@ class Pipeline:
             if request.data or request.photos:
                 options = {} if request.embed_preprocessing else request.photo_options
                 samples = real_samples(input_specs(network.model), metadata, request.data, request.photos, options)
+                if request.precision:
+                    samples.require_known_preparation(f"the choice of {request.precision} ranges")
             else:
                 samples = made_up_samples(network.model, request.dims, run)
             wanted: list[Mapping[str, Any]] = [run(feed) for feed in samples.feeds]
@@ -169,8 +178,8 @@ class Pipeline:
         kept = f"; {counted(len(report.kept_in_float), 'node')} in float32" if report.kept_in_float else ""
         report.steps.append(f"{request.precision} ({report.recipe}{kept})")
         if search.samples.origin == "random":
-            message = "overflow and similarity were judged on made-up inputs. Pass real ones with --data or --image."
-            report.warn("no_samples", message)
+            message = "without samples the range of its values is unknown, so it still computes in float32."
+            report.warn("no_samples", f"{message} For float16 arithmetic, pass real inputs with --data or --image.")
         return Network.read(best.file)
 
     def _measure(self, file: OnnxFile, original: Original, samples: Samples, wanted: list[Mapping[str, Any]]) -> None:

@@ -56,10 +56,16 @@ class Search:
     _numbers: itertools.count[int] = field(default_factory=itertools.count)
 
     def in_half(self) -> Candidate:
-        """The first that passes, from the one that has most in float16."""
+        """The first that passes, from the one that has most in float16.
+
+        Only real samples show which values would overflow, so without them nothing is computed in float16.
+        """
         network = self.network
         if not any(array.dtype == "float32" for array in network.weights.values()) and not self._ranges(slice(1)):
             raise _nothing_to_do("fp16", "it has no float32 tensors")
+        weights_only = Attempt(recipe="float16 weights, float32 arithmetic"), lambda: half.with_half_weights(network)
+        if self.samples.origin == "random":
+            return self._best([self._try(*weights_only)])
         self.request.progress("Watching for values that float16 cannot hold")
         unfit = half.unfit_nodes(network, self._ranges(slice(None)))
         delicate = [node.name for node in network.graph.node if node.op_type in half.DELICATE or node.name in unfit]
@@ -69,7 +75,7 @@ class Search:
                 Attempt(recipe="float16, delicate operators in float32", kept_in_float=delicate),
                 lambda: half.in_half(network, delicate),
             ),
-            (Attempt(recipe="float16 weights, float32 arithmetic"), lambda: half.with_half_weights(network)),
+            weights_only,
         ]
         tried = []
         for attempt, build in recipes if delicate != unfit else recipes[::2]:

@@ -4,12 +4,11 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Unpack
 
 import numpy as np
-import onnx
 
 from onnxport._base.arguments import checks_types
 from onnxport._base.problems import (
@@ -23,14 +22,25 @@ from onnxport._base.problems import (
     reporting,
 )
 from onnxport._base.specs import Array, Arrays
-from onnxport._base.staging import refuse_overwrite, replacing
+from onnxport._base.staging import replacing
+from onnxport._commands.run.agreement import require_agreement
 from onnxport._commands.run.detections import Detection, find_detections, on_photo
 from onnxport._commands.run.task import Answer, answer
 from onnxport._commands.shared.opening import open_model
 from onnxport._formats.metadata import Preprocessing, read_metadata
+from onnxport._formats.onnx_file import OnnxFile
+from onnxport._formats.ownership import refuse_overwrite
 from onnxport._formats.recording import Recording, write_recording
 from onnxport._runtime.classes import Prediction, class_output, top_classes
-from onnxport._runtime.execution import BUILT_IN, TIME_LIMIT, RuntimeFailed, blamed, numeric_outputs, run_model
+from onnxport._runtime.execution import (
+    BUILT_IN,
+    TIME_LIMIT,
+    RuntimeFailed,
+    TimeLimits,
+    blamed,
+    numeric_outputs,
+    run_model,
+)
 from onnxport._runtime.feeding import Feed, InputOptions, files_read, load_feed
 
 _PICTURE_FORMATS = {".png": "PNG", ".jpg": "JPEG", ".jpeg": "JPEG"}
@@ -99,6 +109,7 @@ def run(
     with reporting(report):
         if top < 1:
             raise UsageError("bad_option", f"--top takes a positive number of classes, not {top}.")
+        time_limits = TimeLimits(time_limit)
         if os.path.isdir(model):
             image, unusable = inputs.pop("image", None), {"runtime": runtime != BUILT_IN, "device": device != "cpu"}
             report.answer = answer(
@@ -108,6 +119,7 @@ def run(
                 image=image,
                 top=top,
                 max_tokens=max_tokens,
+                time_limit=time_limit,
                 progress=progress,
                 warnings=report.warnings,
                 others={**unusable, "save": save, "draw": draw, **inputs},
@@ -119,33 +131,94 @@ def run(
             raise UsageError("bad_option", message)
         if draw is not None and (inputs.get("image") is None or Path(draw).suffix.lower() not in _PICTURE_FORMATS):
             raise UsageError("bad_option", "--draw needs --image PHOTO, and a name that ends in .png or .jpg.")
+        if save is not None and draw is not None and os.path.realpath(save) == os.path.realpath(draw):
+            raise UsageError("bad_option", "--save and --draw name the same file. Give each its own.")
         file = open_model(model)
         for target in filter(None, (save, draw)):
             refuse_overwrite(Path(target), files_read(file, inputs))
-        feed = load_feed(file, inputs)
-        report.input, report.preprocessing = feed.origin, feed.preprocessing
-        report.inputs = [_summary(name, array) for name, array in feed.arrays.items()]
-        report.warnings += read_metadata(file.model).untrained_warnings(str(model)) + feed.warnings
+        feed, image = load_feed(file, inputs), inputs.get("image")
+        report.warnings += read_metadata(file.model).untrained_warnings(str(model))
         progress(f"Running {runtime}")
-        wanted = numeric_outputs(file, report.warnings)
+        question = _Question(
+            file, report, image, top, min_score, time_limits, has_own_labels=bool(inputs.get("labels"))
+        )
+        found = question.answer(feed)
+        if usual := feed.assumed_preset:
+            from onnxport._runtime.presets import PRESETS  # Pillow is slow to import
+
+            feeds = {name: load_feed(file, {**inputs, "preprocess": name}) for name in PRESETS if name != usual}
+            others = {name: question.answer(other) for name, other in feeds.items()}
+            found.warnings.append(require_agreement({usual: found, **others}, usual))
+        vars(report).update(vars(found))
+        if image is not None and draw is not None:
+            _draw(report, image, feed, draw)
+        if save is not None:
+            with replacing(save) as path, open(path, "wb") as stream:
+                write_recording(stream, Recording(feed.arrays, report.arrays))
+            report.saved = Path(save)
+    return report
+
+
+@dataclass
+class _Question:
+    """What is asked of one model, which can be answered for several feeds."""
+
+    file: OnnxFile
+    blank: RunReport
+    image: StrPath | None
+    top: int
+    min_score: float
+    time_limits: TimeLimits
+    has_own_labels: bool
+
+    def answer(self, feed: Feed) -> RunReport:
+        report = replace(self.blank, input=feed.origin, preprocessing=feed.preprocessing)
+        report.inputs = [_summary(name, array) for name, array in feed.arrays.items()]
+        report.warnings = list(self.blank.warnings)
+        wanted = numeric_outputs(self.file, report.warnings)
         try:
-            done = run_model(runtime, model, feed.arrays, device=device, outputs=wanted, time_limit=time_limit)
+            done = run_model(
+                report.runtime,
+                self.file.path,
+                feed.arrays,
+                device=report.device,
+                outputs=wanted,
+                time_limits=self.time_limits,
+            )
         except RuntimeFailed as error:
-            raise blamed(error, runtime) from None
+            raise blamed(error, report.runtime) from None
         report.version, report.cpu_nodes = done.version, done.cpu_nodes
         report.warnings += done.warnings
         _read_outputs(report, done.outputs)
         if feed.origin != "random":
-            report.detections = _likely(find_detections(done.outputs, feed.labels), min_score, report)
+            report.detections = _likely(find_detections(done.outputs, feed.labels), self.min_score, report)
         if report.detections is None:
-            _read_classes(report, file.model, feed, done.outputs, top)
-        if (image := inputs.get("image")) is not None and (report.detections or draw):
-            _show_on_photo(report, image, feed, draw)
-        if save is not None:
-            with replacing(save) as path, open(path, "wb") as stream:
-                write_recording(stream, Recording(feed.arrays, done.outputs))
-            report.saved = Path(save)
-    return report
+            self._read_classes(report, feed)
+        elif self.has_own_labels and "" in (feed.labels or ()):
+            message = "the labels have an empty line, which may or may not stand for a class."
+            raise UsageError(
+                "labels_do_not_fit", message, advice="Remove it, or write a name such as background there."
+            )
+        if self.image is not None and report.detections:
+            from onnxport._runtime.photo import open_photo, placement, seen_region  # Pillow is slow to import
+
+            photo, steps = open_photo(self.image), feed.preprocessing or Preprocessing()
+            report.detections = on_photo(report.detections, placement(photo, steps).size, seen_region(photo, steps))
+        return report
+
+    def _read_classes(self, report: RunReport, feed: Feed) -> None:
+        if feed.origin == "image" or (feed.origin == "data" and feed.labels):
+            report.top = top_classes(self.file.model, report.arrays, feed.labels, self.top)
+        if feed.labels and report.top and report.top[0].label is None:
+            scores = report.arrays[str(class_output(report.arrays, feed.labels))]
+            classes = scores[0].size if scores.ndim > 1 else scores.size
+            message = f"there are {len(feed.labels):,} labels for {classes:,} classes."
+            if self.has_own_labels:
+                raise UsageError(
+                    "labels_do_not_fit", message, advice="Pass the model's own list, or leave out --labels."
+                )
+            advice = "The classes are shown by number. Pass the right list with --labels."
+            report.warnings.append(Problem("labels_do_not_fit", f"{message} {advice}"))
 
 
 def _read_outputs(report: RunReport, outputs: Arrays) -> None:
@@ -165,32 +238,15 @@ def _likely(found: list[Detection] | None, min_score: float, report: RunReport) 
     return [detection for detection in found if detection.score >= min_score] or found[:1]
 
 
-def _show_on_photo(report: RunReport, image: StrPath, feed: Feed, draw: StrPath | None) -> None:
+def _draw(report: RunReport, image: StrPath, feed: Feed, target: StrPath) -> None:
     from onnxport._commands.run.drawing import picture_of  # Pillow is slow to import
-    from onnxport._runtime.photo import open_photo, placement, seen_region
+    from onnxport._runtime.photo import open_photo, seen_region
 
     photo, steps = open_photo(image), feed.preprocessing or Preprocessing()
-    region = seen_region(photo, steps)
-    if report.detections:
-        report.detections = on_photo(report.detections, placement(photo, steps).size, region)
-    if draw is not None:
-        picture = picture_of(report.arrays, report.detections, photo, region, steps, feed.labels)
-        with replacing(draw) as path:
-            picture.save(path, _PICTURE_FORMATS[Path(draw).suffix.lower()])
-        report.drawn = Path(draw)
-
-
-def _read_classes(report: RunReport, model: onnx.ModelProto, feed: Feed, outputs: Arrays, top: int) -> None:
-    if feed.origin == "image" or (feed.origin == "data" and feed.labels):
-        report.top = top_classes(model, outputs, feed.labels, top)
-    if feed.labels and report.top and report.top[0].label is None:
-        scores = outputs[str(class_output(outputs, feed.labels))]
-        classes = scores[0].size if scores.ndim > 1 else scores.size
-        message = (
-            f"there are {len(feed.labels):,} labels for {classes:,} classes, so they were not used."
-            " Pass the model's own list with --labels."
-        )
-        report.warnings.append(Problem("labels_do_not_fit", message))
+    picture = picture_of(report.arrays, report.detections, photo, seen_region(photo, steps), steps, feed.labels)
+    with replacing(target) as path:
+        picture.save(path, _PICTURE_FORMATS[Path(target).suffix.lower()])
+    report.drawn = Path(target)
 
 
 def _summary(name: str, array: Array) -> Summary:

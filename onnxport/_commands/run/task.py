@@ -26,6 +26,7 @@ def answer(
     audio: StrPath | None = None,
     top: int = 5,
     max_tokens: int | None = None,
+    time_limit: float | None = None,
     others: Mapping[str, object] | None = None,
     warnings: list[Problem] | None = None,
     progress: Progress = no_progress,
@@ -52,7 +53,7 @@ def answer(
         question.warnings.extend(read_metadata(read_onnx(model).model).untrained_warnings(str(path)))
     progress("Running")
     tasks = tasks_of(registry.load("exporters", folder.framework)(), folder.framework)
-    with closing(FolderGraphs(folder.path)) as graphs:
+    with closing(FolderGraphs(folder.path, time_limit=time_limit)) as graphs:
         found = tasks.answer(folder, graphs, question)
     found.task = folder.task
     return found

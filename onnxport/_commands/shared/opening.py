@@ -12,7 +12,8 @@ from onnxport._base.job import Job
 from onnxport._base.problems import InvalidError, StrPath
 from onnxport._base.shell import shell_words
 from onnxport._exporting.choosing import recognising
-from onnxport._formats.onnx_file import OnnxFile, read_onnx
+from onnxport._formats.onnx_file import OnnxFile, graphs, read_onnx
+from onnxport._formats.onnx_limits import require_declared_sizes, require_small_fills
 from onnxport._formats.sniff import head, looks_like_onnx
 
 _ELSEWHERE = "which onnxport does not convert. Export it to ONNX with its own tools."
@@ -28,8 +29,8 @@ _OTHER_FORMATS = (
 _FREE_TEXT = ("doc_string", "metadata_props", "producer_name", "producer_version")
 
 
-def open_model(path: StrPath, *, allow_outside: bool = False) -> OnnxFile:
-    """Like `read_onnx`, but if the file is in another format, the error names that format."""
+def open_model(path: StrPath, *, allow_outside: bool = False, will_run: bool = True) -> OnnxFile:
+    """Like `read_onnx`, with the limits on elements too. If the file is in another format, the error names that."""
     name = os.fspath(path)
     try:
         file = read_onnx(name, allow_outside=allow_outside)
@@ -40,11 +41,15 @@ def open_model(path: StrPath, *, allow_outside: bool = False) -> OnnxFile:
         empty = InvalidError("no_graph", message, file=name)
         raise _something_else(name, empty) or empty
     _require_text(file)
+    for graph in graphs(file.model.graph):
+        require_declared_sizes(graph, name)
+        if will_run:
+            require_small_fills(graph, name)
     return file
 
 
 def _something_else(path: str, error: InvalidError) -> InvalidError | None:
-    if not os.path.exists(path) or error.problems[0].code == "external_data_outside":
+    if not os.path.exists(path) or error.problems[0].code in ("external_data_outside", "limit_exceeded"):
         return None
     if frameworks := recognising(Job(source=path)):
         command = shell_words(["onnxport", "export", "--from", frameworks[0], path])

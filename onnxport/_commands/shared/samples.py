@@ -40,6 +40,16 @@ class Samples:
     rows: list[int]
     """How many samples each feed holds."""
     warnings: list[Problem] = field(default_factory=list)
+    is_preparation_assumed: bool = False
+
+    def require_known_preparation(self, what: str) -> None:
+        """A lower precision suits only the range of values that it was made for, and judged on."""
+        if self.is_preparation_assumed:
+            from onnxport._runtime.presets import preset_options  # Pillow is slow to import
+
+            message = f"the model does not say how to prepare a photo, and {what} depends on that."
+            advice = "Add the way that it was trained with, or give your own --scale, --mean and --std:"
+            raise UsageError("missing_preprocessing", message, advice=advice, details=preset_options())
 
 
 def photo_files(given: Iterable[str]) -> list[str]:
@@ -74,7 +84,7 @@ def real_samples(
         prepared = from_photo(photo, specs, metadata, cast(InputOptions, options))
         samples.feeds.append(prepared.arrays)
         samples.rows.append(1)
-        samples.warnings += [warning for warning in prepared.warnings if warning not in samples.warnings]
+        samples.is_preparation_assumed |= prepared.assumed_preset is not None
     total = sum(samples.rows) + max(0, len(photos) - MOST_SAMPLES)
     if total > MOST_SAMPLES:
         count = max(2, len(samples.feeds) * MOST_SAMPLES // sum(samples.rows))

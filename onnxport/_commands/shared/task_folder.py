@@ -7,7 +7,6 @@ import filecmp
 import hashlib
 import json
 import os
-import shutil
 import sys
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
@@ -16,12 +15,11 @@ from pathlib import Path, PureWindowsPath
 
 from onnxport._base.open_files import move, release
 from onnxport._base.problems import InvalidError, StrPath, UsageError, listing
-from onnxport._base.staging import exclusive, staging, writing
+from onnxport._base.staging import exclusive, inherit_access, private_folder, writing
+from onnxport._formats.ownership import data_files
 
 RECORD = "onnxport.json"
 _FORMAT = 1
-_MOST_HASHED = 1 << 24
-"""A larger file is known by its size alone."""
 _AT_FDCWD, _RENAME_EXCHANGE = -100, 2
 
 
@@ -71,19 +69,24 @@ def require_complete(folder: TaskFolder) -> None:
         raise InvalidError("missing_file", message, file=folder.path)
 
 
-def refuse_foreign(target: Path, names: Iterable[str], new: Path | None = None) -> None:
-    """Raise if writing these files would destroy one that is not ours. An equal file in `new` destroys nothing."""
-    ours = _ours(target)
+def refuse_foreign(target: Path, names: Iterable[str], new: Path | None = None) -> set[str]:
+    """Raise if writing these files would destroy one that is not ours, and otherwise return those that are ours.
+
+    An equal file in `new` destroys nothing.
+    """
+    real = target.resolve()  # `new/../name` exists as soon as `new` has been made
+    ours = _ours(real)
     taken = [
         name
         for name in names
-        if (os.path.lexists(old := target / name) and name not in ours)
+        if (os.path.lexists(old := real / name) and name not in ours)
         and not (new and old.is_file() and filecmp.cmp(old, new / name, shallow=False))
     ]
     if taken:
-        message = f"it holds {listing(taken)}, which onnxport did not write or which changed since."
+        message = f"it holds {listing(taken)}, which onnxport did not write, or which was changed or put to use since."
         advice = "Move that away, or choose another folder."
         raise UsageError("output_not_ours", message, advice=advice, file=target)
+    return ours
 
 
 @contextmanager
@@ -96,7 +99,7 @@ def replacing_folder(target: Path, task: str, framework: str) -> Iterator[Path]:
         os.path.ismount(real) or Path.cwd().is_relative_to(real) or not os.access(real.parent, os.W_OK)
     )
     home = real.parent if can_move else real
-    with staging(home / RECORD) as stage:
+    with private_folder(home, target) as stage:
         new = stage / "new"
         new.mkdir()
         yield new
@@ -106,11 +109,13 @@ def replacing_folder(target: Path, task: str, framework: str) -> Iterator[Path]:
             record = {"format": _FORMAT, "task": task, "framework": framework, "files": files}
             (new / RECORD).write_text(json.dumps(record, indent=2) + "\n", encoding="utf-8")
             with exclusive(home):
-                refuse_foreign(target, [*files, RECORD], new)
+                ours = refuse_foreign(target, [*files, RECORD], new)
+                for name in (*files, RECORD):
+                    inherit_access(new / name, real / name)
                 if not real.exists():
                     move(new, real)
-                elif not (can_move and _holds_only_ours(real) and _exchange(new, real)):
-                    _swap_files(new, real, stage / "old")
+                elif not (can_move and _holds_only(real, ours) and _exchange(new, real)):
+                    _swap_files(new, real, stage / "old", ours)
 
 
 def _names_in(folder: Path) -> list[str]:
@@ -118,25 +123,36 @@ def _names_in(folder: Path) -> list[str]:
 
 
 def _fingerprint(file: Path) -> str:
-    size = file.stat().st_size
-    return f"size:{size}" if size > _MOST_HASHED else f"sha256:{hashlib.sha256(file.read_bytes()).hexdigest()}"
+    with open(file, "rb") as stream:
+        return f"sha256:{hashlib.file_digest(stream, 'sha256').hexdigest()}"
+
+
+def _is_unchanged(file: Path, fingerprint: str, record: Path) -> bool:
+    """Release 0.2.0 stored only the size of a large file. An edit made such a file newer than the record."""
+    if fingerprint.startswith("size:"):
+        return fingerprint == f"size:{file.stat().st_size}" and file.stat().st_mtime <= record.stat().st_mtime
+    return _fingerprint(file) == fingerprint
 
 
 def _ours(folder: Path) -> set[str]:
-    """The files of an earlier export that are still as we wrote them."""
+    """The files of an earlier export that are still as we wrote them, and that no model of the user's reads."""
     if not is_task_folder(folder):
         return set()
-    real = folder.resolve()
-    return {RECORD} | {
+    unchanged = {
         name
         for name, fingerprint in read_folder(folder).files.items()
-        if (file := real / name).is_file() and file.resolve() == file and _fingerprint(file) == fingerprint
+        if (file := folder / name).is_file()
+        and file.resolve() == file
+        and _is_unchanged(file, fingerprint, folder / RECORD)
     }
+    others = (path for path in folder.iterdir() if path.name not in unchanged)
+    needed = {data.resolve() for model in others for data in data_files(model)}
+    return {RECORD} | {name for name in unchanged if folder / name not in needed}
 
 
-def _holds_only_ours(folder: Path) -> bool:
-    ours = {path for name in _ours(folder) for path in (folder / name, *(folder / name).parents)}
-    return all(path in ours for path in folder.rglob("*"))
+def _holds_only(folder: Path, names: Iterable[str]) -> bool:
+    paths = {path for name in names for path in (folder / name, *(folder / name).parents)}
+    return all(path in paths for path in folder.rglob("*"))
 
 
 def _exchange(new: Path, old: Path) -> bool:
@@ -144,16 +160,15 @@ def _exchange(new: Path, old: Path) -> bool:
     rename = getattr(ctypes.CDLL(None), "renameat2", None) if sys.platform == "linux" else None
     if rename is None:
         return False
-    shutil.copymode(old, new)
+    inherit_access(new, old)
     return bool(rename(_AT_FDCWD, os.fsencode(new), _AT_FDCWD, os.fsencode(old), _RENAME_EXCHANGE) == 0)
 
 
-def _swap_files(new: Path, folder: Path, old: Path) -> None:
+def _swap_files(new: Path, folder: Path, old: Path, ours: set[str]) -> None:
     """Move our old files out and the new ones in, and undo it all on an error. Other files are not touched.
 
     The graphs leave first and come last, so that no client can load a mixture of two models.
     """
-    ours = _ours(folder)
     leaving = sorted(ours, key=lambda name: (not name.endswith(".onnx"), name == RECORD))
     coming = sorted(_names_in(new), key=lambda name: (name.endswith(".onnx"), name != RECORD))
     moves = [(folder / name, old / name) for name in leaving]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import time
 from collections.abc import Iterable
 from pathlib import Path
@@ -9,7 +10,7 @@ from typing import Any
 
 from onnxport._base.arguments import checks_types
 from onnxport._base.problems import Problem, StrPath, UsageError, counted, listing, reporting
-from onnxport._base.staging import refuse_overwrite, replacing, staging
+from onnxport._base.staging import replacing, staging
 from onnxport._commands.shared.task_folder import is_task_folder
 from onnxport._commands.smoke import documents
 from onnxport._commands.smoke.keys import KEYS, PATH_KEYS
@@ -17,6 +18,7 @@ from onnxport._commands.smoke.manifest import Model, read_manifest
 from onnxport._commands.smoke.results import SmokeReport
 from onnxport._commands.smoke.runner import Watcher, run_models, stop_requests
 from onnxport._commands.smoke.selection import matching, shard_of
+from onnxport._formats.ownership import refuse_overwrite
 
 __all__ = ["SmokeReport", "smoke"]
 
@@ -105,11 +107,10 @@ def _require_writable(reports: list[Path], out_dir: Path | None, manifest: Path,
         raise UsageError("bad_output_path", "--out-dir names a file. Name a folder.", file=out_dir)
     named = [model.options[key] for model in models for key in PATH_KEYS.values() if key in model.options]
     named = [path for item in named for path in (item if isinstance(item, list) else [item])]
-    inputs = [manifest, *(manifest.parent / part for path in named for part in (path, path.rpartition(":")[0]))]
+    inputs = [manifest, *(manifest.parent / os.path.expanduser(path.removeprefix("hf:")) for path in named)]
     kept = [out_dir / file for model in models for file in model.files().values()] if out_dir else []
     for path in reports + kept:
-        if path.exists():
-            refuse_overwrite(path, inputs)
+        refuse_overwrite(path, inputs)
     for path in reports + [path / "model.onnx" if is_task_folder(path) else path for path in kept[:1]]:
         with staging(path):
             pass

@@ -12,14 +12,14 @@ from pathlib import Path
 from typing import Any
 
 from onnxport._base.open_files import move
-from onnxport._base.problems import Problem, Report, reporting, start_logging
+from onnxport._base.problems import Problem, Report, listing, reporting, start_logging
 from onnxport._commands.check.api import check
 from onnxport._commands.compare.api import compare
 from onnxport._commands.export.api import export
 from onnxport._commands.optimize.api import optimize
 from onnxport._commands.shared.samples import photo_files
 from onnxport._commands.shared.task_folder import is_task_folder, read_folder
-from onnxport._commands.smoke.keys import PATH_KEYS
+from onnxport._commands.smoke.keys import KEYS, PATH_KEYS
 from onnxport._commands.smoke.manifest import Model
 from onnxport._commands.smoke.results import ModelReport
 from onnxport._formats.sniff import looks_like_onnx
@@ -80,8 +80,14 @@ class _Test:
             self._record(compared)
 
     def _export(self, file: Path, options: dict[str, Any]) -> dict[str, Any] | None:
-        """The model's document, or None if this failed."""
+        """The model's document, or None if this failed. A default for which the model has no use is left out."""
         exported = export(output=file, progress=self._progress, **options)
+        unused = [str(problem.where) for problem in exported.problems if problem.code == "unused_option"]
+        inherited = [option for option in unused if option in self._task.model.inherited]
+        if inherited and (fewer := _without(options, inherited)) != options:
+            message = f"[defaults] has {listing(inherited)}, for which this model has no use."
+            self._report.warnings.append(Problem("unused_option", message))
+            return self._export(file, fewer)
         document: dict[str, Any] = exported.to_dict() | {"runtimes": []}
         self._report.exports.append(document)
         return document if self._record(exported) else None
@@ -129,6 +135,16 @@ class _Test:
         part = self._task.report_file.with_suffix(".part")
         part.write_bytes(pickle.dumps(dataclasses.replace(self._report, _stage=stage)))
         move(part, self._task.report_file)
+
+
+def _without(options: dict[str, Any], unwanted: list[str]) -> dict[str, Any]:
+    """The arguments of `export` less some, which are spelt like `--weights` or `--arg KEY`."""
+    options = dict(options)
+    for flag, _, key in (option.removeprefix("--").partition(" ") for option in unwanted):
+        table = options.pop(KEYS[flag].parameter, {})
+        if key:
+            options[KEYS[flag].parameter] = {other: value for other, value in table.items() if other != key}
+    return options
 
 
 def _on_disk(path: str | list[str]) -> str | list[str]:

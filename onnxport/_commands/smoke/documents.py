@@ -49,7 +49,7 @@ def _test_case(model: ModelReport, suite_name: str) -> ElementTree.Element:
 
 
 def _lines(problems: list[Problem]) -> list[str]:
-    return [line for problem in problems for line in describe(problem).split("\n")]
+    return [line for problem in problems for line in describe(problem)]
 
 
 def _xml_text(text: str) -> str:

@@ -6,7 +6,7 @@ import dataclasses
 import hashlib
 import re
 import unicodedata
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -28,6 +28,8 @@ class Model:
     """Arguments of `export`. Its paths are relative to the manifest."""
     optimize: Mapping[str, Any] | None = None
     """The arguments that only `optimize` takes, or None if the model is not optimised."""
+    inherited: Collection[str] = field(default=(), compare=False)
+    """The options that only `[defaults]` gives it, like `--weights` or `--arg KEY`. It need not have a use for them."""
     file_name: str | None = None
     opsets: Sequence[int] = ()
     runtimes: Sequence[str] = ()
@@ -116,7 +118,8 @@ class _Manifest:
         name = table.get("name")
         name = unicodedata.normalize("NFC", name) if isinstance(name, str) else None
         place = f"model {name!r}" if name else f"model {number}"
-        settings = _merged(defaults, self._settings(table, place))
+        stated = self._settings(table, place)
+        settings = _merged(defaults, stated)
         if "name" not in table:
             self._complain("missing_key", place, 'it has no name. Add one, like name = "resnet".')
         if not settings.keys() & {"source", "predict"}:
@@ -130,7 +133,7 @@ class _Manifest:
             word = next(key for key in tuning if key != "embed_preprocessing").replace("_", "-")
             self._complain("missing_key", place, f"{word} applies to optimising. Add a precision, or remove it.")
         own = {f.name: given.pop(f.name) for f in dataclasses.fields(Model) if f.name in given}
-        return Model(**own, options=given)
+        return Model(**own, options=given, inherited=_as_options(defaults) - _as_options(stated))
 
     def _require_distinct(self, models: list[Model]) -> None:
         numbers: dict[str, int] = {}
@@ -144,6 +147,12 @@ class _Manifest:
                 if (owner := owners.setdefault(file.casefold(), model.name)) != model.name:
                     message = f"it would share the file {file} with {owner!r}. Give it another name, or an out."
                     self._complain("duplicate_name", f"model {model.name!r}", message)
+
+
+def _as_options(settings: Mapping[str, Any]) -> set[str]:
+    values = {f"--{word}": settings[key.parameter] for word, key in KEYS.items() if key.parameter in settings}
+    tables = {flag: value for flag, value in values.items() if isinstance(value, dict)}
+    return {*values, *(f"{flag} {key}" for flag, table in tables.items() for key in table)}
 
 
 def _merged(defaults: dict[str, Any], own: dict[str, Any]) -> dict[str, Any]:

@@ -60,9 +60,10 @@ def tally(report: SmokeReport) -> str:
     return ", ".join(f"{counts[outcome]} {word}" for outcome, word in words.items() if counts[outcome]) or "no models"
 
 
-def describe(problem: Problem) -> str:
+def describe(problem: Problem) -> list[str]:
     place = f"{problem.op} at {problem.where}" if problem.op and problem.where else problem.op
-    return ": ".join(filter(None, (problem.file, place, problem.message)))
+    first, *rest = problem.lines()
+    return [": ".join(filter(None, (problem.file, place, first))), *rest]
 
 
 def verdict(model: ModelReport) -> str:
@@ -73,7 +74,7 @@ def verdict(model: ModelReport) -> str:
         operators = dict.fromkeys(problem.op for problem in model.problems if problem.op)
         if model.status == "unsupported" and operators:
             return f"cannot export {', '.join(operators)}"
-        return describe(model.problems[0]).split("\n")[0]
+        return describe(model.problems[0])[0]
     opsets = ", ".join(str(export["opset"]) for export in model.exports)
     runtimes = dict.fromkeys(runtime["name"] for export in model.exports for runtime in export["runtimes"])
     parts = [f"opset {opsets}", _evidence([export["verification"] for export in model.exports])]

@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
+from onnxport._base.signals import handling
 from onnxport._commands.smoke.manifest import Model
 from onnxport._commands.smoke.process import ModelProcess
 from onnxport._commands.smoke.results import WAITING, ModelReport
@@ -68,13 +69,5 @@ def _judged(report: ModelReport) -> ModelReport:
 def stop_requests() -> Iterator[threading.Event]:
     """Turn Ctrl-C into a flag, so that neither the first nor a second one can cut short the clean-up or the reports."""
     stop = threading.Event()
-    in_main_thread = threading.current_thread() is threading.main_thread()
-    signals = (signal.SIGINT, signal.SIGTERM) if in_main_thread else ()
-    taken = [number for number in signals if signal.getsignal(number) is signal.default_int_handler]
-    for number in taken:
-        signal.signal(number, lambda *_: None if stop.is_set() else stop.set())
-    try:
+    with handling(lambda _: None if stop.is_set() else stop.set(), signal.default_int_handler):
         yield stop
-    finally:
-        for number in taken:
-            signal.signal(number, signal.default_int_handler)

@@ -52,8 +52,9 @@ def install(name: str, *, force: bool = False, extras: Sequence[str] = (), progr
             kept = " The earlier install is unchanged." if current else ""
             names = "the packages' names, " if extras != had else ""
             advice = f"Check {names}the network and the disk, then run the command with -v for the full log."
-            message = f"{recipe.title} could not be installed.{kept} {error}\n{advice}"
-            raise UnavailableError("install_failed", message) from None
+            cause, *said = str(error).split("\n")
+            message = f"{recipe.title} could not be installed.{kept} {cause}"
+            raise UnavailableError("install_failed", message, details=[*said, advice]) from None
         finally:
             _sweep(name)
     return True
