@@ -55,7 +55,9 @@ def load(tmp_path, monkeypatch):
 def built(project, name="make"):
     maker, _ = project.find(name)
     try:
-        return project.call(maker, project.arguments_for(maker)) if callable(maker) else maker
+        made = project.call(maker, project.arguments_for(maker)) if callable(maker) else maker
+        str(made) if not isinstance(made, tuple) else [str(part) for part in made]  # as a model would, use the values
+        return made
     except Exception as error:
         raise project.explain(error) or error from None
 
@@ -120,7 +122,7 @@ def test_a_function_runs_up_to_its_first_training_step(load):
                 Model().update()
             except Exception:
                 pass
-            SETTINGS["depth"] = 0
+            SETTINGS["epochs"] = 0
         main()
         def make():
             return SETTINGS["depth"], WIDTH
@@ -142,6 +144,7 @@ def test_evaluation_after_the_training_is_not_run(load):
     assert "follows the training" in project.note()
 
 
+@pytest.mark.filterwarnings("ignore::pytest.PytestUnhandledThreadExceptionWarning")
 @pytest.mark.parametrize(
     "statement",
     [
@@ -159,6 +162,24 @@ def test_evaluation_after_the_training_is_not_run(load):
         "config.WIDTH = 1 / 0",
         "config.read('absent')",
         "max = open('absent')",
+        "class Tuner:\n    def fit(self, data):\n        SETTINGS['depth'] = data\nTuner().fit(open('absent'))",
+        "class Tuner:\n    def __init__(self, table, data):\n        self.table = table\n"
+        "    def go(self):\n        self.table['depth'] = 2\ntuner = Tuner(SETTINGS, open('absent'))\ntuner.go()",
+        "from absent_library import calibrate\nresult = calibrate(SETTINGS)",
+        "def main():\n    Model().update()\n    SETTINGS['depth'] = 0\nmain()",
+        "def read(name):\n    global DEPTH\n    DEPTH = len(open(name).read())\nread('net.py'), read('absent')",
+        "try:\n    DEPTH = len(open('absent').read())\nexcept OSError:\n    raise SystemExit",
+        "table = open('absent')\ntry:\n    DEPTH = len(table)\nexcept Exception:\n    DEPTH = 1",
+        "table = open('absent')\nDEPTH = 1 if table is None else 2",
+        "config.LIMIT = 1 / 0\nDEPTH = getattr(config, 'LIMIT', 1)",
+        "config.DEPTH = 1 / 0\nfrom config import *",
+        "from absent_settings import *",
+        "exec(open('absent').read())",
+        "globals().update(json.load(open('absent')))",
+        "for key, value in json.load(open('absent')):\n    setattr(config, key, value)",
+        "import os, threading\ndef work():\n    os.remove('weights.txt')\n    SETTINGS['depth'] = 2\n"
+        "[thread.join() for thread in [threading.Thread(target=work)] if not thread.start()]",
+        "if __name__ == '__main__':\n    DEPTH = 2\n    loss.backward()",
     ],
 )
 def test_what_a_skipped_statement_would_have_changed_is_never_used(load, statement):
@@ -166,7 +187,48 @@ def test_what_a_skipped_statement_would_have_changed_is_never_used(load, stateme
     end = "\ndef make():\n    return SETTINGS['depth'], max(DEPTH, 0), model.weight, config.WIDTH"
     config = "WIDTH = 1\ndef read(file):\n    global WIDTH\n    WIDTH = int(open(file).read())"
     error = refusal(load(start + statement + end, config=config))
-    assert (error.code, "depends on the statement at net.py:" in error.message) == ("import_failed", True)
+    assert error.code == ("missing_package" if "from absent_" in statement else "import_failed")
+    assert " at net.py:" in error.message
+
+
+@pytest.mark.parametrize(
+    "statement",
+    [
+        "args.steps = len(open('absent'))\nSETTINGS['steps'] = 1 / 0",
+        "class Data:\n    def __init__(self, args):\n        self.args, self.rows = args, open('absent')\nData(args)",
+        "import wandb_is_absent as wandb\nwandb.init(config=args)\nwandb.config.update(SETTINGS)",
+        "from absent_metrics import report\ntext = report([1], target_names=CLASSES)",
+        "print(CLASSES.index(open('absent')), SETTINGS.get('depth'), model.weight)",
+        "def main(args):\n    args.start = 3\n    model.update()\nif __name__ == '__main__':\n    main(args)",
+        "if __name__ == '__main__':\n    SETTINGS['depth'] = 5\n    print(SETTINGS)",
+        "from absent_library import Trainer\ntrainer = Trainer(model, args)\ntrainer.extend(1)\ntrainer.fit()",
+    ],
+)
+def test_what_a_skipped_statement_only_reads_is_kept(load, statement):
+    start = "import argparse\nfrom framework import Model\nargs, model = argparse.Namespace(width=8), Model()\n"
+    start += "SETTINGS, CLASSES = {'depth': 1}, ['cat', 'dog']\n"
+    end = "\ndef make():\n    return args.width, SETTINGS['depth'], len(CLASSES), model.weight"
+    assert built(load(start + statement + end)) == (8, 1, 2, 1)
+
+
+def test_an_object_that_was_never_fitted_is_unset_wherever_it_is_held(load):
+    project = load("""
+        from framework import Model
+        class Scaler:
+            mean = 0
+            def fit(self, data):
+                vars(self).update(mean=sum(data))
+        scaler = Scaler()
+        class Net:
+            def __init__(self, scaler=scaler):
+                self.mean = scaler.mean
+        steps = {"first": [scaler]}
+        scaler.fit(open("absent"))
+        def through_a_list():
+            return steps["first"][0].mean
+    """)
+    assert refusal(project, "Net").where == "net.py:12"
+    assert refusal(project, "through_a_list").where == "net.py:12"
 
 
 def test_a_seed_that_cannot_be_set_matters_only_to_a_model_that_draws_numbers(load):

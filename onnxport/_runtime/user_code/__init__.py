@@ -4,6 +4,7 @@ This package runs in a framework's own interpreter, so it keeps to Python 3.6 an
 """
 
 from .failures import CodeError, Stopped
+from .options import named_parameters
 from .project import Project
 
-__all__ = ["CodeError", "Project", "Stopped"]
+__all__ = ["CodeError", "Project", "Stopped", "named_parameters"]

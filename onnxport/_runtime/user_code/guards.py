@@ -1,74 +1,106 @@
 """Stopping the user's code at a training step, a write or a download.
 
-This protects the user's files from their own script. It is no sandbox for code that means harm.
+This protects the user's files from their own script. It is no sandbox for code that means harm. Writes are refused by
+the system where it can do that. Python's audit hook sees Python's own writes everywhere, and names the file. Where
+the system cannot help, `Copies` undoes the writes of compiled code.
 """
 
 import builtins
 import contextlib
+import errno
 import functools
 import io
 import os
 import re
-import shutil
 import socket
 import subprocess
 import sys
 import tempfile
 import threading
+import weakref
 from typing import Any, Callable, Iterator, List, Optional, Sequence, Set, Tuple
 
+from .copies import Copies
 from .failures import TRAINS, Stopped
+from .landlock import restrict_writes
+from .places import Places
 
 _FETCHES_A_MODEL = re.compile(
     r"pretrained|state_dict_from_url|load_url|get_model_file|^_retrieve$|hub_download|cache_or_reload|_jit_compile"
 )
 """Library functions that fill a cache with a model's weights or kernels, which is part of setting the model up."""
 _WRITE_FLAGS = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC | os.O_APPEND
-_CHANGED_ARGUMENTS = (
-    (os, "remove", [0]),
-    (os, "unlink", [0]),
-    (os, "rmdir", [0]),
-    (os, "truncate", [0]),
-    (os, "rename", [0, 1]),
-    (os, "replace", [0, 1]),
-    (os, "link", [1]),
-    (os, "symlink", [1]),
-    (shutil, "rmtree", [0]),
-)
-_NATIVE_WRITERS = ("h5py:File.__init__", "cv2:imwrite")
+_CHANGES_A_NAME = {
+    **dict.fromkeys(("os.remove", "os.rmdir", "os.mkdir", "shutil.rmtree"), (0,)),
+    **dict.fromkeys(("os.rename", "os.link"), (0, 1)),
+    "os.symlink": (1,),
+}
+"""Python's audit events that change a folder's entries, and which of their arguments are those paths."""
+_CHANGES_A_FILE = ("os.truncate", "os.chmod", "os.chown", "os.utime", "os.setxattr", "os.removexattr", "os.chflags")
+_STARTS_A_PROGRAM = ("os.exec", "os.spawn", "os.posix_spawn", "os.startfile")
 _Check = Callable[..., Any]
 """Sees the arguments of a call. It raises `Stopped`, or returns a function to call instead, or returns None."""
 
 
 class Guard:
-    """`training` and `saving` name a framework's functions, like `torch:Tensor.backward`.
+    """`own` holds the user's input files and folders, and `training` names functions like `torch:Tensor.backward`.
 
-    The `inputs` are never written to. Other files are guarded only within `stopping_the_program`.
+    In a process of its own, writes are refused from now on. In the caller's, they are only within `protecting_files`.
     """
 
     def __init__(
-        self, is_users: Callable[[str], bool], inputs: Sequence[str], training: Sequence[str], saving: Sequence[str]
+        self, is_users: Callable[[str], bool], own: Sequence[str], training: Sequence[str], own_process: bool
     ) -> None:
-        self._is_users, self._training, self._saving = is_users, training, [*saving, *_NATIVE_WRITERS]
-        self._inputs = [os.path.realpath(path) for path in inputs]
+        self._is_users, self._training, self._places = is_users, training, Places(own)
+        self._inputs = [os.path.realpath(path) for path in own if os.path.isfile(path)]
         self._is_strict = self._is_on = False
-        self._thread = threading.current_thread()
-        self._temporary: Set[str] = set()
+        self._strangers = set() if own_process else set(threading.enumerate()) - {threading.current_thread()}
         self._dropped: Set[str] = set()
         self.harmless: List[str] = []
-        """The folders and text files that were not made. The code went on without them."""
+        """The folders and files that were not made. The code went on without them."""
+        self.stops: List[Tuple[threading.Thread, str]] = []
+        """Where code was stopped, and why. Another thread or a bare `except` can keep the exception from us."""
+        if own_process:
+            self._places.allow(tempfile.gettempdir())
+        is_enforced = own_process and restrict_writes(self._places.writable) and self._places.are_apart()
+        self._copies = None if is_enforced else Copies(self._inputs, self._places.is_writable, is_users)
+        if self._copies:
+            self._places.allow(self._copies.folder)
+        _listen(self)
+        self._for_good = contextlib.ExitStack()
+        if own_process:
+            self._for_good.enter_context(self._checking())
+
+    def close(self) -> None:
+        self._for_good.close()
+        if self._copies:
+            self._copies.close()
 
     @contextlib.contextmanager
     def stopping_the_program(self) -> Iterator[None]:
         before, self._is_strict = self._is_strict, True
         try:
-            with self.protecting_inputs():
+            with self._checking():
                 yield
         finally:
             self._is_strict = before
 
     @contextlib.contextmanager
-    def protecting_inputs(self) -> Iterator[None]:
+    def protecting_files(self, watch_calls: bool = True) -> Iterator[None]:
+        """Raises `Stopped` at its end if a write had to be undone. Watching calls slows them down."""
+        with self._checking():  # it now covers the libraries that have been imported so far
+            try:
+                with self._copies.watching(watch_calls) if self._copies else contextlib.ExitStack():
+                    yield
+            finally:
+                was_on, self._is_on = self._is_on, False
+                undone = self._copies.put_back() if self._copies else []
+                self._is_on = was_on
+                if undone:
+                    raise Stopped("writes to {}".format(os.path.basename(undone[0])))
+
+    @contextlib.contextmanager
+    def _checking(self) -> Iterator[None]:
         before, self._is_on = self._is_on, True
         with contextlib.ExitStack() as undo:
             undo.callback(setattr, self, "_is_on", before)
@@ -79,13 +111,15 @@ class Guard:
                     undo.callback(setattr, owner, name, original)
             yield
 
+    def _is_watching(self) -> bool:
+        return self._is_on and threading.current_thread() not in self._strangers
+
     def _guarded(self, original: Any, check: _Check) -> Any:
-        """The user's `from os import remove` keeps the wrapper, so it must do nothing once the guard is off."""
+        """The user's `from os import system` keeps the wrapper, so it must do nothing once the guard is off."""
 
         @functools.wraps(original)
         def guarded(*args: Any, **kwargs: Any) -> Any:
-            is_watched = self._is_on and threading.current_thread() is self._thread
-            instead = check(original, *args, **kwargs) if is_watched else None
+            instead = check(original, *args, **kwargs) if self._is_watching() else None
             return instead() if instead else original(*args, **kwargs)
 
         vars(guarded)["_is_guarded"] = True
@@ -94,83 +128,70 @@ class Guard:
     def _checks(self) -> Iterator[Tuple[Any, str, _Check]]:
         yield builtins, "open", self._open
         yield io, "open", self._open
-        yield os, "open", self._open_descriptor
         yield os, "mkdir", self._make_folder
-        for module, name, positions in _CHANGED_ARGUMENTS:
-            yield module, name, functools.partial(self._change, positions)
-        yield os, "system", functools.partial(self._refuse, "starts another program")
-        yield subprocess.Popen, "__init__", functools.partial(self._refuse, "starts another program")
-        yield socket, "getaddrinfo", functools.partial(self._refuse, "uses the network")
+        yield os, "system", functools.partial(self._stop, "starts another program")
+        yield subprocess.Popen, "__init__", functools.partial(self._stop, "starts another program")
+        yield socket, "getaddrinfo", functools.partial(self._stop, "uses the network")
         for name in ("connect", "listen"):
-            yield socket.socket, name, functools.partial(self._refuse, "uses the network")
-        for paths, check in ((self._training, self._train), (self._saving, self._save)):
-            for path in paths:
-                module_name, _, attributes = path.partition(":")
-                *parents, name = attributes.split(".")
-                owner = functools.reduce(lambda o, part: getattr(o, part, None), parents, sys.modules.get(module_name))
-                if owner is not None and hasattr(owner, name):
-                    yield owner, name, check
+            yield socket.socket, name, functools.partial(self._stop, "uses the network")
+        for path in self._training:
+            module_name, _, attributes = path.partition(":")
+            *parents, name = attributes.split(".")
+            owner = functools.reduce(lambda o, part: getattr(o, part, None), parents, sys.modules.get(module_name))
+            if owner is not None and hasattr(owner, name):
+                yield owner, name, functools.partial(self._stop, TRAINS)
 
-    def _train(self, *_: Any, **__: Any) -> None:
-        if self._is_strict and not self._is_a_librarys_own():
-            raise Stopped(TRAINS)
+    def audit(self, event: str, args: Sequence[Any]) -> None:
+        if not self._is_watching():
+            return
+        if event in _CHANGES_A_FILE or (event == "open" and args[2] & _WRITE_FLAGS):
+            self._require_writable(args[0], _real(args[0]))
+        elif event in _CHANGES_A_NAME and (event == "shutil.rmtree" or args[-1] in (None, -1)):
+            # With a folder's descriptor it is a step of `rmtree`, which has been judged as a whole.
+            for path in (args[position] for position in _CHANGES_A_NAME[event]):
+                self._require_writable(path, _real(path, follow=False))
+        elif event in _STARTS_A_PROGRAM:
+            self._stop("starts another program")
+        elif event in ("tempfile.mkstemp", "tempfile.mkdtemp") and os.path.dirname(args[0]) == tempfile.tempdir:
+            self._places.allow(args[0])
+        elif event == "sqlite3.connect" and self._copies:
+            self._copies.keep(args[0])
 
-    def _refuse(self, deed: str, *_: Any, **__: Any) -> None:
+    def _stop(self, deed: str, *_: Any, **__: Any) -> None:
         if self._is_strict and not self._is_a_librarys_own():
+            self.stops.append((threading.current_thread(), deed))
             raise Stopped(deed)
 
-    def _save(self, original: Any, *args: Any, **kwargs: Any) -> None:
-        """For functions that write without Python's `open`. Their first path is the target."""
-        words = [item for item in (*args, *kwargs.values()) if isinstance(item, (str, os.PathLike))]
-        only_reads = original.__name__ == "__init__" and words[1:2] in ([], ["r"])  # h5py.File
-        if words and not only_reads:
-            self._require_free(words[0])
-
-    def _change(self, positions: Sequence[int], _original: Any, *args: Any, **kwargs: Any) -> None:
-        if kwargs.get("dir_fd") is None:  # else it is a step of `rmtree`, which has been judged as a whole
-            for position in positions:
-                self._require_free((*args, *kwargs.values())[position])
-
     def _open(self, original: Any, file: Any, mode: str = "r", *args: Any, **kwargs: Any) -> Any:
+        """A log goes nowhere, so that the statement which opens it can go on. So does what `forward` saves."""
+        path = _real(file)
         if not set(mode) & set("wax+"):
-            if self._is_strict and _real(file) in self._dropped:
-                raise Stopped("reads {}, which the script would have written".format(os.fsdecode(file)))
+            if path in self._dropped:
+                self._stop("reads {}, which the script would have written".format(os.fsdecode(file)))
             return None
-        if "opener" in kwargs:  # it calls `os.open`
+        if "opener" in kwargs or self._is_writable(file, path):  # an opener chooses the path itself
             return None
-        if "b" in mode or "r" in mode or _real(file) in self._inputs:
-            self._require_free(file)
-        elif not self._is_free(file):
-            self.harmless.append(os.fsdecode(file))
-            self._dropped.add(str(_real(file)))
-            return lambda: original(os.devnull, mode.replace("x", "w"), *args, **kwargs)
-        return None
-
-    def _open_descriptor(self, _original: Any, path: Any, flags: int, *_: Any, **__: Any) -> None:
-        if flags & _WRITE_FLAGS:
-            self._require_free(path)
+        if "r" in mode or path in self._inputs or ("b" in mode and self._is_strict):
+            self._require_writable(file, path)
+        self.harmless.append(os.fsdecode(file))
+        self._dropped.add(str(path))
+        return lambda: original(os.devnull, mode.replace("x", "w"), *args, **kwargs)
 
     def _make_folder(self, _original: Any, path: Any, *_: Any, **__: Any) -> Any:
-        if self._is_free(path):
+        if self._is_writable(path, _real(path)):
             return None
         if not os.path.isdir(path):
             self.harmless.append(os.fsdecode(path))
         return lambda: None
 
-    def _require_free(self, file: Any) -> None:
-        if not self._is_free(file):
-            raise Stopped("writes to {}".format(os.fsdecode(file)))
+    def _require_writable(self, file: Any, path: Optional[str]) -> None:
+        """The script is stopped. A library that acts by itself gets the error that it expects of a read-only folder."""
+        if not self._is_writable(file, path) and not _probes_the_temporary_folder():
+            self._stop("writes to {}".format(os.fsdecode(file)))
+            raise PermissionError(errno.EACCES, os.strerror(errno.EACCES), os.fsdecode(file))
 
-    def _is_free(self, file: Any) -> bool:
-        path = _real(file)
-        if path is None or path == os.devnull or os.fsdecode(file) in ("/dev/stdout", "/dev/stderr"):
-            return True
-        if any(_is_within(given, path) and os.path.exists(given) for given in self._inputs):
-            return os.path.isdir(path) and not self._is_strict
-        if any(frame.f_globals is vars(tempfile) for frame in _callers()):
-            self._temporary.add(path)
-        is_temporary = any(_is_within(path, made) for made in self._temporary if made != tempfile.tempdir)
-        return not self._is_strict or is_temporary or self._is_a_librarys_own()
+    def _is_writable(self, file: Any, path: Optional[str]) -> bool:
+        return path is None or os.fsdecode(file) in ("/dev/stdout", "/dev/stderr") or self._places.is_writable(path)
 
     def _is_a_librarys_own(self) -> bool:
         """Whether a library does this as it is imported, or to fetch a model, and not because the script asked."""
@@ -185,6 +206,35 @@ class Guard:
         return not is_data and any(_FETCHES_A_MODEL.search(c.co_name) and "save" not in c.co_name for c in codes)
 
 
+_guards: "weakref.WeakSet[Guard]" = weakref.WeakSet()
+_AUDITED = {"open", "sqlite3.connect", "tempfile.mkstemp", "tempfile.mkdtemp"}.union(
+    _CHANGES_A_NAME, _CHANGES_A_FILE, _STARTS_A_PROGRAM
+)
+
+
+def _listen(guard: Guard) -> None:
+    _guards.add(guard)
+    _add_audit_hook()
+
+
+@functools.lru_cache(maxsize=None)
+def _add_audit_hook() -> None:
+    """A hook cannot be removed, so there is one for all guards. Python has had them since 3.8."""
+
+    def hook(event: str, args: Sequence[Any]) -> None:
+        if event in _AUDITED:
+            for guard in list(_guards):
+                guard.audit(event, args)
+
+    if hasattr(sys, "addaudithook"):
+        sys.addaudithook(hook)
+
+
+def _probes_the_temporary_folder() -> bool:
+    """`TemporaryFile` opens the folder itself, to make a file with no name."""
+    return any(frame.f_globals is vars(tempfile) and frame.f_code.co_name == "TemporaryFile" for frame in _callers())
+
+
 def _callers() -> Iterator[Any]:
     frame: Any = sys._getframe(1)
     while frame is not None:
@@ -192,10 +242,9 @@ def _callers() -> Iterator[Any]:
         frame = frame.f_back
 
 
-def _real(file: Any) -> Optional[str]:
-    """None for a descriptor, which is open already."""
-    return os.path.realpath(os.fsdecode(file)) if isinstance(file, (str, bytes, os.PathLike)) else None
-
-
-def _is_within(path: str, folder: str) -> bool:
-    return path == folder or path.startswith(folder.rstrip(os.sep) + os.sep)
+def _real(file: Any, follow: bool = True) -> Optional[str]:
+    """None for a descriptor, which is open already. Without `follow`, a link stands for itself."""
+    if not isinstance(file, (str, bytes, os.PathLike)):
+        return None
+    folder, name = os.path.split(os.fsdecode(file).rstrip("/") or "/")
+    return os.path.realpath(os.path.join(folder, name)) if follow else os.path.join(os.path.realpath(folder), name)

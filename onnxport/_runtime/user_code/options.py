@@ -1,10 +1,14 @@
 """Giving a script's `argparse` parser its defaults, and the values that the user passed with `--arg`."""
 
 import argparse
+import ast
 import contextlib
-from typing import Any, Dict, Iterator, List, Set, Tuple
+import inspect
+import textwrap
+from typing import Any, Dict, Iterator, List, Optional, Set, Tuple
 
 from .failures import CodeError
+from .syntax import names_read
 
 
 class _Options(argparse.Namespace):
@@ -68,3 +72,20 @@ def _converted(action: Any, key: str, value: Any) -> Any:
     except (ValueError, TypeError, argparse.ArgumentTypeError) as error:
         raise CodeError("usage", "bad_arg", "the script's parser refuses --arg {}: {}.".format(key, error)) from None
     return items if is_list else items[0]
+
+
+def named_parameters(maker: Any) -> Optional[List[str]]:
+    """The keywords that a callable has a use for, or None if it may use any. It need not read its `**kwargs`."""
+    try:
+        parameters = inspect.signature(maker).parameters.values()
+    except (TypeError, ValueError):
+        return None
+    for rest in (parameter.name for parameter in parameters if parameter.kind == parameter.VAR_KEYWORD):
+        function = inspect.unwrap(maker.__init__ if inspect.isclass(maker) else maker)
+        try:
+            reads = names_read(ast.parse(textwrap.dedent(inspect.getsource(function))))
+        except (OSError, TypeError, SyntaxError):
+            return None
+        if reads & {rest, "locals", "vars"} or "save_hyperparameters" in function.__code__.co_names:
+            return None
+    return [p.name for p in parameters if p.kind in (p.POSITIONAL_OR_KEYWORD, p.KEYWORD_ONLY)]

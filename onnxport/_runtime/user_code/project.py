@@ -3,11 +3,13 @@
 import ast
 import contextlib
 import difflib
+import functools
 import importlib
 import importlib.util
 import inspect
 import io
 import os
+import re
 import sys
 import sysconfig
 import tokenize
@@ -15,10 +17,11 @@ import traceback
 from importlib.machinery import PathFinder, SourceFileLoader
 from typing import Any, Callable, Dict, Iterator, List, Optional, Sequence, Set, Tuple
 
-from .failures import TRAINS, CodeError, Stopped, missing_package, one_line
+from .failures import CodeError, Stopped, missing_package, one_line
 from .guards import Guard
 from .options import parsing_defaults
 from .statements import Runner, Script
+from .unset import is_unset, known
 
 _MOST_PLACES = 4
 
@@ -27,9 +30,11 @@ class Project:
     """The user's code around `place`, which is a file or a dotted module name. It changes `sys.path` until `close`.
 
     - `args` are the user's `--arg` values, for the callable and for the script's own `argparse` options.
-    - `inputs` are files that the code must not write to.
-    - `training` and `saving` name the framework's functions that train, and those that write a file without Python's
-      `open`, like `torch:Tensor.backward`.
+    - `inputs` are the files that the export reads. They are protected even if they lie in a cache.
+    - `training` names the framework's functions that train, like `torch:Tensor.backward`.
+    - `untrained(model)` is called for each model whose training is skipped, at that point.
+    - `own_process` says that this process exists only for this model, so it can give up writing for good. Its
+      temporary folder must then be its own.
     - `translate(text, file)` gives the source to run in place of each of the user's files. It should keep the lines.
     - `around()` gives a context manager for each statement. It sees `Stopped`, and can undo a half-made training step.
     """
@@ -41,15 +46,18 @@ class Project:
         *,
         inputs: Sequence[str] = (),
         training: Sequence[str] = (),
-        saving: Sequence[str] = (),
+        untrained: Callable[[Any], None] = lambda _model: None,
+        own_process: bool = False,
         translate: Optional[Callable[[str, str], str]] = None,
         around: Callable[[], Any] = contextlib.ExitStack,
     ) -> None:
         self._place, self._args, self._translate = place, dict(args or {}), translate
         self._is_file = os.path.isfile(place) or place.endswith(".py")
         self._folder = os.getcwd()
-        self._guard = Guard(self._is_loaded, [*inputs, place], training, saving)
-        self._runner = Runner(self._guard, around, self._shown)
+        own = [*inputs, self._folder, *([place, os.path.dirname(os.path.abspath(place))] if self._is_file else [])]
+        self._guard = Guard(self._is_loaded, own, training, own_process)
+        self._new_runner = functools.partial(Runner, self._guard, around, self._shown)
+        self._runner = self._new_runner(untrained)
         self._parsed: Set[str] = set()
         self._trees: Dict[str, ast.Module] = {}
         self._target: Tuple[str, str] = ("", "")
@@ -66,8 +74,12 @@ class Project:
         return list(self._trees)
 
     @property
+    def namespaces(self) -> List[Dict[str, Any]]:
+        return self._runner.spoiler.namespaces
+
+    @property
     def skipped_training(self) -> bool:
-        return TRAINS in self._runner.skipped
+        return self._runner.skipped_training
 
     def note(self) -> Optional[str]:
         """What was skipped and why, for the report."""
@@ -79,17 +91,17 @@ class Project:
 
     def find(self, attribute: str) -> Tuple[Any, Optional[str]]:
         """The object at a dotted path. For a method such as `Net.encode` it is the class, with the method's name."""
-        with self._running():
+        with parsing_defaults(self._args, self._parsed):
             try:
                 found = self.module = self._import(attribute.partition(".")[0])
             except (Exception, SystemExit) as error:
                 raise self.explain(error) or self._import_failure(error) from error
             for name in attribute.split("."):
                 if not hasattr(found, name):
-                    raise self._runner.absent.get(name) or self._unknown(found, name, attribute)
+                    raise self._runner.star_import or self._unknown(found, name, attribute)
                 if inspect.isclass(found) and inspect.isfunction(inspect.getattr_static(found, name, None)):
                     return found, name
-                found = getattr(found, name)
+                found = known(getattr(found, name))
         return found, None
 
     def arguments_for(self, maker: Any) -> Dict[str, Any]:
@@ -100,14 +112,30 @@ class Project:
             named = set()
         return {key: value for key, value in self._args.items() if key in named or key not in self._parsed}
 
-    def call(self, maker: Any, arguments: Dict[str, Any]) -> Any:
-        """Build the model, with the input files protected. Pass any other exception to `explain`."""
+    def call(self, maker: Any, arguments: Dict[str, Any], *, is_building: bool = True) -> Any:
+        """Build or run the model, with the user's files protected. Pass any other exception to `explain`."""
+        used = self._runner.unset.used
+        del used[:]
         try:
-            with self._running():
-                return maker(**arguments)
+            with parsing_defaults(self._args, self._parsed), self._guard.protecting_files(is_building):
+                made = known(maker(**arguments))
         except Stopped as stopped:
-            message = "building the model {}, which is an input. Name a callable that only builds it.".format(stopped)
-            raise CodeError("invalid", "input_changed", message) from None
+            raise _write_refused(str(stopped)) from None
+        if used:  # the code has caught the error, and gone on with some other value
+            raise used[0]
+        return made
+
+    @contextlib.contextmanager
+    def afresh(self) -> Iterator[None]:
+        """Within the block, `find` runs the user's files again. Afterwards, all is as it was."""
+        before = self._runner, self.module, list(sys.path), self._forget_modules()
+        self._runner = self._new_runner(lambda _model: None)
+        try:
+            yield
+        finally:
+            self._forget_modules()
+            self._runner, self.module, sys.path[:], modules = before
+            sys.modules.update(modules)
 
     def explain(self, error: BaseException) -> Optional[CodeError]:
         """The real cause, if the exception comes of a skipped statement, a required option or a missing library.
@@ -120,20 +148,22 @@ class Project:
                 message = "no such file or Python module. Write file.py:callable or package.module:callable."
                 return CodeError("usage", "unknown_model", message)
             return missing_package(error.name, self._line_of(error))
+        if cause is None and re.search("Permission denied|readonly database", str(error)) and self._line_of(error):
+            return _write_refused("fails at {} ({})".format(self._line_of(error), one_line(error)))
         return cause
 
     def close(self) -> None:
         """Forget the user's modules, and put Python's settings back."""
         sys.meta_path.remove(self)
         sys.path[:], sys.argv, sys.dont_write_bytecode = self._before
-        for name, module in list(sys.modules.items()):
-            if isinstance(getattr(module, "__dict__", {}).get("__loader__"), _Loader):
-                del sys.modules[name]
+        self._forget_modules()
+        self._guard.close()
 
-    @contextlib.contextmanager
-    def _running(self) -> Iterator[None]:
-        with parsing_defaults(self._args, self._parsed), self._guard.protecting_inputs():
-            yield
+    def _forget_modules(self) -> Dict[str, Any]:
+        loaders = {
+            name: getattr(module, "__dict__", {}).get("__loader__") for name, module in list(sys.modules.items())
+        }
+        return {name: sys.modules.pop(name) for name, loader in loaders.items() if isinstance(loader, _Loader)}
 
     def _import(self, target: str) -> Any:
         importlib.invalidate_caches()
@@ -235,12 +265,20 @@ class Project:
 
     def _unknown(self, owner: Any, name: str, attribute: str) -> CodeError:
         public = {key: getattr(owner, key, None) for key in dir(owner) if key[0] != "_"}
-        choices = [key for key, item in public.items() if callable(item)]
+        choices = [key for key, item in public.items() if callable(item) and not is_unset(item)]
         own = [key for key in choices if str(getattr(public[key], "__module__", "")).startswith(self.module.__name__)]
         near = difflib.get_close_matches(name, choices)
         listed = ", ".join(own[:12]) or "no class or function"
         advice = "Did you mean {}?".format(" or ".join(near)) if near else "It defines: {}.".format(listed)
         return CodeError("usage", "unknown_callable", "has nothing called {!r}. {}".format(attribute, advice))
+
+
+def _write_refused(deed: str) -> CodeError:
+    message = (
+        "the model's code {}. During an export it can write only to its temporary folder and to the caches of"
+        " libraries. Name a callable that only builds the model, or check that file's permissions."
+    )
+    return CodeError("invalid", "write_refused", message.format(deed))
 
 
 class _Loader(SourceFileLoader):
