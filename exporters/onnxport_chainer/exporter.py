@@ -7,7 +7,7 @@ from onnxport_chainer.sources import is_chainer_source
 
 
 class ChainerExporter(Exporter):
-    uses = ("weights", "args", "call", "python", "converters", "batch_statistics")
+    uses = ("weights", "weights_key", "state", "args", "call", "python", "converters", "batch_statistics")
 
     def recognises(self, job: Job) -> bool:
         return is_chainer_source(job)

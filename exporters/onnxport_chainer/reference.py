@@ -33,7 +33,7 @@ class ChainerReference(Reference):
         try:
             arrays = self._session.ask("run", feed=self._complete(feed), keep=keep)["arrays"]
         except OnnxportError as error:
-            if error.problems[0].code == "input_changed":
+            if error.problems[0].code in ("input_changed", "write_refused"):
                 raise
             raise ReferenceFailed(error.cause) from None
         if any(array is None and name == asked for name, asked, array in zip(names, keep, arrays, strict=True)):

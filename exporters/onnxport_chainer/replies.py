@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any, NotRequired, TypedDict
+from typing import Any, Literal, NotRequired, TypedDict
 
 from onnxport.graph import Array, Dim
 
@@ -16,6 +16,7 @@ class Failure(TypedDict):
     where: NotRequired[str | None]
     package: NotRequired[str | None]
     """What to install."""
+    prefixes: NotRequired[list[str]]
     prefix: NotRequired[str]
     faults: NotRequired[dict[str, list[str]]]
     """For weights that do not fit: the keys that have each kind of fault."""
@@ -72,6 +73,8 @@ class Override(TypedDict):
 
     what: str
     where: str | None
+    is_about: Literal["statistics", "dropout"] | None
+    """Set if only the user can know what is right."""
 
 
 class Traces(TypedDict):
@@ -84,6 +87,12 @@ class Traces(TypedDict):
     classes: int | None
     was_classifier: bool
     keeps_state: bool
+    states: dict[str, str]
+    """The attributes through which a second call read the first one's results, each with its type."""
+    untrained: list[str]
+    """The arrays that differ between two builds, or else the parameters whose training was skipped."""
+    was_training_skipped: bool
+    thresholds: list[int]
     overridden: list[Override]
     normalises: bool
     """Whether a batch normalisation link ran."""

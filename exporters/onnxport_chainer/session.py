@@ -10,12 +10,13 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, Literal
 
-from onnxport._base.problems import ERRORS
+from onnxport._base.limits import most_unpacked
+from onnxport._base.problems import ERRORS, unused_option
 from onnxport._base.shell import shell_words
 from onnxport._exporting.converters import users_registry
 from onnxport._runtime import user_code, workers
 from onnxport._runtime.envs import store
-from onnxport.graph import head, listing, require_file
+from onnxport.graph import head, listing, require_file, require_unpacked
 from onnxport.plugin import InvalidError, Job, OnnxportError, UnavailableError, UsageError
 from onnxport_chainer.npz import read_npz
 from onnxport_chainer.replies import Failure
@@ -23,7 +24,6 @@ from onnxport_chainer.sources import parse_source
 from onnxport_chainer.weights import Weights
 
 WORKER = Path(__file__).parent / "worker"
-_HDF5_COMPRESSION = 1100
 
 
 class _IsPython2(Exception):
@@ -61,7 +61,7 @@ class Session:
             if self.weights:
                 self.weights.check()
 
-    def ask(self, action: Literal["trace", "run"], **details: Any) -> Any:
+    def ask(self, action: Literal["trace", "run", "stream"], **details: Any) -> Any:
         try:
             return self._ask(action, details)
         except _IsPython2:
@@ -111,7 +111,7 @@ class Session:
             raise self._stopped(error) from None
         finally:
             self._require_unchanged()
-        if reply.get("python2") == "again" and action != "run" and not self._is_python2:
+        if reply.get("python2") == "again" and action not in ("run", "stream") and not self._is_python2:
             raise _IsPython2
         if reply.get("python2") == "no_translator":
             cause = "the code is not Python 3, and the translator for Python 2 is not installed."
@@ -153,19 +153,23 @@ class Session:
         return UnavailableError("framework_too_old", cause, advice=advice, file=self._interpreter.python)
 
     def _read_hdf5(self, path: Path) -> Any:
-        request = {"path": str(path), "most_compression": _HDF5_COMPRESSION}
+        request = {"path": str(path), "most_bytes": most_unpacked(path)}
         try:
-            return workers.call(self._interpreter, WORKER / "hdf5.py", request)
+            reply = workers.call(self._interpreter, WORKER / "hdf5.py", request)
         except workers.WorkerError as error:
             if (stopped := self._stopped(error)).status == "unavailable":
                 raise stopped from None
             message = f"this HDF5 file cannot be read ({error}). Download or save it again."
             raise InvalidError("corrupt_file", message, file=path) from None
+        require_unpacked(reply["bytes"], path)
+        return reply["arrays"]
 
     def _read(self, text: str) -> Weights:
-        """`FILE#PREFIX` chooses among the models in a snapshot."""
+        """`FILE:PREFIX` or `FILE#PREFIX` chooses among the models in a snapshot."""
         file, mark, prefix = text.rpartition("#")
         has_prefix = bool(mark) and not os.path.lexists(text) and os.path.lexists(file)
+        if self.job.weights_key is not None:
+            file, prefix, has_prefix = text, self.job.weights_key, True
         path = require_file(file if has_prefix else text, allow_archive=True)
         self._files[path.absolute()] = _fingerprint(path)
         weights = Weights(path, f"{prefix.strip('/')}/".lstrip("/") if has_prefix else None)
@@ -201,6 +205,11 @@ class Session:
             faults = "; ".join(f"{fault}: {listing(names, 5)}" for fault, names in failure["faults"].items())
             message = f"the keys{under} do not fit the model ({faults}). Check --arg, and that these are its weights."
             file = self.weights.path
+        if code == "ambiguous_weights" and self.weights:
+            readings = {f"For {x or 'the top'}": ["--weights", f"{self.weights.path}:{x}"] for x in failure["prefixes"]}
+            return self.job.ask(code, message, readings)
+        if code == "unused_option":
+            return unused_option(str(failure.get("where")), message)
         cause = failure.get("cause", message)
         if package := failure.get("package"):
             message += f" If it is your own, put it beside the model's file. {self._install(package)}"
@@ -211,7 +220,7 @@ class Session:
 def _fingerprint(path: Path) -> tuple[int, ...] | None:
     with suppress(OSError):
         status = path.stat()
-        return status.st_size, status.st_mtime_ns, status.st_ino
+        return status.st_size, status.st_mtime_ns
     return None
 
 

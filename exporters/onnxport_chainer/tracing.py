@@ -2,15 +2,19 @@
 
 from __future__ import annotations
 
+import math
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import closing, suppress
 from dataclasses import replace
 
+from onnxport._base.problems import raise_together, unused_option
 from onnxport._base.specs import concrete, dynamic_axes, example_sizes, size_of
 from onnxport._exporting.batch import prefer_dynamic_batch
+from onnxport._exporting.questions import about_state, about_weights
 from onnxport._formats.recording import feed_from
 from onnxport._verify.data import sizes_in
 from onnxport.graph import BATCH, listing, needed, require_outputs
-from onnxport.plugin import Conversion, Inspection, Job, TensorSpec, UsageError
+from onnxport.plugin import Conversion, Inspection, Job, OnnxportError, TensorSpec, UsageError
 from onnxport_chainer.escapes import find_escapes
 from onnxport_chainer.graph import TracedGraph
 from onnxport_chainer.merging import Graph, merge, probes
@@ -18,16 +22,10 @@ from onnxport_chainer.reference import ChainerReference
 from onnxport_chainer.replies import Traces
 from onnxport_chainer.session import Session
 from onnxport_chainer.sources import parse_source
+from onnxport_chainer.streaming import carrying, starts_from_zeros, state_specs
 from onnxport_chainer.trace import Trace
 
-_STATE = (
-    "the model keeps state between calls, and the export starts from a reset state each time. To carry state over,"
-    " make it an input and an output, like --input lstm.h=batch,128 --output lstm.h_out."
-)
-_STATISTICS = (
-    " Batch normalisation therefore uses its stored averages. If the model was run with each batch's own statistics,"
-    " as style-transfer models and many generators were, add --batch-statistics."
-)
+_MOST_TRACED_ELEMENTS = 1 << 22
 
 
 def convert(job: Job) -> Conversion:
@@ -36,7 +34,8 @@ def convert(job: Job) -> Conversion:
     session = Session(job)
     with session.closed_on_error():
         if job.inputs or session.source.kind == "code":
-            return _Export(session, dynamic_batch=False).convert()
+            export = _Export(session, dynamic_batch=False)
+            return export.with_state() if export.keeps_state and job.state != "reset" else export.convert()
         return prefer_dynamic_batch(job, lambda dynamic: _Export(session, dynamic).convert())
 
 
@@ -53,6 +52,10 @@ def _sizes_of_data(job: Job) -> dict[str, int]:
             found = sizes_in(feed_from(sample.arrays, specs, sample.name), specs)
             return {axis: size for axis, size in found.items() if size > 1 and axis != BATCH}
     return {}
+
+
+def _with_sums(sizes: Mapping[str, int], axes: Iterable[str]) -> dict[str, int]:
+    return {BATCH: 1} | {axis: size_of(axis, sizes) for axis in axes}
 
 
 class _Export:
@@ -73,20 +76,59 @@ class _Export:
         if session.source.kind == "vision" and not given:  # these are known to treat every batch size alike
             del self._probes[2:]
         axes = {dim for spec in specs for dim in spec.shape or () if isinstance(dim, str)}
-        sizes = [{BATCH: 1} | {axis: size_of(axis, sizes) for axis in axes} for _, sizes in self._probes]
-        self._reply: Traces = session.ask("trace", sizes=sizes)
-        if not self._job.wants_reference:
+        self._reply: Traces = session.ask("trace", sizes=[_with_sums(sizes, axes) for _, sizes in self._probes])
+        self.keeps_state = self._reply["keeps_state"]
+        if far := list(self._beyond_thresholds(specs)):
+            self._probes += far
+            sizes = [_with_sums(sizes, axes) for _, sizes in self._probes]
+            self._reply = session.ask("trace", sizes=sizes)
+        if not self._job.wants_reference and not self.keeps_state:
             session.close()
         self._inputs = [
             TensorSpec(spec["name"], tuple(batch if dim == BATCH else dim for dim in spec["shape"]), spec["dtype"])
             for spec in self._reply["inputs"]
         ]
 
+    def _beyond_thresholds(self, specs: Sequence[TensorSpec]) -> Iterator[tuple[str, dict[str, int]]]:
+        """Sizes just past the numbers that the code compares with, where the usual ones have not reached those."""
+        first, counts = self._probes[0][1], [len(t["nodes"]) for t in self._reply["traces"] if "failure" not in t]
+        if not counts or min(counts) != max(counts):  # it may loop over an axis, which a far larger size would unroll
+            return
+        for axis in first:
+            reached = max(sizes[axis] for _, sizes in self._probes)
+            for sizes in (first | {axis: number + 1} for number in self._reply["thresholds"] if number >= reached):
+                if sum(math.prod(concrete(spec, sizes)) for spec in specs) <= _MOST_TRACED_ELEMENTS:
+                    yield axis, sizes
+
+    def with_state(self) -> Conversion:
+        """Export again with the state as inputs and outputs."""
+        job, reply, plain = self._job, self._reply, self._session
+        runs = [(sizes, t) for (_, sizes), t in zip(self._probes, reply["traces"], strict=True) if "failure" not in t]
+        if not (states := state_specs(reply["states"], runs)):
+            self.convert()  # noise and escapes also make a second call differ, and have better explanations
+            raise about_state(job, list(reply["states"]), can_carry=False)
+        session = Session(carrying(job, self._inputs, job.outputs or reply["traces"][0]["results"], states))
+        with session.closed_on_error(), closing(plain):
+            export = _Export(session, dynamic_batch=False)
+            if export.keeps_state:
+                raise about_state(job, list(reply["states"]), can_carry=False)
+            is_zero = starts_from_zeros(plain, session, len(states), self._probes[0][1])
+            if not is_zero and job.state != "carry":
+                raise about_state(job, list(reply["states"]), can_carry=True)
+            conversion = export.convert()
+            conversion.states = {str(spec.name): f"{spec.name}_out" for spec in states if is_zero}
+            return conversion
+
     def convert(self) -> Conversion:
         if not self._inputs:
             raise UsageError("missing_input", self._input_advice(), file=self._job.source)
         graph = self._read()
-        conversion = graph.convert()
+        errors = list(self._questions(graph.graph))
+        try:
+            conversion = graph.convert()
+        except OnnxportError as error:
+            errors.append(error)
+        raise_together(errors)
         self._warn(graph.graph)
         if not conversion.model.graph.input:
             raise UsageError("constant_model", "no output depends on the inputs. Check --input and --output.")
@@ -146,6 +188,33 @@ class _Export:
         traces = [Trace.read(trace, self._reply["constants"], job.outputs or trace["results"]) for _, trace in usable]
         return merge(traces, tuple(axis for axis, _ in usable), job.source)
 
+    def _questions(self, graph: Graph) -> Iterator[OnnxportError]:
+        job, reply = self._job, self._reply
+        sources = (name for source in graph.constants.values() for name in getattr(source, "values", [source]))
+        used = {reply["constants"][name]["name"] for name in sources}
+        # An array that is no parameter has no name in the graph, so it may be used.
+        untrained = [name for name in reply["untrained"] if name in used or None in used]
+        if untrained:
+            yield about_weights(job, untrained, was_training_skipped=reply["was_training_skipped"])
+        if job.batch_statistics and not reply["normalises"]:
+            yield unused_option("--batch-statistics", "the model has no batch normalisation link")
+        if said := self._overrides("statistics"):
+            message = f"the code does not say which statistics batch normalisation used: {said}."
+            readings = {
+                "For the stored averages, as in classifiers and detectors": ["--call", "test=True"],
+                "For each batch's own, as in style transfer and many generators": ["--batch-statistics"],
+            }
+            yield job.ask("mode_unknown", message, readings)
+        elif said := self._overrides("dropout"):
+            message = f"the code drops values at random even outside training, which a file cannot do: {said}."
+            yield job.ask("mode_unknown", message, {"To export it without dropout": ["--call", "test=True"]})
+
+    def _overrides(self, question: str | None) -> str:
+        places: dict[str, list[str]] = {}
+        for item in (item for item in self._reply["overridden"] if item["is_about"] == question):
+            places.setdefault(item["what"], []).extend(filter(None, [item["where"]]))
+        return "; ".join(what + (f" at {listing(lines, 3)}" if lines else "") for what, lines in places.items())
+
     def _require_labels(self, graph: Graph) -> None:
         """The worker makes up labels that were not described, in the hope that only a loss reads them."""
         read = needed(graph.nodes, graph.outputs.values())[1]
@@ -158,32 +227,16 @@ class _Export:
         job, reply = self._job, self._reply
         if (reply["was_classifier"] or reply["traces"][0]["scored"]) and not job.outputs:
             job.warn("heads_dropped", "the loss, metrics and labels were dropped, so the output is the prediction.")
-        if reply["keeps_state"]:
-            job.warn("state_reset", _STATE)
         if any(node.type == "ROIPooling2D" for node in graph.nodes):
-            message = "for a few region sizes, such as 29 cells in 7 bins, a bin's edge is rounded to another cell."
+            message = (
+                "the bins are those of Chainer on a GPU. On a CPU it rounds a few, such as 29 cells in 7, otherwise."
+            )
             job.warn("rounding_differs", message, op="ROIPooling2D")
-        self._warn_of_mode()
+        if said := self._overrides(None):
+            where = next((item["where"] for item in reply["overridden"] if item["where"]), None)
+            job.warn("test_mode", f"the model runs in test mode, which overrides its code: {said}.", where=where)
         if reply["skipped"]:
             job.warn("code_skipped", reply["skipped"])
         if reply["translated"]:
             message = f"{listing(reply['translated'])} ran as Python 2, where `/` between whole numbers rounds down."
             job.warn("python2", f"{message} If that is not meant, add `from __future__ import division`.")
-        if self._session.weights is None and self._session.start == "own" and reply["parameters"]:
-            message = "without --weights, the parameters are as the code left them: random, unless it loads them."
-            job.warn("weights_unknown", message)
-
-    def _warn_of_mode(self) -> None:
-        job, overridden, normalises = self._job, self._reply["overridden"], self._reply["normalises"]
-        if job.batch_statistics and not normalises:
-            job.warn("unused_option", "--batch-statistics has no effect, because the model uses no such link.")
-        if overridden:
-            where = next((item["where"] for item in overridden if item["where"]), None)
-            places: dict[str, list[str]] = {}
-            for item in overridden:
-                places.setdefault(item["what"], []).extend(filter(None, [item["where"]]))
-            said = "; ".join(what + (f" at {listing(lines, 3)}" if lines else "") for what, lines in places.items())
-            advice = _STATISTICS if normalises and not job.batch_statistics else ""
-            job.warn(
-                "test_mode", f"the model runs in test mode, which overrides its code: {said}.{advice}", where=where
-            )

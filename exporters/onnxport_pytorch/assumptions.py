@@ -83,27 +83,10 @@ def doubtful_sizes(
 
         others = set(_nearest_failures(relevant, size, partial(fails, relevant)))
         for branch in (condition for condition in relevant if condition in branches):
-            nearest = _nearest_failures([branch], size, partial(fails, [branch]), searching=True)
-            others.update(nearest, [well_beyond(other) for other in nearest if other > size and _is_bound(branch)])
+            others.update(_nearest_failures([branch], size, partial(fails, [branch]), searching=True))
         if others:
             found[axis] = sorted(others)
     return found
-
-
-def has_bounding_branch(program: torch.export.ExportedProgram) -> bool:
-    """After `if n > 40` is false, PyTorch knows that `if n > 500` is false too, and keeps no record of that branch."""
-    sizes = [size for tensor in _inputs(program) for size in tensor.shape if isinstance(size, torch.SymInt)]
-    branches = _branches(sizes[0].node.shape_env) if sizes else ()
-    return any(map(_is_bound, branches))
-
-
-def _is_bound(condition: Any) -> bool:
-    return getattr(condition, "rel_op", "") in ("<", "<=", ">", ">=")
-
-
-def well_beyond(size: int) -> int:
-    """Just past a bound both branches often agree, as when a window of attention hides nothing yet."""
-    return size * 3 // 2
 
 
 def _branches(shapes: Any) -> set[Any]:

@@ -5,10 +5,12 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
+from typing import TypeVar
 
 import torch
 
-from onnxport._base.problems import log
+from onnxport._base.conditions import SizeCondition
+from onnxport._base.problems import log, raise_together
 from onnxport._formats.onnx_file import opset_of
 from onnxport._formats.recording import feed_from
 from onnxport._verify.data import sizes_in
@@ -31,13 +33,24 @@ from onnxport_pytorch.internals import has_dynamic_recurrences
 from onnxport_pytorch.io_wrapper import Flat
 from onnxport_pytorch.libraries import cause_of
 from onnxport_pytorch.loaded_model import Subject, seeded
+from onnxport_pytorch.random_weights import digest
 from onnxport_pytorch.reference import Eager
+from onnxport_pytorch.streaming import Stream
 from onnxport_pytorch.tidy import Exported, tidy
 from onnxport_pytorch.untrained import enliven
 
+T = TypeVar("T")
 _OLDEST_CONVERTED_OPSET = 14
 _RANDOM = ("Random", "Bernoulli", "Multinomial")
-_FINAL = ("no_outputs", "limit_exceeded", "model_exits", "import_failed", "framework_failed", "input_changed")
+_FINAL = (
+    "no_outputs",
+    "limit_exceeded",
+    "model_exits",
+    "import_failed",
+    "framework_failed",
+    "input_changed",
+    "write_refused",
+)
 """Failures that another exporter would meet too."""
 
 
@@ -57,7 +70,11 @@ class Attempts:
         self._job, self._subject = job, subject
         self._is_enlivened = subject.trained != "untrained"
         self._batch_note: str | None = None
-        self._begin(signature_of(job, subject), self._routes())
+        try:
+            signature = signature_of(job, subject)
+        except UsageError as error:
+            raise_together([error, *([subject.doubt.question(job)] if subject.doubt else [])])
+        self._begin(signature, self._routes())
         self._notes_before = len(job.warnings)
 
     def _routes(self) -> list[Route]:
@@ -71,7 +88,9 @@ class Attempts:
         return [TRACE, DYNAMO] if job.wants_reference and job.opset >= _OLDEST_CONVERTED_OPSET else [TRACE]
 
     def _begin(self, signature: Signature, routes: list[Route]) -> None:
-        self._flat = Flat(self._job, self._subject.module, signature)
+        self._signature, self._flat = signature, Flat(self._job, self._subject.module, signature)
+        self._states: Mapping[str, str] | None = None
+        """None until the model has been searched for state."""
         self._feed = example(self._job, self._subject, signature)
         self._pending = routes
         self._failures: list[tuple[Route, OnnxportError]] = []
@@ -113,7 +132,7 @@ class Attempts:
         elif error.status in ("usage", "unavailable") or code in _FINAL:
             raise error
         self._failures.append((route, error))
-        if code == "data_dependent" and route is TRACE and not self._flat.outputs.modules:
+        if code == "data_dependent" and route is TRACE and not self._flat.outputs.modules and not self._flat.slots:
             self._pending.insert(0, SCRIPT)
         if code == "dynamic_axis_fails" and not self._job.wants_reference:
             self._pending = []  # the other exporter would freeze the same thing in silence
@@ -126,7 +145,7 @@ class Attempts:
         blamed.sort(key=lambda failure: failure[1].problems[0].code == "export_failed")
         if not blamed:
             return False
-        signature, job = self._flat.signature, self._job
+        signature, job = self._signature, self._job
         first = [feed_from(sample.arrays, signature.specs, sample.name) for sample in job.data[:1]]
         size = sizes_in(first[0], signature.specs)[BATCH] if first else 1
         self._batch_note = f"the batch size is fixed at {size}, because {_gist(blamed[0][1])}."
@@ -144,11 +163,29 @@ class Attempts:
                 self._job.warn("other_exporter", f"{route.method} did no better: {_gist(error)}.")
         return best
 
-    def _convert(self, route: Route) -> Conversion:
-        job, subject, flat = self._job, self._subject, self._flat
+    def _prepare(self) -> None:
+        """Settle the weights, and then the state."""
+        job, subject = self._job, self._subject
         if not self._is_enlivened:
-            self._run(partial(enliven, subject, flat, self._feed), changes_values=True)
+            self._run(partial(enliven, subject, self._flat, self._feed), changes_values=True)
             self._is_enlivened = True
+        if doubt := subject.doubt:
+            if doubt.twin is None or not self._is_matched_by(doubt.twin):
+                raise doubt.question(job)
+            subject.doubt = None
+        if self._states is None and subject.may_keep_state and job.state != "reset":
+            found = self._run(Stream(job, subject, self._flat, self._feed).with_state)
+            self._flat, self._feed, self._states = found or (self._flat, self._feed, {})
+
+    def _is_matched_by(self, twin: torch.nn.Module) -> bool:
+        """Whether the random weights have no effect, as when only training uses them."""
+        flats = self._flat, Flat(self._job, twin.eval(), self._signature)
+        ours, theirs = (self._run(partial(flat.forward, *flat.tensors(self._feed))) for flat in flats)
+        return all(digest(a) == digest(b) for a, b in zip(ours, theirs, strict=True))
+
+    def _convert(self, route: Route) -> Conversion:
+        self._prepare()
+        job, subject, flat = self._job, self._subject, self._flat
         job.progress(f"Exporting with {route.method}")
         if route is not DYNAMO:
             self._run_once()
@@ -166,7 +203,7 @@ class Attempts:
             raise UnsupportedError("wrong_opset", message, advice=f"Try --opset {opset_of(tidied.model)}.")
         for axis, sizes in exported.doubtful_sizes.items():
             self._doubtful[axis] = sorted({*self._doubtful.get(axis, ()), *sizes})
-        self._announce(route)
+        self._announce(route, exported.conditions)
         return Conversion(
             model=tidied.model,
             weights=tidied.weights,
@@ -178,31 +215,40 @@ class Attempts:
             reference=Eager(job, subject, flat, tidied.results),
             sizes={**subject.sizes, **(sizes_in(self._feed, flat.signature.specs) if job.data or job.images else {})},
             doubtful_sizes=self._doubtful,
+            conditions=exported.conditions,
+            states=self._states or {},
             roles=roles(subject, flat.signature),
             fallback=partial(self._after, route, tidied.origins),
         )
 
-    def _announce(self, route: Route) -> None:
+    def _announce(self, route: Route, conditions: Sequence[SizeCondition]) -> None:
         if self._batch_note:
             self._job.warn("batch_fixed", self._batch_note)
         if self._failures:
             first, error = self._failures[0]
             self._job.warn("other_exporter", f"{route.method} was used after {first.method}: {_gist(error)}.")
         # PyTorch's own code assumes that nearly every size is not 1, and nothing comes of it.
-        doubts = [f"{axis} {size}" for axis, sizes in self._doubtful.items() for size in sizes if size > 1]
+        example = sizes_in(self._feed, self._flat.signature.specs)
+        bounds = [condition for condition in conditions if condition.bounds(example)]  # the file fails past these
+        doubts = [
+            f"{axis} {size}"
+            for axis, sizes in self._doubtful.items()
+            for size in sizes
+            if size > 1 and all(bound.holds(example | {axis: size}) for bound in bounds)
+        ]
         if doubts and not self._job.wants_reference:
             message = f"the export assumed sizes like the example's, and may not hold at {listing(doubts)} or beyond."
             self._job.warn("sizes_assumed", f"{message} Verification against PyTorch would try those.")
 
     def _run_once(self) -> None:
         """An eager run costs time and pages the weights in, so it happens only where something needs it."""
-        if not self._has_run:
+        if not (self._has_run and self._flat.outputs.sources):
             self._run(lambda: self._flat(*self._flat.tensors(self._feed)))
 
-    def _run(self, call: Callable[[], object], *, changes_values: bool = False) -> None:
+    def _run(self, call: Callable[[], T], *, changes_values: bool = False) -> T:
         try:
             with seeded(), self._subject.evaluating(changes_values=changes_values):
-                call()
+                result = call()
         except (OnnxportError, MemoryError):
             raise
         except Exception as error:
@@ -215,6 +261,7 @@ class Attempts:
                 "source_fails", f"the model itself fails on {given} ({cause_of(error)}).", advice=advice
             ) from error
         self._has_run = True
+        return result
 
 
 def _may_be_the_batch(problem: Problem) -> bool:

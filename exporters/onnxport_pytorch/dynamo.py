@@ -21,15 +21,15 @@ from onnxport._exporting.converters import run_converters_file
 from onnxport._verify.data import sizes_in
 from onnxport.graph import Arrays
 from onnxport.plugin import Job, OnnxportError, UsageError
-from onnxport_pytorch.assumptions import axis_names, doubtful_sizes, has_bounding_branch, refuse_frozen_pooling
+from onnxport_pytorch.assumptions import axis_names, doubtful_sizes, refuse_frozen_pooling
 from onnxport_pytorch.corrections import dynamo_corrections
 from onnxport_pytorch.faults import Line, Use, failure, lines_in, module_path, unsupported, users_line
 from onnxport_pytorch.fx import nodes_of, operator_of, path_of
 from onnxport_pytorch.internals import recurrences_of_any_length
 from onnxport_pytorch.io_wrapper import Flat
 from onnxport_pytorch.libraries import collector_paused, root_of
+from onnxport_pytorch.size_conditions import recording_conditions
 from onnxport_pytorch.tidy import Exported
-from onnxport_pytorch.trace_branches import branching_sizes
 
 NAME = "dynamo"
 NATIVE_OPSET = 18
@@ -44,7 +44,13 @@ def export(job: Job, flat: Flat, feed: Arrays) -> Exported:
     ]
     translations = dynamo_corrections(job.opset) | _users_translations(job)
     try:
-        with collector_paused(), recurrences_of_any_length(), _resizes_left_unfolded(), flat.left_unchanged():
+        with (
+            collector_paused(),
+            recurrences_of_any_length(),
+            _resizes_left_unfolded(),
+            flat.left_unchanged(),
+            recording_conditions(flat) as conditions,
+        ):
             program = torch.onnx.export(
                 flat,
                 flat.tensors(feed),
@@ -71,9 +77,7 @@ def export(job: Job, flat: Flat, feed: Arrays) -> Exported:
         if value.shape is not None:
             value.shape = ir.Shape([dim if isinstance(dim, int) else axes.get(str(dim)) for dim in value.shape])
     doubtful = doubtful_sizes(captured, axes, sizes_in(feed, flat.signature.specs))
-    for axis, sizes in branching_sizes(job, flat, feed).items() if has_bounding_branch(captured) else ():
-        doubtful[axis] = sorted({*doubtful.get(axis, ()), *sizes})
-    return Exported(model, _module_of, doubtful_sizes=doubtful, line_of=_line_of)
+    return Exported(model, _module_of, doubtful_sizes=doubtful, conditions=conditions, line_of=_line_of)
 
 
 def _users_translations(job: Job) -> dict[Any, Any]:

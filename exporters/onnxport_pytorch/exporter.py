@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 
 class PyTorchExporter(Exporter):
-    uses = ("weights", "args", "call", "python", "trust_pickle", "converters")
+    uses = ("weights", "weights_key", "args", "call", "python", "trust_pickle", "converters", "state")
 
     def recognises(self, job: Job) -> bool:
         return is_pytorch(job)

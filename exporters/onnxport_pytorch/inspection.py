@@ -16,11 +16,12 @@ from onnxport_pytorch.sources.building import UNTRAINED
 def describe(job: Job, *, own_process: bool = False) -> Inspection:
     try:
         subject = load(job, own_process=own_process)
-    except UnavailableError as error:
-        if error.problems[0].code != "weights_unavailable":
+    except (UnavailableError, UsageError) as error:
+        if error.problems[0].code not in ("weights_unavailable", "input_transform_unknown"):
             raise
         subject = load(replace(job, weights=UNTRAINED))
     subject.trained = "unknown"  # nothing will be compared, so untrained weights may stay as they are
+    subject.doubt, subject.may_keep_state = None, False
     layers = [part for part in subject.module.modules() if not list(part.children())]
     found = Inspection(
         format=subject.format,

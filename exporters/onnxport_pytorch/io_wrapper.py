@@ -11,9 +11,10 @@ from typing import Any, Self
 
 import numpy as np
 import torch
+from torch.utils import _pytree as pytree
 
 from onnxport.graph import Array, Arrays, Names, did_you_mean, listing
-from onnxport.plugin import Job, UnsupportedError, UsageError
+from onnxport.plugin import Job, TensorSpec, UnsupportedError, UsageError
 from onnxport_pytorch.inputs import Signature
 from onnxport_pytorch.state import Snapshot
 
@@ -33,12 +34,16 @@ class Outputs:
         """For each ONNX output, its name among the model's results."""
         self.ranks: list[int] = []
 
-    def pick(self, result: object, inner: Mapping[str, torch.Tensor]) -> tuple[torch.Tensor, ...]:
+    def pick(
+        self, result: object, inner: Mapping[str, torch.Tensor], states: Mapping[str, torch.Tensor]
+    ) -> tuple[torch.Tensor, ...]:
         names = Names()
         returned = {names.claim(name or _NAMELESS): tensor for name, tensor in _leaves(result, "")}
         found = {**inner, **returned}
+        chosen, found = list(found), found | dict(states)
         if not self.sources:
-            self.sources = self._choose(list(returned), list(found)) if self._job.outputs else self._all(returned)
+            self.sources = self._choose(list(returned), chosen) if self._job.outputs else self._all(returned)
+            self.sources |= {name: name for name in states}
             self.ranks = [found[source].dim() for source in self.sources.values()]
         if any(source not in found for source in self.sources.values()):
             raise ValueError("the number of outputs depends on the input")
@@ -110,22 +115,53 @@ def watching(module: torch.nn.Module, paths: Iterable[str], see: Callable[[str, 
             handle.remove()
 
 
+@dataclasses.dataclass(frozen=True)
+class Slot:
+    """An attribute of a submodule that carries tensors from one call to the next."""
+
+    path: str
+    attribute: str
+    layout: Any
+    """How the tensors are nested in it."""
+    specs: Sequence[TensorSpec]
+
+
 class Flat(torch.nn.Module):  # type: ignore[misc]
-    def __init__(self, job: Job, module: torch.nn.Module, signature: Signature) -> None:
+    """The tensors of the `slots` come last, among both the inputs and the outputs."""
+
+    def __init__(self, job: Job, module: torch.nn.Module, signature: Signature, slots: Sequence[Slot] = ()) -> None:
         super().__init__()
-        self.model, self.signature, self.training = module, signature, False
+        self.model, self.signature, self.slots, self.training = module, signature, slots, False
         self.outputs = Outputs(job, module, signature.names)
+        self.states = {str(spec.name): f"{spec.name}_out" for slot in slots for spec in slot.specs}
 
     def train(self, mode: bool = True) -> Self:
         """The exporters set and restore the mode of the whole tree. `Subject.evaluating` looks after it."""
         return self
 
     def forward(self, *tensors: torch.Tensor) -> Any:
-        arguments, keywords = self.signature.arrange(tensors)
+        own = len(tensors) - len(self.states)
+        arguments, keywords = self.signature.arrange(tensors[:own])
         inner: dict[str, torch.Tensor] = {}
-        with watching(self.model, self.outputs.modules, inner.__setitem__):
+        with self._holding(tensors[own:]) as following, watching(self.model, self.outputs.modules, inner.__setitem__):
             result = self.model(*arguments, **keywords)
-        return self.outputs.pick(result, inner)
+        return self.outputs.pick(result, inner, dict(zip(self.states.values(), following, strict=True)))
+
+    @contextmanager
+    def _holding(self, tensors: Sequence[torch.Tensor]) -> Iterator[list[torch.Tensor]]:
+        """Put copies of the tensors in the slots. When the block ends, the list has what the model left there."""
+        given, following, earlier = iter(tensors), list[torch.Tensor](), []
+        for slot in self.slots:
+            part = self.model.get_submodule(slot.path)
+            table = next((t for t in (part._buffers, part._parameters) if slot.attribute in t), vars(part))
+            earlier.append((part, table, slot.attribute, table.get(slot.attribute)))
+            table[slot.attribute] = pytree.tree_unflatten([next(given).clone() for _ in slot.specs], slot.layout)
+        try:
+            yield following
+            following += [t.clone() for part, _, name, _ in earlier for t in pytree.tree_leaves(getattr(part, name))]
+        finally:  # the exporters refuse a module that a run has changed
+            for _, table, name, value in earlier:
+                table[name] = value
 
     @contextmanager
     def left_unchanged(self) -> Iterator[None]:

@@ -12,6 +12,7 @@ import torch
 
 from onnxport.plugin import InvalidError, OnnxportError, Preprocessing, TensorSpec
 from onnxport_pytorch.libraries import TORCH_LOCK, importable
+from onnxport_pytorch.random_weights import Doubt
 from onnxport_pytorch.state import Snapshot
 
 Arguments = tuple[Sequence[object], Mapping[str, object]]
@@ -39,6 +40,10 @@ class Subject:
     """The model is written for TorchScript's tracer, and dynamo takes long to fail on it."""
     borrowed: bool = False
     """The module is the caller's, so it must be left as it was found."""
+    may_keep_state: bool = False
+    """The model is the user's own, so its result may depend on its earlier calls. No zoo has such a model."""
+    doubt: Doubt | None = None
+    """Weights that the user's code has left untrained."""
     explain: Callable[[BaseException], OnnxportError | None] = lambda _error: None
     """The real cause of an exception from the model's code, where its loader knows one."""
 

@@ -18,8 +18,6 @@ from onnxport_pytorch.io_wrapper import Flat, to_array, watching
 from onnxport_pytorch.libraries import TORCH_LOCK, cause_of
 from onnxport_pytorch.loaded_model import Subject
 
-_NOISE = 1e-5
-
 
 class Eager(Reference):
     name = f"PyTorch {torch.__version__}"
@@ -29,7 +27,6 @@ class Eager(Reference):
     ) -> None:
         """`results` names the ONNX tensor that each submodule makes last. Without `flat`, the first feed shapes one."""
         self._job, self._subject, self._flat, self._results = job, subject, flat, results or {}
-        self._has_run = False
 
     def run(self, feeds: Sequence[Arrays], names: Sequence[str]) -> list[Arrays]:
         return [{name: array for name, array in self._answer(feed).items() if name in names} for feed in feeds]
@@ -37,23 +34,13 @@ class Eager(Reference):
     def _answer(self, feed: Arrays) -> Arrays:
         flat = self._flat_for(feed)
         try:
-            with self._subject.evaluating() as snapshot:
+            with self._subject.evaluating():
                 arrays = [to_array(tensor).copy() for tensor in flat(*flat.tensors(feed))]
-                if not self._has_run and snapshot.restore():
-                    self._warn_of_memory(flat, feed)
         except OnnxportError:
             raise
         except Exception as error:
             raise self._subject.explain(error) or ReferenceFailed(cause_of(error)) from error
-        self._has_run = True
         return dict(zip(flat.outputs.sources, arrays, strict=True))
-
-    def _warn_of_memory(self, flat: Flat, feed: Arrays) -> None:
-        """A run changes the model. That is harmless for a cache, but not if the next result depends on it."""
-        first, second = ([to_array(tensor).copy() for tensor in flat(*flat.tensors(feed))] for _ in range(2))
-        if any(a.shape != b.shape or relative_error(a, b) > _NOISE for a, b in zip(first, second, strict=True)):
-            message = "the model keeps state from one call to the next, and the file always computes the first call."
-            self._job.warn("keeps_state", f"{message} To carry the state, make it an input and an output.")
 
     def _flat_for(self, feed: Arrays) -> Flat:
         if self._flat is None:

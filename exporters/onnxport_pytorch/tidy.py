@@ -11,6 +11,7 @@ import onnx
 import onnx_ir as ir
 from onnx_ir.passes import common as passes
 
+from onnxport._base.conditions import SizeCondition
 from onnxport._formats.onnx_file import LARGE, graphs
 from onnxport.graph import Arrays, Names
 from onnxport.graph._finish import HELPER_MARK
@@ -27,6 +28,7 @@ class Exported:
     infer_shapes: bool = False
     """The outputs' shapes may be the example's, so they must be worked out again."""
     doubtful_sizes: Mapping[str, Sequence[int]] = field(default_factory=dict)
+    conditions: Sequence[SizeCondition] = ()
     line_of: Callable[[ir.Node], Line | None] = lambda _node: None
 
 

@@ -6,6 +6,7 @@ import re
 import tempfile
 import warnings
 from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager
 from pathlib import Path
 from unittest import mock
 
@@ -37,8 +38,9 @@ def export_traced(job: Job, flat: Flat, feed: Arrays) -> Exported:
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
         model = _convert(job, flat, feed)
-    doubtful = judge_trace(job, flat, feed, [found for found in caught if found.category is torch.jit.TracerWarning])
-    return Exported(model, _path_finder(flat), infer_shapes=True, doubtful_sizes=doubtful)
+    hazards = [found for found in caught if found.category is torch.jit.TracerWarning]
+    doubtful, conditions = judge_trace(job, flat, feed, hazards)
+    return Exported(model, _path_finder(flat), infer_shapes=True, doubtful_sizes=doubtful, conditions=conditions)
 
 
 def export_scripted(job: Job, flat: Flat, feed: Arrays) -> Exported:
@@ -65,6 +67,7 @@ def _convert(job: Job, flat: Flat, feed: Arrays) -> ir.Model:
             mock.patch.object(torch._C, "_jit_onnx_log", create=True),
             torchscript_corrections(opset),
             flat.left_unchanged(),
+            _keeping_first_buffers(flat),
         ):
             path = str(Path(folder, "model.onnx"))
             torch.onnx.export(
@@ -87,6 +90,18 @@ def _convert(job: Job, flat: Flat, feed: Arrays) -> ir.Model:
         uses = list(_unsupported_uses(flat, feed, opset, error))
         raise (unsupported(uses) if uses else _failure(error, opset)) from error
     return model
+
+
+def _keeping_first_buffers(flat: Flat) -> AbstractContextManager[object]:
+    """The exporter reads the buffers after the trace, when `forward` may have replaced some."""
+    first = [(part._buffers, dict(part._buffers)) for part in flat.modules() if isinstance(part._buffers, dict)]
+
+    def put_back(*_: object) -> None:
+        for table, buffers in first:
+            table.update(buffers)
+
+    hook: AbstractContextManager[object] = flat.register_forward_hook(put_back)
+    return hook
 
 
 def _failure(error: Exception, opset: int) -> UnsupportedError:

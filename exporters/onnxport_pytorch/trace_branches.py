@@ -16,12 +16,12 @@ import torch
 from torch.overrides import TorchFunctionMode
 from torch.utils.weak import WeakIdKeyDictionary
 
+from onnxport._base.conditions import SizeCondition
 from onnxport._base.specs import concrete
 from onnxport._verify.data import sizes_in
 from onnxport._verify.values import resized
 from onnxport.graph import Arrays
-from onnxport.plugin import Job
-from onnxport_pytorch.assumptions import LARGEST_PLAUSIBLE, well_beyond
+from onnxport_pytorch.assumptions import LARGEST_PLAUSIBLE
 from onnxport_pytorch.faults import Line, is_users, only_checks, show_line
 from onnxport_pytorch.io_wrapper import Flat
 
@@ -30,10 +30,11 @@ _Gaps = dict[tuple[Line, int], tuple[str, float]]
 """For each comparison, by its line and its number there: its kind, and its left side less its right side."""
 
 
-def branching_sizes(job: Job, flat: Flat, feed: Arrays) -> dict[str, list[int]]:
+def branching_sizes(flat: Flat, feed: Arrays) -> tuple[dict[str, list[int]], list[SizeCondition]]:
+    """For each axis, the nearest size on the other side of each branch; and the branches that bound an axis."""
     specs = flat.signature.specs
     sizes, gaps = sizes_in(feed, specs), _gaps(flat, feed)
-    found: dict[str, list[int]] = {}
+    found, bounds = dict[str, list[int]](), []
     for axis, size in sizes.items() if gaps else ():
         shapes = {str(spec.name): concrete(spec, sizes | {axis: 2 * size}) for spec in specs}
         doubled = _gaps(flat, resized(feed, shapes))
@@ -41,24 +42,16 @@ def branching_sizes(job: Job, flat: Flat, feed: Arrays) -> dict[str, list[int]]:
         for key, (kind, gap) in gaps.items():
             slope = (doubled.get(key, (kind, gap))[1] - gap) / size
             if slope:
-                others.add(other := _other_side(kind, size, gap, slope))
-                if size < other <= LARGEST_PLAUSIBLE and kind not in ("eq", "ne"):
-                    others.add(well_beyond(other))
-                    _announce(job, axis, other, key[0])
+                other = _other_side(kind, size, gap, slope)
+                if other > size and kind not in ("eq", "ne"):
+                    bounds.append(SizeCondition(("Less", axis, other), show_line(key[0])))
+                else:
+                    others.add(other)
             elif kind in ("eq", "ne") and gap == 0:  # such as a remainder, which doubling leaves at zero
                 others.add(size + 1)
         if plausible := sorted(other for other in others if 0 < other <= LARGEST_PLAUSIBLE and other != size):
             found[axis] = plausible
-    return found
-
-
-def _announce(job: Job, axis: str, size: int, line: Line) -> None:
-    """Agreeing at two sizes beyond a branch does not prove that it is harmless at all of them."""
-    if job.wants_reference and "-packages" not in line[0]:
-        message = f"the code at {show_line(line)} takes another branch once {axis} reaches {size:,}."
-        job.warn(
-            "size_branch", f"{message} The file holds only the example's branch; --dim {axis}={size} gives the other."
-        )
+    return found, bounds
 
 
 def _other_side(kind: str, size: int, gap: float, slope: float) -> int:

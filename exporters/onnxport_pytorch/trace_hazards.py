@@ -5,7 +5,7 @@ from __future__ import annotations
 import inspect
 import traceback
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -13,22 +13,26 @@ from torch.overrides import TorchFunctionMode
 from torch.utils import _pytree as pytree
 from torch.utils.weak import WeakIdKeyDictionary
 
+from onnxport._base.conditions import SizeCondition
 from onnxport.graph import Arrays, listing
 from onnxport.plugin import Job, UnsupportedError
 from onnxport_pytorch.faults import Line, frozen_axis, is_users, only_checks, show_line
 from onnxport_pytorch.io_wrapper import Flat
+from onnxport_pytorch.size_conditions import symbolic_conditions
 from onnxport_pytorch.trace_branches import branching_sizes
 
 _READS = ("__bool__", "__int__", "__float__", "__index__", "__array__", "item", "tolist", "numpy", "equal", "allclose")
 _SHAPE_ONLY = ("zeros_like", "ones_like", "empty_like", "full_like", "new_zeros", "new_ones", "new_full", "new_tensor")
 
 
-def judge_trace(job: Job, flat: Flat, feed: Arrays, caught: Sequence[warnings.WarningMessage]) -> dict[str, list[int]]:
-    """Refuse a trace that is known to hold for the example alone. Returns the sizes at which Python would branch."""
+def judge_trace(
+    job: Job, flat: Flat, feed: Arrays, caught: Sequence[warnings.WarningMessage]
+) -> tuple[dict[str, list[int]], list[SizeCondition]]:
+    """Refuse a trace that is known to hold for the example alone. Returns the sizes to verify, and the conditions."""
     frozen = {(w.filename, w.lineno): str(w.message) for w in caught if "registered as constants" not in str(w.message)}
     frozen = {line: text for line, text in frozen.items() if not only_checks(line)}
     if not frozen:
-        return {}
+        return {}, []
     with flat.left_unchanged(), _ValueReads(tensors := flat.tensors(feed)) as reads:
         flat(*tensors)
     if by_value := [show_line(line) for line in frozen if line in reads.lines]:
@@ -42,13 +46,19 @@ def judge_trace(job: Job, flat: Flat, feed: Arrays, caught: Sequence[warnings.Wa
     if axes and as_numbers and not job.wants_reference:
         cause = f"tracing made a size a constant at {listing(as_numbers)}, and only verification can show it harmless"
         raise frozen_axis(axes[0], cause)
-    if axes and (places := [show_line(line) for line in frozen if is_users(line[0])]):
-        message = (
-            f"tracing fixed what Python made of the sizes at {listing(places, 4)}. Other sizes may need it redone."
-        )
-        job.warn("trace_frozen", message)
-    branches = any("boolean" in text and is_users(line[0]) for line, text in frozen.items())
-    return branching_sizes(job, flat, feed) if axes and branches else {}
+    own = {line: text for line, text in frozen.items() if is_users(line[0])}
+    return size_findings(flat, feed, own) if axes and own else ({}, [])
+
+
+def size_findings(
+    flat: Flat, feed: Arrays, frozen: Mapping[Line, str]
+) -> tuple[dict[str, list[int]], list[SizeCondition]]:
+    """`frozen` has the tracer's warning for each line of the model at which Python made something of a size."""
+    conditions = symbolic_conditions(flat, feed, {file for file, _ in frozen})
+    branches = any("boolean" in text for text in frozen.values())
+    doubtful, bounds = branching_sizes(flat, feed) if branches else ({}, [])
+    exact = {condition.where for condition in conditions}  # fake tensors do not reach every line
+    return doubtful, conditions + [bound for bound in bounds if bound.where not in exact]
 
 
 class _ValueReads(TorchFunctionMode):  # type: ignore[misc]

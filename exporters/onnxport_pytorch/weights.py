@@ -4,19 +4,18 @@ from __future__ import annotations
 
 from collections import Counter, OrderedDict
 from collections.abc import Callable, Collection, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 
 from onnxport.graph import counted, listing, show_shape
-from onnxport.plugin import InvalidError, Job, Problem
+from onnxport.plugin import InvalidError, Job, Problem, UsageError
 from onnxport_pytorch.libraries import cause_of
 
 State = Mapping[str, torch.Tensor]
 _WRAPPERS = ("module", "_orig_mod")
-_USUAL_PLACES = ("", "state_dict", "model", "model_state_dict", "model_state", "net", "network", "module")
 _DEEPEST = 3
-_COUNTER = "num_batches_tracked"  # old checkpoints lack it, and inference does not read it
+_COUNTERS = ("num_batches_tracked", "n_averaged")  # old checkpoints lack them, and inference does not read them
 
 
 def build_with_weights(job: Job, build: Callable[[], torch.nn.Module], saved: object) -> torch.nn.Module:
@@ -50,7 +49,7 @@ def _held_tensors(module: torch.nn.Module) -> Iterator[torch.Tensor]:
 def load_weights(job: Job, module: torch.nn.Module, saved: object) -> None:
     """Make the tensors of `saved`, which is the content of `job.weights`, the module's own."""
     own = module.state_dict(keep_vars=True)
-    found = _find(job, saved, own)
+    found = choose_weights(job, module, saved)
     state: dict[str, torch.Tensor] = OrderedDict()
     state._metadata = found.versions or getattr(own, "_metadata", None)  # type: ignore[attr-defined]
     misshapen = {}
@@ -70,8 +69,8 @@ def load_weights(job: Job, module: torch.nn.Module, saved: object) -> None:
     except Exception as error:
         message = f"the model rejects these weights ({cause_of(error)}). Check that they are this model's."
         raise InvalidError("weights_do_not_fit", message, file=job.weights) from error
-    missing = [key for key in result.missing_keys if key not in misshapen and not key.endswith(_COUNTER)]
-    extra = [key for key in result.unexpected_keys if not key.endswith(_COUNTER)]
+    missing = [key for key in result.missing_keys if key not in misshapen and not key.endswith(_COUNTERS)]
+    extra = [key for key in result.unexpected_keys if not key.endswith(_COUNTERS)]
     if problems := list(_misfits(job, missing, extra, misshapen)):
         raise InvalidError.of(problems)
 
@@ -118,28 +117,43 @@ class _Candidate:
         return ".".join(filter(None, (self.place, self.prefix.rstrip("."))))
 
 
-def _find(job: Job, saved: object, own: Collection[str]) -> _Candidate:
-    candidates = [found for place, table in tables(saved) for found in _candidates(place, table, own)]
+def choose_weights(job: Job, module: torch.nn.Module, saved: object) -> _Candidate:
+    """The set that `--weights FILE:KEY` names, or else the one that fits. Several that fit and differ are a question.
+
+    An averaged set often has only the parameters, and then gets its buffers from the fullest set.
+    """
+    own, parameters = module.state_dict(keep_vars=True), {name for name, _ in module.named_parameters()}
+    candidates = [found for place, table in tables(saved) for found in _candidates(place, table, own, parameters)]
     if not candidates:
-        raise InvalidError(
-            "no_weights", "this file holds no state dict. Pass the one with the weights.", file=job.weights
-        )
-    most = max(candidate.matches for candidate in candidates)
-    best = [candidate for candidate in candidates if candidate.matches == most]
-    usual = [found for found in best if all(word in _USUAL_PLACES for word in found.label.split("."))]
-    if len(best) > 1 and most and len(usual) != 1:
-        message = (
-            f"several sets of weights fit the model: {listing(found.label for found in best)}. "
-            "Save the one you want in a file of its own."
-        )
-        raise InvalidError("ambiguous_weights", message, file=job.weights)
-    chosen = (usual or best)[0]
-    if most and (others := [found.label for found in best if found is not chosen]):
-        message = f"used the weights under {chosen.label or 'no key'}, and not those under {listing(others)}."
-        job.warn("other_weights", message)
-    elif chosen.left_out:
+        message = "this file holds no state dict. Pass the one with the weights."
+        raise InvalidError("no_weights", message, file=job.weights)
+    fullest = max(candidates, key=lambda candidate: candidate.matches)
+    whole = [found for found in candidates if parameters and parameters <= found.state.keys()]
+    fitting = whole or [found for found in candidates if found.matches == fullest.matches]
+    if job.weights_key is not None:
+        named = [found for found in fitting if f"{found.label}.".startswith(f"{job.weights_key}.")]
+        if not named:
+            raise _ask(job, "unknown_key", f"it has no weights for this model under {job.weights_key!r}.", fitting)
+        fitting = [found for found in named if found.label == job.weights_key] or named
+    chosen = max(fitting, key=lambda candidate: candidate.matches)
+    if fullest.matches and not all(_are_equal(chosen.state, other.state) for other in fitting if other is not chosen):
+        raise _ask(job, "ambiguous_weights", "it holds several different sets of weights that fit the model.", fitting)
+    if chosen.left_out and len(fitting) == 1 and job.weights_key is None:
         job.warn("other_weights", f"used the weights under {chosen.label}, and left out {listing(chosen.left_out, 4)}.")
-    return chosen
+    buffers = {key: tensor for key, tensor in fullest.state.items() if key in own and key not in parameters}
+    return replace(chosen, state={**buffers, **chosen.state})
+
+
+def _ask(job: Job, code: str, question: str, fitting: list[_Candidate]) -> UsageError:
+    readings = {
+        f"For those under {found.label or 'no key'}": ["--weights", f"{job.weights}:{found.label}"] for found in fitting
+    }
+    return UsageError.of(replace(problem, file=job.weights) for problem in job.ask(code, question, readings).problems)
+
+
+def _are_equal(first: State, second: State) -> bool:
+    shared = (key for key in first.keys() & second.keys() if not key.endswith(_COUNTERS))
+    return all(first[key].shape == second[key].shape and bool((first[key] == second[key]).all()) for key in shared)
 
 
 def tables(saved: object, place: str = "", depth: int = 0) -> Iterator[tuple[str, State]]:
@@ -155,20 +169,26 @@ def tables(saved: object, place: str = "", depth: int = 0) -> Iterator[tuple[str
             yield from tables(value, f"{place}.{key}" if place else str(key), depth + 1)
 
 
-def _candidates(place: str, table: State, own: Collection[str]) -> Iterator[_Candidate]:
-    """The table under each of the prefixes that make the most of its keys the model's."""
+def _candidates(place: str, table: State, own: Collection[str], parameters: Collection[str]) -> Iterator[_Candidate]:
+    """The table under each prefix that makes the most of its keys the model's, or enough for all the parameters."""
     tensors = {key: value for key, value in table.items() if isinstance(key, str) and isinstance(value, torch.Tensor)}
-    if any(key in own for key in tensors) and all(key in tensors for key in own if not key.endswith(_COUNTER)):
+    is_whole = any(key in own for key in tensors) and all(key in tensors for key in own if not key.endswith(_COUNTERS))
+    if is_whole and len(tensors) < len(own) + max(len(parameters), 1):  # else there is room for a second set
         yield _Candidate(place, "", tensors, len(own), [], getattr(table, "_metadata", None))
         return
     own_keys = {_bare(key): key for key in own}
     tensors = {_bare(key): value for key, value in tensors.items()}
     votes = Counter(key[:start] for key in tensors for start in _word_starts(key) if key[start:] in own_keys)
     most = max(votes.values(), default=0)
-    for prefix in [prefix for prefix, count in votes.items() if count == most] or [""]:
+    prefixes = [prefix for prefix, count in votes.items() if count >= min(most, len(parameters) or most)]
+    for prefix in prefixes or [""]:
         inside = {key.removeprefix(prefix): value for key, value in tensors.items() if key.startswith(prefix)}
+        deeper = tuple(other.removeprefix(prefix) for other in prefixes if other != prefix and other.startswith(prefix))
+        inside = {key: value for key, value in inside.items() if key in own_keys or not key.startswith(deeper)}
         state = {own_keys.get(key, key): value for key, value in inside.items()}
-        yield _Candidate(place, prefix, state, most, [key for key in tensors if not key.startswith(prefix)], None)
+        yield _Candidate(
+            place, prefix, state, votes[prefix], [key for key in tensors if not key.startswith(prefix)], None
+        )
 
 
 def _bare(key: str) -> str:

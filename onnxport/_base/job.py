@@ -32,6 +32,8 @@ class Job:
     model: object | None = None
     """A live model passed to the Python API in place of `source`."""
     weights: str | None = None
+    weights_key: str | None = None
+    """The KEY of `--weights FILE:KEY`, for an exporter that `uses` it. `weights` is then the file alone."""
     predict: str | None = None
     init: str | None = None
     inputs: Sequence[TensorSpec] = ()
@@ -44,6 +46,8 @@ class Job:
     call: Mapping[str, object] = field(default_factory=dict)
     """Constant arguments for the model's `forward`."""
     batch_statistics: bool = False
+    state: str | None = None
+    """`carry` or `reset`, for a model that keeps state between calls. None carries it if that is safe, or asks."""
     task: str | None = None
     """With a task the result is a folder, and not one file."""
     opset: int = DEFAULT_OPSET
@@ -86,9 +90,9 @@ class Job:
         `readings` has the options that choose each meaning, like `{"To round up": ["--arg", "pooling=full"]}`. The
         message gives the whole command for each.
         """
-        details = []
+        details, file = [], ":".join(part for part in (self.weights, self.weights_key) if part is not None)
         for meaning, options in readings.items():
-            weights = [] if self.weights is None or "--weights" in options else ["--weights", self.weights]
+            weights = [] if not file or "--weights" in options else ["--weights", file]
             details += [f"{meaning}:", f"  {self.command} {shell_words([*weights, *options])}"]
         return UsageError(code, question, details=details, file=self.source or self.predict, where=where)
 

@@ -25,10 +25,13 @@ def require_nodes(count: int, file: StrPath | None = None) -> None:
     _require(count, MAX_NODES, "nodes", file)
 
 
+def most_unpacked(archive: StrPath) -> int:
+    return _FREE_BYTES + _MOST_GROWTH * os.path.getsize(archive)
+
+
 def require_unpacked(size: int, archive: StrPath) -> None:
     """`size` is what the archive's members take when they are unpacked, with the holes of sparse ones filled."""
-    limit = _FREE_BYTES + _MOST_GROWTH * os.path.getsize(archive)
-    _require(size, limit, "unpacked bytes", archive, "Unpack it, or save it without compression.")
+    _require(size, most_unpacked(archive), "unpacked bytes", archive, "Unpack it, or save it without compression.")
 
 
 def require_size(shape: Sequence[int], what: str, file: StrPath | None = None, *, stored: bool = False) -> int:

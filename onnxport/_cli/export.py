@@ -22,6 +22,11 @@ if TYPE_CHECKING:
     "-o", "--out", "output", type=FILE, metavar="OUT.onnx|FOLDER/", help="Where to write.  [default: SOURCE.onnx]"
 )
 @source_options
+@click.option(
+    "--state",
+    type=click.Choice(["carry", "reset"]),
+    help="Make what the model keeps between calls inputs and outputs, or export only its first call.",
+)
 @click.option("--task", metavar="NAME|auto", help="For hf: models, write a folder that does this task.")
 @click.option(
     "--verify",

@@ -40,7 +40,9 @@ def source_options(function: F) -> F:
     option = click.option
     return together(
         option("--from", "framework", metavar="NAME", shell_complete=_frameworks, help="The source's framework."),
-        option("--weights", type=FILE, metavar="FILE|NAME|none", help="A file, published weights, or untrained ones."),
+        option(
+            "--weights", type=FILE, metavar="FILE[:KEY]|NAME|none", help="A file, published weights, or untrained ones."
+        ),
         option("--predict", type=FILE, help="Caffe2's predict net."),
         option("--init", type=FILE, help="Caffe2's init net."),
         option(

@@ -19,6 +19,7 @@ from onnxport._base.problems import (
     unused_option,
 )
 from onnxport._exporting.contract import Exporter
+from onnxport._formats.ownership import split_key
 from onnxport._formats.sniff import looks_like_onnx, require_file
 
 _OPTIONAL = {
@@ -30,6 +31,7 @@ _OPTIONAL = {
     "converters": "--converters",
     "call": "--call",
     "batch_statistics": "--batch-statistics",
+    "state": "--state",
 }
 """The fields of a job that only some exporters read, and their options."""
 
@@ -60,6 +62,9 @@ def choose_exporter(job: Job, framework: str | None) -> tuple[str, Exporter, Job
     if exporter.uses is not None:
         unused = (option for name, option in _OPTIONAL.items() if name not in exporter.uses and getattr(job, name))
         raise_together(unused_option(option, f"a {candidates[0]} model does not take it") for option in unused)
+        if "weights_key" in exporter.uses and job.weights:
+            file, key = split_key(job.weights)
+            job = replace(job, weights=file, weights_key=key)
     return candidates[0], exporter, job
 
 

@@ -60,8 +60,8 @@ class Exporter(ABC):
     """
 
     uses: ClassVar[Collection[str] | None] = None
-    """Which of the job's optional fields it reads: weights, predict, init, args, call, python, trust_pickle,
-    converters and batch_statistics.
+    """Which of the job's optional fields it reads: weights, weights_key, predict, init, args, call, python,
+    trust_pickle, converters, batch_statistics and state.
 
     Any other that is given is a usage error. Leave out `args` if they are read through `Job.setting`. None
     means that it may read them all.

@@ -44,7 +44,9 @@ class Metadata:
     sizes: Mapping[str, int] = field(default_factory=dict)
     """Sizes of the dynamic axes at which the model is known to run."""
     limits: Mapping[str, int] = field(default_factory=dict)
-    """For a dynamic axis, the size from which the source may compute something else than the model does."""
+    """For a dynamic axis, the size from which the source may compute something else, so that the model fails."""
+    states: Mapping[str, str] = field(default_factory=dict)
+    """The inputs that take zeros at the first call, each with the output that it takes from then on."""
     optimized: Sequence[str] = field(default_factory=list)
     """What `optimize` did to the model, oldest first."""
 
@@ -95,5 +97,6 @@ def read_metadata(model: onnx.ModelProto) -> Metadata:
         preprocessing=Preprocessing(**{k: v for k, v in steps.items() if k in known}) if steps else None,
         sizes=sizes("sizes"),
         limits=sizes("limits"),
+        states={name: str(output) for name, output in (decoded("states", dict) or {}).items()},
         optimized=[str(step) for step in decoded("optimized", list) or ()],
     )

@@ -15,10 +15,16 @@ from onnxport._formats.sniff import head, looks_like_onnx
 from onnxport._formats.writer import data_path
 
 
+def split_key(text: str) -> tuple[str, str | None]:
+    """`FILE:KEY` as its two parts, either of which may hold a colon. A file that really has the whole name wins."""
+    colons = [] if os.path.lexists(text) else [index for index, letter in enumerate(text) if letter == ":"]
+    return next(((text[:index], text[index + 1 :]) for index in colons if os.path.isfile(text[:index])), (text, None))
+
+
 def files_named(spellings: Iterable[StrPath | None]) -> Iterator[str]:
     """The existing paths behind what the user wrote, such as `net.py:Net`, `hf:FOLDER` or `snapshot.npz#model`."""
     for text in (os.fspath(spelling) for spelling in spellings if spelling):
-        parts = (text, text.rpartition(":")[0], text.rpartition("#")[0], os.path.expanduser(text.removeprefix("hf:")))
+        parts = (split_key(text)[0], text.rpartition("#")[0], os.path.expanduser(text.removeprefix("hf:")))
         if found := next(filter(os.path.exists, parts), None):
             yield found
 

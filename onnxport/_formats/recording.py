@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import zipfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import IO
 
@@ -12,7 +12,7 @@ import numpy as np
 
 from onnxport._base.limits import require_size, require_unpacked
 from onnxport._base.problems import InvalidError, OnnxportError, StrPath, UsageError, listing
-from onnxport._base.specs import Array, Arrays, TensorSpec, show_shape
+from onnxport._base.specs import Array, Arrays, TensorSpec, concrete, example_sizes, show_shape
 from onnxport._formats.sniff import require_file
 
 POSITION = "#"
@@ -84,11 +84,24 @@ def by_name(arrays: Mapping[str, Array], names: Sequence[str]) -> Arrays:
     return {name: arrays[name] for name in names if name in arrays}
 
 
-def feed_from(arrays: Mapping[str, Array], specs: Sequence[TensorSpec], file: StrPath) -> Arrays:
-    """A model's feed from recorded inputs, which must fit its shapes. They are cast to its types."""
-    found = by_name(arrays, [str(spec.name) for spec in specs])
+def with_zeros(feed: Arrays, specs: Sequence[TensorSpec]) -> Arrays:
+    """The feed, with zeros of a fitting shape for each input that it lacks."""
+    pairs = (zip(spec.shape or (), feed[spec.name].shape, strict=False) for spec in specs if spec.name in feed)
+    sizes = example_sizes(specs, {dim: size for pair in pairs for dim, size in pair if isinstance(dim, str)})
+    return feed | {str(s.name): np.zeros(concrete(s, sizes), s.dtype) for s in specs if s.name not in feed}
+
+
+def feed_from(
+    arrays: Mapping[str, Array], specs: Sequence[TensorSpec], file: StrPath, states: Collection[str] = ()
+) -> Arrays:
+    """A model's feed from recorded inputs, which must fit its shapes. They are cast to its types.
+
+    The `states` may be left out, and are then zeros, as at the model's first call.
+    """
+    given = [spec for spec in specs if spec.name not in states or spec.name in arrays]
+    found = by_name(arrays, [str(spec.name) for spec in given])
     feed = {}
-    for spec in specs:
+    for spec in given:
         name = str(spec.name)
         if name not in found:
             message = f"has no array for the input {name!r}, only for {listing(arrays) or 'none'}. Add 'in/{name}'."
@@ -107,4 +120,4 @@ def feed_from(arrays: Mapping[str, Array], specs: Sequence[TensorSpec], file: St
         if feed[name].dtype.kind in "biu" and not np.array_equal(feed[name], array):
             message = f"the array for {name!r} has values that are not {spec.dtype}. Save it as {spec.dtype}."
             raise UsageError("data_does_not_fit", message, file=file)
-    return feed
+    return with_zeros(feed, specs) if states else feed

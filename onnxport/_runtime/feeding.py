@@ -14,7 +14,7 @@ from onnxport._base.specs import DTYPES, Arrays, TensorSpec, concrete, dynamic_a
 from onnxport._formats.mean_image import read_mean_image
 from onnxport._formats.metadata import Metadata, Preprocessing, read_metadata
 from onnxport._formats.onnx_file import OnnxFile, data_locations, input_specs
-from onnxport._formats.recording import feed_from, read_recording
+from onnxport._formats.recording import feed_from, read_recording, with_zeros
 from onnxport._runtime.labels import read_labels
 
 _PHOTO_OPTIONS = ("preprocess", "size", "resize", "channels", "scale", "mean", "std")
@@ -58,7 +58,7 @@ def load_feed(file: OnnxFile, options: InputOptions) -> Feed:
         feed = from_photo(image, specs, metadata, options)
     elif (data := options.get("data")) is not None:
         arrays = read_recording(data).inputs
-        feed = Feed(origin="data", arrays=feed_from(arrays, input_specs(file.model, arrays), data))
+        feed = Feed(origin="data", arrays=feed_from(arrays, input_specs(file.model, arrays), data, metadata.states))
     else:
         feed = Feed(origin="random", arrays=_made_up(specs, metadata, options.get("dims") or {}))
     labels = options.get("labels")
@@ -115,8 +115,8 @@ def from_photo(image: StrPath, specs: Sequence[TensorSpec], metadata: Metadata, 
     from onnxport._runtime import photo, presets  # Pillow is slow to import
 
     names = listing(str(spec.name) for spec in specs) or "none"
-    described = [spec for spec in specs if _is_image_info(spec)]
-    specs = [spec for spec in specs if spec not in described]
+    every, described = specs, [spec for spec in specs if _is_image_info(spec)]
+    specs = [spec for spec in specs if spec not in described and spec.name not in metadata.states]
     if len(specs) != 1:
         raise UsageError("not_an_image_model", f"a photo fills one input, but the inputs are {names}. Use --data.")
     layout, dtype = photo.layout_of(specs[0]), str(specs[0].dtype)
@@ -147,6 +147,7 @@ def from_photo(image: StrPath, specs: Sequence[TensorSpec], metadata: Metadata, 
     for spec in described:
         shape = [size if isinstance(size, int) else 1 for size in spec.shape or ()]
         feed.arrays[str(spec.name)] = np.full(shape, info[: shape[-1]], spec.dtype)
+    feed.arrays = with_zeros(feed.arrays, every)
     return feed
 
 

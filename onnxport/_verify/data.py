@@ -90,7 +90,7 @@ def _photo_spec(images: Sequence[str], dynamic_batch: bool) -> TensorSpec:
 
 def real_feeds(job: Job, specs: Sequence[TensorSpec], metadata: Metadata) -> dict[str, Arrays]:
     """Each sample and photo as a feed for these inputs, under the name of its file."""
-    feeds = {sample.name: feed_from(sample.arrays, specs, sample.name) for sample in job.data}
+    feeds = {sample.name: feed_from(sample.arrays, specs, sample.name, metadata.states) for sample in job.data}
     for image in job.images:
         feed = from_photo(image, specs, metadata, {})
         feeds[image] = feed.arrays

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from onnxport._base.conditions import SizeCondition
 from onnxport._base.specs import Array, Arrays, TensorSpec
 from onnxport._verify.reference import Reference
 from onnxport._verify.roles import Role
@@ -26,7 +27,14 @@ class Hints:
     sizes: Mapping[str, int] = field(default_factory=dict)
     """Example sizes of dynamic axes. `--dim` overrides them."""
     doubtful_sizes: Mapping[str, Sequence[int]] = field(default_factory=dict)
-    """Sizes of dynamic axes at which the exporter has reason to doubt its model. They are verified if affordable."""
+    """Sizes of dynamic axes at which the exporter has reason to doubt its model. They are verified if affordable.
+
+    From a size that is not, the model is made to fail.
+    """
+    conditions: Sequence[SizeCondition] = ()
+    """What the source's code asked about the sizes as it was traced. The model is made to fail past such a bound."""
+    states: Mapping[str, str] = field(default_factory=dict)
+    """The inputs that carry state between calls and start as zeros, each with the output that gives its next value."""
     roles: Mapping[str, Role] = field(default_factory=dict)
     """What each input holds, where random numbers would not be valid."""
     sample: Callable[[TensorSpec, tuple[int, ...], np.random.Generator], Array | None] | None = None

@@ -47,6 +47,11 @@ class Plan:
         self._rng = np.random.default_rng(_SEED)
 
     def trials(self) -> Iterator[Trial]:
+        """Those at sizes which the model accepts. The first is at the example sizes."""
+        conditions = self._hints.conditions
+        return (t for t in self._all_trials() if not t.axis or all(c.holds(t.sizes) for c in conditions))
+
+    def _all_trials(self) -> Iterator[Trial]:
         """The example sizes, and other sizes of each dynamic axis, until every kind of sample has had a row."""
         is_costly = self._weights > _COSTLY_WEIGHTS and any(role.kind == "image" for role in self.roles.values())
         waiting: list[Kind] = ["normal", "large", "ties"] if is_costly else list(KINDS)

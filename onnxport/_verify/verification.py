@@ -23,7 +23,7 @@ from onnxport._base.problems import (
 from onnxport._base.specs import Array, Arrays, example_sizes
 from onnxport._formats.metadata import read_metadata
 from onnxport._formats.onnx_file import OnnxFile, input_specs, output_specs
-from onnxport._formats.recording import Recording, by_name, feed_from
+from onnxport._formats.recording import Recording, by_name, feed_from, with_zeros
 from onnxport._runtime.ort import OrtError
 from onnxport._verify.cases import Case, Source, has_nan
 from onnxport._verify.data import real_feeds, sizes_in
@@ -34,6 +34,8 @@ from onnxport._verify.reference import ReferenceFailed
 from onnxport._verify.running import Runner, axis_fails, does_not_run
 from onnxport._verify.trials import Plan, Trial
 from onnxport._verify.values import resized
+
+_CALLS = 3
 
 
 @dataclass
@@ -58,7 +60,7 @@ class Verification:
     outputs: list[str] = field(default_factory=list)
     """The outputs of which some values were compared."""
     limits: dict[str, int] = field(default_factory=dict)
-    """For a dynamic axis, the size from which the source may compute something else, and which was not tried."""
+    """For a dynamic axis, the size from which the source may compute something else, so that the model fails."""
 
 
 class Verifier:
@@ -123,13 +125,15 @@ class Verifier:
         self._real.pop(os.fspath(path), None)
         if not any(np.isfinite(array).any() and np.any(array) for array in want.values()):
             self._job.warn("weak_reference", "the recorded outputs are all zero or NaN, so agreeing proves little.")
-        return Case(feed_from(recording.inputs, self._plan.specs, path), want, [path.name])
+        return Case(feed_from(recording.inputs, self._plan.specs, path, self._hints.states), want, [path.name])
 
     def _against_framework(self, source: Source) -> None:
         """Raises `ReferenceFailed` if the source accepts no input at all."""
         trials = self._plan.trials()
         self._check(self._first_case(source, next(trials)), source)
         self._try_the_rest(source, trials)
+        if self._hints.states:
+            self._try_several_calls(source)
         for name, feed in self._real.items():
             try:
                 self._check(Case(feed, source.ask(feed), [Path(name).name]), source)
@@ -139,6 +143,18 @@ class Verifier:
         if len(self._fingerprints) > 1 and all(_alike(self._fingerprints[0], other) for other in self._fingerprints):
             message = "the source model gave the same outputs for different inputs, so agreeing with it proves little."
             self._job.warn("weak_reference", f"{message} Pass realistic inputs with --data or --image.")
+
+    def _try_several_calls(self, source: Source) -> None:
+        """Start from zeros, and give each side the state that it made itself at the call before."""
+        states, trial = self._hints.states, Trial(self._plan.sizes, ["normal", "unit"])
+        ours = theirs = None
+        for number in range(1, _CALLS + 1):
+            made_up = source.case(trial).feed
+            feed = with_zeros({name: a for name, a in made_up.items() if name not in states}, self._plan.specs)
+            case = Case(feed | (ours or {}), source.ask(feed | (theirs or {})), [f"call {number} of a stream"])
+            self._check(case, source)
+            results = self.runner.run(case.feed), case.want
+            ours, theirs = ({name: np.array(found[output]) for name, output in states.items()} for found in results)
 
     def _first_case(self, source: Source, trial: Trial) -> Case:
         try:

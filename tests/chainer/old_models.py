@@ -45,7 +45,7 @@ NORMALISED = "a=L.Convolution2D(2, 3, 3), n=L.BatchNormalization(3), m=L.BatchNo
 STYLE = "x, test=False: return self.m(F.relu(self.n(self.a(x), test=test)), test)"
 STATISTICS = {"batch_statistics": True}
 MODELS = [
-    OldModel("stored averages", IMAGE, NORMALISED, STYLE, mode={"test": True}, warnings=("test_mode",)),
+    OldModel("stored averages", IMAGE, NORMALISED, STYLE, mode={"test": True}),
     OldModel("batch statistics", IMAGE, NORMALISED, STYLE, STATISTICS),
     OldModel(
         "batch statistics by default", IMAGE, NORMALISED, "x: return self.m(F.elu(self.n(self.a(x))))", STATISTICS

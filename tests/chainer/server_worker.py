@@ -5,6 +5,7 @@ import os
 import runpy
 import signal
 import sys
+import tempfile
 
 
 def serve(shims):
@@ -21,6 +22,7 @@ def serve(shims):
             os.dup2(os.open(log, os.O_WRONLY), 2)
             os.dup2(2, 1)
             os.chdir(cwd)
+            os.environ["TMPDIR"] = tempfile.tempdir = os.path.dirname(log)
             sys.argv = arguments
             sys.path.insert(0, os.path.dirname(arguments[0]))
             try:

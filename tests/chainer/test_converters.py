@@ -27,7 +27,7 @@ def test_computes_what_chainer_does(fixture, target, tmp_path):
     if "region" in fixture.name and target.get("opset", 9) > NEWEST_WITH_REGIONS:
         assert f"--opset {NEWEST_WITH_REGIONS} or older" in fixture.export(tmp_path, **target).problems[0].message
         target = {"opset": NEWEST_WITH_REGIONS}
-    assert_reproduces(fixture, **target)
+    assert_reproduces(fixture, **target, state="reset")
 
 
 def test_every_converter_has_a_case(tmp_path):

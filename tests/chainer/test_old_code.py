@@ -2,6 +2,7 @@
 
 import os
 import sys
+from dataclasses import replace
 
 import pytest
 
@@ -25,7 +26,8 @@ def test_the_recordings_are_current():
 @pytest.mark.parametrize("model", MODELS, ids=lambda model: model.name)
 def test_computes_what_chainer_1_does(model, tmp_path):
     fixture = FIXTURES[model.name]
-    report = fixture.export(tmp_path, verify="require").raise_for_status()
+    answer = {"call": model.mode} if model.name == "stored averages" else {}
+    report = fixture.export(tmp_path, verify="require", **answer).raise_for_status()
     assert_computes(tmp_path / "model.onnx", fixture.runs, fixture.tolerance)
     assert codes(report.warnings) == list(model.warnings)
     assert all((tmp_path / name).read_bytes() == content for name, content in fixture.files.items())
@@ -37,13 +39,24 @@ def test_computes_what_chainer_1_does(model, tmp_path):
     ("name", "words"),
     [
         ("batch statistics", "the argument `test` was set to True"),
-        ("batch statistics by default", "would use the batch's own statistics at net.py:11"),
+        ("batch statistics by default", "and Chainer 2 would not at net.py:11"),
     ],
 )
-def test_overriding_batch_statistics_is_said_with_the_option(name, words, tmp_path):
-    (warning,) = FIXTURES[name].export(tmp_path, batch_statistics=False).raise_for_status().warnings
-    assert words in warning.message
-    assert "--batch-statistics" in warning.message
+def test_overriding_batch_statistics_is_a_question(name, words, tmp_path):
+    (problem,) = FIXTURES[name].export(tmp_path, batch_statistics=False).problems
+    assert words in problem.message
+    assert "--batch-statistics" in problem.message
+    assert "--call test=True" in problem.message
+    FIXTURES[name].export(tmp_path, batch_statistics=False, call={"test": True}).raise_for_status()
+
+
+@live
+@pytest.mark.usefixtures("chainer")
+def test_code_that_is_plainly_chainer_1s_gets_its_statistics_with_no_option(tmp_path):
+    recorded = FIXTURES["batch statistics by default"]
+    dated = replace(recorded, files={**recorded.files, "net.py": recorded.files["net.py"] + b"\nuse_cudnn = False\n"})
+    dated.export(tmp_path, batch_statistics=False, verify="require").raise_for_status()
+    assert_computes(tmp_path / "model.onnx", recorded.runs, recorded.tolerance)
 
 
 @live
@@ -52,7 +65,7 @@ def test_later_code_keeps_its_own_meaning(export):
     code = model_code(body, a="L.Convolution2D(1, 2, 3, 1, 0, True)", n="L.BatchNormalization(2)")
     report = export(code.replace("forward", "__call__"), "x=batch,1,6,6").raise_for_status()
     assert (report.outputs[0].shape, codes(report.warnings)) == (("batch", 2, 3, 3), ["untrained_weights"])
-    assert "unused_option" in codes(export("return x * 2", batch_statistics=True).warnings)
+    assert "unused_option" in codes(export("return x * 2", batch_statistics=True).problems)
 
 
 @pytest.mark.parametrize(

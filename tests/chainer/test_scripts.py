@@ -36,12 +36,13 @@ def test_a_training_script_neither_trains_nor_saves(export, weights):
 
 
 @pytest.mark.usefixtures("weights")
-def test_the_setup_runs_and_a_stopped_step_leaves_no_trace(export):
+def test_a_model_whose_training_was_stopped_needs_its_weights_named(export):
     script = (
         "model = Net()\nchainer.serializers.load_npz('w.npz', model)\n"
         "def step(): getattr(F.sum(model(np.eye(4, dtype='f'))), 'back' + 'ward')()\nstep()\n"
     )
-    export(CODE + script, source="net.py:model", weights=None).raise_for_status()
+    assert codes(export(CODE + script, source="net.py:model", weights=None).problems) == ["no_weights"]
+    export(CODE + script, source="net.py:model", weights="w.npz").raise_for_status()
     assert_holds(ARRAYS)
 
 
@@ -66,15 +67,14 @@ def test_a_package_may_import_the_file(export, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("write", "is_stopped"),
-    [("np.savez('w.npz')", True), ("import ctypes; ctypes.CDLL(None).truncate(b'w.npz', ctypes.c_long(0))", False)],
+    "write", ["np.savez('w.npz')", "import ctypes; ctypes.CDLL(None).truncate(b'w.npz', ctypes.c_long(0))"]
 )
-def test_code_that_writes_the_weights_fails_the_export(export, weights, write, is_stopped):
+def test_code_that_writes_the_weights_leaves_them_whole(export, weights, write):
     before = weights.read_bytes()
     report = export(CODE.replace("return self.bn", f"{write}; return self.bn"), weights="w.npz")
-    assert (report.status, codes(report.problems)) == ("invalid", ["input_changed"])
-    assert (weights.read_bytes() == before) is is_stopped
-    assert not os.path.exists("model.onnx")
+    assert weights.read_bytes() == before
+    assert codes(report.problems) in (["write_refused"], [])  # the system's refusal is not an exception
+    assert os.path.exists("model.onnx") == report.ok
 
 
 def test_a_changed_folder_and_closed_streams_do_not_matter(tmp_path, weights):

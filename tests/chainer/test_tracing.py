@@ -1,5 +1,7 @@
 """What a trace must notice: values that leave the graph, randomness, state, and code that depends on a size."""
 
+import re
+
 import numpy as np
 import onnx
 import pytest
@@ -104,14 +106,16 @@ def test_no_run_changes_what_a_later_one_sees(export):
     return x * (CALLS + Net.calls + len(self.seen["sizes"]) + len(memory)) + self.total
     """
     code = model_code(body, "x, memory=[]", seen="{'sizes': []}", total="np.zeros(4, 'f')") + "CALLS = Net.calls = 0"
-    assert "state_reset" in codes(export(code).raise_for_status().warnings)
+    assert codes(export(code).problems) == ["keeps_state"]
+    export(code, state="reset").raise_for_status()
     np.testing.assert_array_equal(Session("model.onnx").run({"x": np.ones((1, 4), np.float32)})["y"], [[5] * 4])
 
 
-def test_one_process_traces_and_verifies(export, tmp_path):
-    body = "import os\nprint(os.getpid(), file=open('runs.txt', 'a'), flush=True)\nreturn x * 2"
+def test_one_process_traces_and_verifies(export, caplog):
+    caplog.set_level("DEBUG", "onnxport")
+    body = "import os\nprint('process', os.getpid(), flush=True)\nreturn x * 2"
     report = export(body).raise_for_status()
-    processes = (tmp_path / "runs.txt").read_text().split()
+    processes = re.findall(r"process (\d+)", caplog.text)
     assert len(processes) > report.verification.runs > 1
     assert len(set(processes)) == 1
 
@@ -160,20 +164,34 @@ def test_all_unsupported_functions_are_listed_with_their_lines(export):
     assert found == [("BatchInv", 1, "net.py:12"), ("net.ReLU", 2, "net.py:13"), ("Pad", 1, "net.py:14")]
 
 
-def test_state_is_reset_with_a_note_or_carried_over(export):
+def test_state_that_zeros_do_not_start_is_a_question(export):
+    body = "self.level = x if self.level is None else (self.level + x) / 2\nreturn self.level * 2"
+    code = model_code(body, level="None")
+    assert "through self.level" in export(code).problems[0].message
+    assert [spec.name for spec in export(code, state="carry").raise_for_status().inputs] == ["x", "self.level"]
+
+
+@pytest.mark.parametrize("bound", ["500", "self.longest", "30 * RATE"])
+def test_a_branch_far_beyond_the_usual_sizes_is_found(export, bound):
+    code = model_code(f"return F.tanh(x) if x.shape[1] > {bound} else x * 2", longest="900") + "RATE = 16000"
+    (problem,) = export(code, "x=1,steps").problems
+    assert "steps" in problem.message
+
+
+def test_state_is_carried_over(export):
     code = model_code("return self.lstm(x)", lstm="L.LSTM(4, 3)")
-    assert "state_reset" in codes(export(code).raise_for_status().warnings)
     steps = np.random.default_rng(0).standard_normal((2, 1, 4), np.float32)
 
-    report = export(code, "x=batch,4 lstm.h=batch,3 lstm.c=batch,3", outputs=["y", "lstm.c_out"]).raise_for_status()
-    assert "state_reset" not in codes(report.warnings)
+    report = export(code).raise_for_status()
+    assert [str(spec) for spec in report.inputs[1:]] == ["lstm.c [batch, 3] float32", "lstm.h [batch, 3] float32"]
+    assert "call 3 of a stream" in report.verification.inputs
     state = {"lstm.h": np.zeros((1, 3), np.float32), "lstm.c": np.zeros((1, 3), np.float32)}
     for step in steps:
         result = Session("model.onnx").run({"x": step, **state})
-        state = {"lstm.h": result["y"], "lstm.c": result["lstm.c_out"]}
+        state = {"lstm.h": result["lstm.h_out"], "lstm.c": result["lstm.c_out"]}
 
     unrolled = model_code("self.lstm.reset_state()\nreturn [self.lstm(step) for step in x][-1]", lstm="L.LSTM(4, 3)")
-    assert "state_reset" not in codes(export(unrolled, "x=2,batch,4").raise_for_status().warnings)
+    assert len(export(unrolled, "x=2,batch,4").raise_for_status().inputs) == 1
     np.testing.assert_allclose(Session("model.onnx").run({"x": steps})["y"], state["lstm.h"], atol=1e-6)
 
 

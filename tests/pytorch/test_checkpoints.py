@@ -15,7 +15,6 @@ from torch import nn
 from onnxport.plugin import Job
 from onnxport_pytorch.weights import build_with_weights
 from tests.pytorch.helpers import IMAGES, NET, Net, assert_agrees, exported, metadata, refused
-from tests.support.running import codes
 
 FILE = "weights.bin"
 QUICK = {"weights": FILE, "opset": 13, "verify": "off"}
@@ -73,20 +72,44 @@ def test_a_checkpoint_is_loaded_whole(style, model):
     assert (metadata().weights, metadata().sources) == ("trained", ["net.py", FILE])
 
 
-def test_the_usual_set_of_weights_is_chosen_and_the_other_named(model):
-    torch.save({"model_ema": Net().state_dict(), "model": model.state_dict()}, FILE)
-    assert "model_ema" in exported("net.py:Net", IMAGES, **QUICK).warnings[0].message
-    assert_agrees(model, (2, 3, 8, 8))
+def parameters_of(model):
+    return {name: tensor.detach() for name, tensor in model.named_parameters()}
 
 
-def test_weights_beside_the_model_s_are_reported(model):
-    torch.save({**prefixed(model.state_dict(), "model."), "loss.weight": torch.ones(5)}, FILE)
-    assert codes(exported("net.py:Net", IMAGES, **QUICK).warnings) == ["other_weights"]
+@pytest.mark.parametrize(
+    ("pack", "key"),
+    [
+        (lambda plain, ema: {"model_ema": ema.state_dict(), "model": plain.state_dict()}, "model_ema"),
+        (lambda plain, ema: {"state_dict": plain.state_dict(), "ema": {"shadow": parameters_of(ema)}}, "ema"),
+        (lambda plain, ema: plain.state_dict() | prefixed(ema.state_dict(), "ema."), "ema"),
+        (
+            lambda plain, ema: prefixed(plain.state_dict(), "student.") | prefixed(ema.state_dict(), "teacher."),
+            "teacher",
+        ),
+    ],
+    ids=["two state dicts", "parameters alone", "beside the plain keys", "two prefixes"],
+)
+def test_plain_and_averaged_weights_are_a_question_that_a_key_answers(model, pack, key):
+    averaged = Net()
+    averaged.load_state_dict(dict(model.named_buffers()), strict=False)
+    torch.save(pack(model, averaged), FILE)
+    assert f"--weights {FILE}:{key}" in refused("usage", "ambiguous_weights", "net.py:Net", IMAGES, **QUICK)
+    refused("usage", "unknown_key", "net.py:Net", IMAGES, **QUICK | {"weights": f"{FILE}:emma"})
+    exported("net.py:Net", IMAGES, **QUICK | {"weights": f"{FILE}:{key}"})
+    assert_agrees(averaged, (2, 3, 8, 8))
 
 
-def test_two_sets_of_weights_with_equal_claims_are_refused(model):
+def test_a_pickled_model_beside_its_average_is_a_question(model):
+    torch.save({"model": model, "ema": (averaged := Net())}, FILE)
+    refused("usage", "ambiguous_weights", FILE, IMAGES, trust_pickle=True, opset=13)
+    exported(FILE, IMAGES, trust_pickle=True, weights=f"{FILE}:ema", opset=13)
+    assert_agrees(averaged, (2, 3, 8, 8))
+
+
+def test_two_sets_of_weights_that_are_equal_are_no_question(model):
     torch.save(prefixed(model.state_dict(), "teacher.") | prefixed(model.state_dict(), "student."), FILE)
-    assert "teacher, student" in refused("invalid", "ambiguous_weights", "net.py:Net", IMAGES, **QUICK)
+    exported("net.py:Net", IMAGES, **QUICK)
+    assert_agrees(model, (2, 3, 8, 8))
 
 
 def test_missing_extra_and_misshapen_keys_are_all_listed(model):

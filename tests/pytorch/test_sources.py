@@ -21,19 +21,19 @@ EXAMPLE = torch.ones(2, 3, 8, 8)
 
 def test_the_command_exports_a_file_and_prints_only_its_report():
     Path("my net.py").write_text(NET + "print('chatter')\n")
-    code, report = cli_json("export", "my net.py:Net", "--arg", "num_classes=2", "--input", IMAGES)
+    code, report = cli_json("export", "my net.py:Net", "--arg", "num_classes=2", "--input", IMAGES, "--weights", "none")
     assert (code, report["method"], report["verification"]["reference"]) == (0, "dynamo", "framework")
-    assert codes(report["warnings"]) == ["weights_unknown"]
-    assert sorted(path.name for path in Path().iterdir()) == ["Net.onnx", "my net.py"]
+    assert codes(report["warnings"]) == ["untrained_weights"]
+    assert sorted(path.name for path in Path().iterdir() if path.is_file()) == ["Net.onnx", "my net.py"]
 
 
 def test_a_package_in_the_current_folder_is_found_and_its_weights_are_seeded():
     Path("zoo_for_test").mkdir()
     Path("zoo_for_test/small.py").write_text(NET)
-    exported("zoo_for_test.small:Net", IMAGES, opset=13)
+    exported("zoo_for_test.small:Net", IMAGES, opset=13, weights="none")
     first, state = Path(OUT).read_bytes(), torch.get_rng_state()
-    assert metadata().weights == "unknown"
-    exported("zoo_for_test.small:Net", IMAGES, opset=13)
+    assert metadata().weights == "untrained"
+    exported("zoo_for_test.small:Net", IMAGES, opset=13, weights="none")
     assert Path(OUT).read_bytes() == first
     assert torch.equal(torch.get_rng_state(), state)
 
@@ -43,7 +43,7 @@ def test_a_file_as_windows_saves_it_can_import_its_neighbour_during_forward():
     Path("códe/neighbour_for_test.py").write_text("SCALE = 3")
     code = NET.replace("return self", "from neighbour_for_test import SCALE\n        return SCALE * self")
     Path("códe/net.py").write_text(code, encoding="utf-8-sig", newline="\r\n")
-    exported("códe/net.py:Net", IMAGES, opset=13)
+    exported("códe/net.py:Net", IMAGES, opset=13, weights="none")
     assert sorted(path.name for path in Path("códe").iterdir()) == ["neighbour_for_test.py", "net.py"]
 
 

@@ -8,7 +8,7 @@ import torch
 from torch import nn
 
 import onnxport
-from tests.pytorch.helpers import OUT, assert_agrees, exported, refused
+from tests.pytorch.helpers import OUT, assert_agrees, exported
 from tests.support.running import codes
 
 BOTH = pytest.mark.parametrize("opset", [17, 18])
@@ -27,7 +27,7 @@ class CachedGrid(nn.Module):
 def test_a_grid_that_is_cached_by_shape_is_computed_in_the_file(opset):
     model = CachedGrid()
     report = exported(model, "batch,width", opset=opset)
-    assert (report.verification.reference, "keeps_state" in codes(report.warnings)) == ("framework", False)
+    assert (report.verification.reference, "state_carried" in codes(report.warnings)) == ("framework", False)
     assert not {"shape", "grid"} & set(vars(model))
     assert_agrees(model, (2, 8), (1, 21))
 
@@ -70,9 +70,7 @@ class GrowingTable(nn.Module):
 @BOTH
 def test_a_table_that_grows_is_found_by_every_exporter(opset):
     model = GrowingTable()
-    assert "'seq' cannot be dynamic: at size 65" in refused(
-        "mismatch", "dynamic_axis_fails", model, "batch,seq", opset=opset
-    )
+    assert exported(model, "batch,seq", opset=opset).verification.limits == {"seq": 65}
     assert (model.length, len(model.table)) == (64, 64)
 
 
@@ -89,7 +87,7 @@ class Accumulator(nn.Module):
 @BOTH
 def test_a_model_that_keeps_state_is_reported_and_left_as_found(opset):
     model = Accumulator()
-    assert "keeps_state" in codes(exported(model, "2,3", opset=opset).warnings)
+    assert "state_carried" in codes(exported(model, "2,3", opset=opset).warnings)
     assert not model.total.any()
 
 

@@ -56,9 +56,10 @@ def test_the_published_file_by_hand_builds_the_model_as_its_name_does():
     torch.save(model.state_dict(), "googlenet-1378be20.pth")
     assert load(Job(source="googlenet", weights="googlenet-1378be20.pth")).module.transform_input
     Path("googlenet-1378be20.pth").rename("mine.pth")
-    job = Job(source="googlenet", weights="mine.pth")
-    assert not load(job).module.transform_input
-    assert codes(job.warnings) == ["input_transform_unknown"]
+    assert "--arg transform_input=True" in refused(
+        "usage", "input_transform_unknown", "googlenet", framework="pytorch", weights="mine.pth"
+    )
+    assert not load(Job(source="googlenet", weights="mine.pth", args={"transform_input": False})).module.transform_input
 
 
 def test_a_zoo_model_takes_the_user_s_weights_and_size():

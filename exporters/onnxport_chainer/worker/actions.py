@@ -39,6 +39,7 @@ class Session:
         np.random.seed(0)
         random.seed(0)
         model = self._model = self.source.build()
+        self._untrained, self._was_training_skipped = self.source.untrained(model, self._request["weights"])
         if self._request["weights"] == "none" and self._kind == "vision":
             balance(model.link)
         self._parameters.load(model.link)
@@ -71,10 +72,11 @@ class Session:
                 again = second_run if self._kind == "code" and not traces else None
                 traces.append(self._caller.run(self._tracer(), self._feed(sizes), again))
             except Failure as failure:
-                if not traces or failure.report["code"] == "input_changed":
+                if not traces or failure.report["code"] == "write_refused":
                     raise
                 traces.append({"failure": failure.report})
         leaves = [link for link in self._model.link.links() if not list(link.children())]
+        earlier, names = second_run.read_from_earlier_runs, traces[0]["names"] if traces else {}
         return {
             "traces": traces,
             "constants": self._constants.entries,
@@ -84,8 +86,11 @@ class Session:
             "links": collections.Counter(type(link).__name__ for link in leaves),
             "classes": None if self._kind == "code" else getattr(self._model.link, "classes", None),
             "was_classifier": self._model.was_classifier,
-            "keeps_state": second_run.saw_earlier_run
-            or bool(second_run.nodes and _differ(second_run.nodes, traces[0]["nodes"])),
+            "keeps_state": bool(earlier or (second_run.nodes and _differ(second_run.nodes, traces[0]["nodes"]))),
+            "states": {name: kind for name, kind in self._caller.kept_types.items() if names.get(name, "") in earlier},
+            "untrained": self._untrained,
+            "was_training_skipped": self._was_training_skipped,
+            "thresholds": self.source.thresholds(self._model),
             "overridden": modes.overridden(),
             "normalises": modes.state.normalises,
             "skipped": self.source.skipped(),
@@ -97,6 +102,12 @@ class Session:
         real = self._tracer(set(request["keep"]))
         self._caller.run(real, [np.array(array) for array in request["feed"]])
         return {"arrays": [real.kept.get(name) for name in request["keep"]]}
+
+    def stream(self, request: Dict[str, Any]) -> Dict[str, Any]:
+        """The same for several feeds, with the state that the model keeps between them."""
+        tracers = [self._tracer(set(request["keep"])) for _ in request["feeds"]]
+        self._caller.stream(tracers, [[np.array(array) for array in feed] for feed in request["feeds"]])
+        return {"calls": [[real.kept.get(name) for name in request["keep"]] for real in tracers]}
 
 
 def _differ(nodes: Any, others: Any) -> bool:

@@ -27,6 +27,8 @@ class Arguments:
         """`*args` is None."""
         self._check_constants(constants, inputs, any(p.kind == p.VAR_KEYWORD for p in parameters))
         self._keywords = {**self._test_mode(constants), **self._layers(outputs), **constants}
+        if constants.get("test") is True and "test" not in self._arguments:  # it only says that test mode is meant
+            del self._keywords["test"]
         self.required = [
             name for name, p in self._arguments.items() if name and p.default is p.empty and name not in self._keywords
         ]
@@ -40,7 +42,7 @@ class Arguments:
         for name in constants:
             if name in [str(given).partition(".")[0] for given in inputs]:
                 raise Failure("usage", "bad_call", "{} is in both --call and --input. Keep one of them.".format(name))
-            if name not in self._arguments and not takes_any:
+            if name not in self._arguments and not takes_any and (name, constants[name]) != ("test", True):
                 message = "--call {}: the model takes {}. Arguments that build it go in --arg."
                 raise Failure("usage", "bad_call", message.format(name, self._listed()))
 
@@ -51,7 +53,7 @@ class Arguments:
         flags = {name: value for name, value in modes.TEST_MODE.items() if name in self._arguments}
         for name, value in flags.items():
             if self._arguments[name].default is (not value) and name not in constants:
-                modes.note("the argument `{}` was set to {}".format(name, value), None, name == "test")
+                modes.note("the argument `{}` was set to {}".format(name, value), None, "statistics")
         return flags
 
     def _layers(self, outputs: List[str]) -> Dict[str, Any]:
@@ -64,7 +66,7 @@ class Arguments:
     def _state(self, name: str) -> Optional[Tuple[Any, str]]:
         """The link and the attribute that a name such as `lstm.h` means."""
         path, dot, attribute = name.rpartition(".")
-        link = self._links.get(path) if dot else None
+        link = self._links.get(path, self._links[""] if path == "self" else None) if dot else None
         return (link, attribute) if link is not None and hasattr(link, attribute) else None
 
     def _argument(self, name: Optional[str]) -> Optional[str]:

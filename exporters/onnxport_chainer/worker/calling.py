@@ -23,20 +23,37 @@ class Caller:
     def __init__(self, source: Source, model: Model, constants: Constants, arguments: Arguments) -> None:
         self._source, self._model, self._constants, self._arguments = source, model, constants, arguments
         self._links = {path[1:]: link for path, link in model.link.namedlinks()}
+        self.kept_types: Dict[str, str] = {}
+        """The type of each Variable that a link has kept."""
         watch_links(model.link)
 
     def run(self, tracer: Tracer, feed: Sequence[Any], again: Optional[Tracer] = None) -> Dict[str, Any]:
         """The trace. With `again`, the model runs a second time under that tracer, with the state that it kept."""
-        saved = Snapshot(self._model.link, self._model.call)
-        links = self._links.values()
-        unset = [(link, name) for link in links for name in link._persistent if getattr(link, name) is None]
-        try:
-            self._reset()
+        with self._from_the_start():
             trace = self._trace(tracer, feed)
             if again is not None:
                 with contextlib.suppress(Failure):
                     self._trace(again, feed)
             return trace
+
+    def stream(self, tracers: Sequence[Tracer], feeds: Sequence[Sequence[Any]]) -> None:
+        """Call the model once for each feed, with the state that it keeps."""
+        with self._from_the_start():
+            for tracer, feed in zip(tracers, feeds):
+                self._trace(tracer, feed)
+                for link in self._links.values():  # to the next call, these are plain values
+                    for attribute, value in vars(link).items():
+                        if type(value) is chainer.Variable and isinstance(value.data, Traced):
+                            vars(link)[attribute] = chainer.Variable(np.array(value.data.values))
+
+    @contextlib.contextmanager
+    def _from_the_start(self) -> Iterator[None]:
+        saved = Snapshot(self._model.link, self._model.call)
+        links = self._links.values()
+        unset = [(link, name) for link in links for name in link._persistent if getattr(link, name) is None]
+        try:
+            self._reset()
+            yield
         finally:
             late = [(link, name, getattr(link, name)) for link, name in unset]  # sized by this first call
             saved.restore()
@@ -66,7 +83,7 @@ class Caller:
         except (Exception, SystemExit) as error:
             failure = self._source.explain(error, "running the model")
             # After an escape the code sees blank values, and may well fail.
-            if not tracer.escapes or failure.report["code"] == "input_changed":
+            if not tracer.escapes or failure.report["code"] == "write_refused":
                 raise failure from None
         return {
             "nodes": tracer.nodes,
@@ -85,6 +102,7 @@ class Caller:
             for attribute, value in vars(link).items():
                 if type(value) is chainer.Variable and is_computed(value, tracer):
                     tracer.name("{}.{}".format(path or "self", attribute), value.data)
+                    self.kept_types["{}.{}".format(path or "self", attribute)] = value.dtype.name
         scoring = tracer.scoring
         returned = [(name, array) for name, array in _flatten(result, "y") if _tensor(array) not in scoring.losses]
         if not returned:

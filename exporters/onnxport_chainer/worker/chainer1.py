@@ -107,8 +107,8 @@ def _adapted(function: Callable[..., Any], path: str, same: int, names: Sequence
         if len(args) > same and _is_old_call(path, names[0], args[same:], kwargs):
             args, kwargs = args[:same], dict(zip(names, args[same:]), **kwargs)
         if has_mode and names[0] not in kwargs and calling_file() in _old_files | _undated_files:
-            modes.note_default(path, args, is_certain=calling_file() in _old_files)
-        with modes.obeying(kwargs.get("test", True) if "Normalization" in path else True):
+            kwargs.update(modes.default_flag(path, args, is_certain=calling_file() in _old_files))
+        with modes.obeying(kwargs.get("test", True) if modes.normalises(path) else True):
             modes.drop_flags(kwargs)
             return function(*args, **{key: value for key, value in kwargs.items() if key not in _GONE})
 

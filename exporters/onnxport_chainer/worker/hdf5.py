@@ -6,21 +6,20 @@ import h5py
 
 
 def main(request: Dict[str, Any]) -> Dict[str, Any]:
-    """Each numeric dataset by its path. One that was saved unset is None."""
-    arrays: Dict[str, Any] = {}
+    """The `bytes` that the numeric datasets take and, unless that is too many, their `arrays` by path.
+
+    One that was saved unset is None.
+    """
+    datasets: Dict[str, Any] = {}
 
     def visit(key: str, item: Any) -> None:
-        if not isinstance(item, h5py.Dataset):
-            return
-        if item.external or item.is_virtual:
-            raise ValueError("{} keeps its data in another file".format(key))
-        if item.shape is None or item.dtype.kind not in "biuf":
-            arrays[key] = None
-        elif item.size * item.dtype.itemsize > item.id.get_storage_size() * request["most_compression"]:
-            raise ValueError("{} declares more data than the file holds".format(key))
-        else:
-            arrays[key] = item[...]
+        if isinstance(item, h5py.Dataset):
+            if item.external or item.is_virtual:
+                raise ValueError("{} keeps its data in another file".format(key))
+            datasets[key] = None if item.shape is None or item.dtype.kind not in "biuf" else item
 
     with h5py.File(request["path"], "r") as file:
         file.visititems(visit)
-    return arrays
+        size = sum(int(item.size) * item.dtype.itemsize for item in datasets.values() if item is not None)
+        wanted = datasets.items() if size <= request["most_bytes"] else ()
+        return {"bytes": size, "arrays": {key: None if item is None else item[...] for key, item in wanted}}

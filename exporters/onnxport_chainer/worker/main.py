@@ -59,6 +59,11 @@ def trace(request: Request) -> Any:
 
 
 @_action
+def stream(request: Request) -> Any:
+    return _loaded.stream(request)
+
+
+@_action
 def run(request: Request) -> Any:
     from .speed import keep_freed_memory
 

@@ -6,7 +6,6 @@ from typing import Any, Callable, Dict, Iterator, List, Optional, Sequence, Tupl
 
 import chainer
 import chainer.links as L
-import numpy as np
 
 from .failures import current_line
 
@@ -16,12 +15,11 @@ TEST_MODE = {"train": False, "test": True}
 
 class _State:
     batch_statistics = False
-    obeys_test_flag = False
-    """The user chose `test` or `train` with `--call`, so each batch normalisation does as it is told."""
-    overridden: Dict[Tuple[str, Optional[str]], bool]
-    """What the code would have done and where, and whether that is about batch normalisation alone."""
+    is_chosen = False
+    """The user has chosen `test` or `train` with `--call`."""
+    overridden: Dict[Tuple[str, Optional[str]], Optional[str]]
+    """What the code would have done and where, and what the user must be asked about it, if anything."""
     normalises = False
-    saved_averages: Optional[Dict[int, Tuple[Any, Any]]] = None
 
 
 state = _State()
@@ -29,7 +27,7 @@ state.overridden = {}
 
 
 def install(batch_statistics: bool, constants: Dict[str, Any]) -> None:
-    state.batch_statistics, state.obeys_test_flag = batch_statistics, bool(constants.keys() & TEST_MODE.keys())
+    state.batch_statistics, state.is_chosen = batch_statistics, bool(constants.keys() & TEST_MODE.keys())
     name = "forward" if hasattr(L.BatchNormalization, "forward") else "__call__"
     setattr(L.BatchNormalization, name, _normalising(getattr(L.BatchNormalization, name)))
 
@@ -41,33 +39,45 @@ def start(links: Sequence[Any]) -> None:
         for name, value in TEST_MODE.items():
             if isinstance(getattr(link, name, None), bool) and getattr(link, name) != value:
                 vars(link)[name] = value
-                note("the attribute `{}` was set to {}".format(name, value), None, name == "test")
+                note(
+                    "the attribute `{}` was set to {}".format(name, value),
+                    None,
+                    "statistics" if name == "test" else None,
+                )
     for kind in {type(link) for link in links if "avg_mean" in link._persistent} - {L.BatchNormalization}:
         kind.__call__ = _normalising(kind.__call__)
 
 
-def note(what: str, where: Optional[str] = None, is_about_statistics: bool = False) -> None:
-    state.overridden.setdefault((what, where), is_about_statistics)
+def note(what: str, where: Optional[str] = None, question: Optional[str] = None) -> None:
+    state.overridden.setdefault((what, where), question)
 
 
 def drop_flags(kwargs: Dict[str, Any]) -> None:
     """Take Chainer 1's `test` and `train` out of a call."""
     for name, value in TEST_MODE.items():
         if bool(kwargs.pop(name, value)) != value and not chainer.config.train:
-            note("`{}={}` was ignored".format(name, not value), current_line(), name == "test")
+            note("`{}={}` was ignored".format(name, not value), current_line(), "dropout" if name == "train" else None)
 
 
-def note_default(path: str, args: Sequence[Any], is_certain: bool) -> None:
-    """Chainer 1 trained unless it was told otherwise. Only for statistics is that worth a word where it is in doubt."""
-    if "BN" in path or "Normalization" in path:
-        note("Chainer 1 would use the batch's own statistics", current_line(), True)
+def normalises(path: str) -> bool:
+    return "BN" in path or "Normalization" in path
+
+
+def default_flag(path: str, args: Sequence[Any], is_certain: bool) -> Dict[str, bool]:
+    """Chainer 1 trained unless it was told otherwise. `is_certain` says that the file is known to be Chainer 1's."""
+    if normalises(path) and is_certain:
+        return {"test": False}
+    if normalises(path):
+        note("Chainer 1 would use the batch's own statistics, and Chainer 2 would not", current_line(), "statistics")
     elif is_certain and (path.startswith("F.") or args[0].dropout):
-        note("Chainer 1 would drop values at random", current_line())
+        note("Chainer 1 would drop values at random", current_line(), "dropout")
+    return {}
 
 
 @contextlib.contextmanager
 def obeying(test: bool) -> Iterator[None]:
-    with chainer.using_config("train", True) if state.obeys_test_flag and not test else contextlib.ExitStack():
+    """A batch normalisation that is told `test=False` uses the batch's own statistics."""
+    with contextlib.ExitStack() if test else chainer.using_config("train", True):
         yield
 
 
@@ -75,34 +85,17 @@ def _normalising(call: Callable[..., Any]) -> Callable[..., Any]:
     @functools.wraps(call)
     def normalise(link: Any, *args: Any, **kwargs: Any) -> Any:
         state.normalises = True
-        for name in ("avg_mean", "avg_var") if state.saved_averages is not None else ():
-            array = getattr(link, name, None)
-            if isinstance(array, np.ndarray) and state.saved_averages is not None:
-                state.saved_averages.setdefault(id(array), (array, array.copy()))
         with chainer.using_config("train", chainer.config.train or state.batch_statistics):
             return call(link, *args, **kwargs)
 
     return normalise
 
 
-@contextlib.contextmanager
-def undoing_averages(stopped: Any) -> Iterator[None]:
-    """A training step that is stopped at `backward` has already moved the running averages."""
-    before, saved = state.saved_averages, {}  # type: ignore[var-annotated]
-    state.saved_averages = saved
-    try:
-        yield
-    except stopped:
-        for array, values in saved.values():
-            array[...] = values
-        raise
-    finally:
-        state.saved_averages = before
-
-
 def overridden() -> List[Dict[str, Any]]:
+    """A question about statistics is open only in a model that normalises, and none is once the user has chosen."""
+    is_open = {"statistics": state.normalises and not state.batch_statistics, "dropout": True, None: False}
     return [
-        {"what": what, "where": where}
-        for (what, where), is_about_statistics in state.overridden.items()
-        if not (is_about_statistics and state.batch_statistics)
+        {"what": what, "where": where, "is_about": question if is_open[question] and not state.is_chosen else None}
+        for (what, where), question in state.overridden.items()
+        if not (question == "statistics" and state.batch_statistics)
     ]

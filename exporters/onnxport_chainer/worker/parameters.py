@@ -179,6 +179,5 @@ def _find_prefix(table: Dict[str, Any], current: Dict[str, Any]) -> str:
     best = sorted(prefix for prefix, score in scores.items() if score == top)
     best = [prefix for prefix in best if prefix.startswith(_MAIN_MODEL)] or best
     if len(best) > 1 and top > len(current):
-        message = "the file holds several models that fit: {}. Choose one, like --weights 'FILE#{}'."
-        raise Failure("usage", "ambiguous_weights", message.format(", ".join(best[:8]), best[0]))
+        raise Failure("usage", "ambiguous_weights", "the weights file holds several models that fit.", prefixes=best)
     return best[0] if best else ""

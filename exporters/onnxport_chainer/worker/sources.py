@@ -1,18 +1,20 @@
 """Building the model that a source names."""
 
 import difflib
-import functools
 import importlib.util
 import inspect
+import random
 import sys
-from typing import Any, Callable, Dict, Optional
+from typing import Any, Callable, Dict, List, Optional, Set, Tuple
 
 import chainer
 import chainer.links as L
+import numpy as np
 
-from . import chainer1, modes
+from . import chainer1, origins
 from .failures import Failure, explain
 from .python2 import Translator
+from .thresholds import thresholds
 
 _TRAINING = (
     "chainer.training:Trainer.run",
@@ -38,6 +40,10 @@ class Source:
         self._kind, self._name, self._args = request["source"]["kind"], request["source"]["name"], args
         self.translator = Translator(request["python2"])
         self._project: Any = None
+        self._unfinished: Set[bytes] = set()
+        """The digests of the parameters whose training the script leaves out."""
+        self._maker: Any = None
+        self._is_second_build = False
         if self._kind == "code":
             self._loader = _import_loader(request["loader"])
             self._project = self._loader.Project(
@@ -45,8 +51,9 @@ class Source:
                 args,
                 inputs=request["protected"],
                 training=_TRAINING,
+                untrained=lambda link: self._unfinished.update(origins.parameter_digests(link).values()),
+                own_process=True,
                 translate=self._read,
-                around=functools.partial(modes.undoing_averages, self._loader.Stopped),
             )
 
     def _read(self, text: str, file: str) -> str:
@@ -57,14 +64,13 @@ class Source:
         return self._project.note() if self._project else None
 
     def run(self, function: Callable[[], Any]) -> Any:
-        return self._project.call(function, {}) if self._project else function()
+        return self._project.call(function, {}, is_building=False) if self._project else function()
 
     def explain(self, error: BaseException, doing: str) -> Failure:
         cause = self._project.explain(error) if self._project and not isinstance(error, Failure) else None
         if cause is None:
             return explain(error, doing)
-        message = cause.message.replace("building the model", doing)
-        return Failure(cause.status, cause.code, message, where=cause.where, package=cause.package)
+        return Failure(cause.status, cause.code, cause.message, where=cause.where, package=cause.package)
 
     def build(self) -> Model:
         try:
@@ -80,7 +86,10 @@ class Source:
             made = build_chainercv2(self._name, self._args)
         else:
             maker, method = self._project.find(self._name)
-            made = maker if isinstance(maker, chainer.Link) or not callable(maker) else self._construct(maker)
+            self._maker = maker
+            if self._is_second_build:  # a seed at the top of a script does not make its weights trained
+                np.random.rand(), random.random()
+            made = self._make(maker)
         if method:
             return Model(made, getattr(made, method))
         if isinstance(made, L.Classifier):
@@ -89,8 +98,43 @@ class Source:
             return model
         return _as_model(made, self._name)
 
-    def _construct(self, maker: Any) -> Any:
-        signature, arguments = inspect.signature(maker), self._project.arguments_for(maker)
+    def untrained(self, model: Model, weights: Any) -> Tuple[List[str], bool]:
+        """The arrays that nothing has trained, and whether that is because the script's training was skipped."""
+        if not self._project or weights in ("none", "blank"):
+            return [], False
+        held = origins.held_arrays(model.link)
+        names = list(held) if weights == "own" else origins.unsaved(model.link)
+        if weights == "own":
+            is_fresh = inspect.isclass(self._maker) and self._project.skipped_training
+            digests = origins.parameter_digests(model.link)
+            skipped = [name for name in digests if is_fresh or digests[name] in self._unfinished]
+            if len(skipped) < len(digests):  # a few constant ones may be as they were by chance
+                skipped = [name for name in skipped if held[name].min() < held[name].max()]
+            if skipped:
+                return skipped, True
+        self._is_second_build = weights == "own"
+        try:
+            with self._project.afresh():
+                others = origins.held_arrays(self._build().link) if names else {}
+        except (Exception, SystemExit):  # some code cannot run twice
+            return (names if weights == "own" else []), False
+        return [n for n in names if n not in others or origins.digest(held[n]) != origins.digest(others[n])], False
+
+    def thresholds(self, model: Model) -> List[int]:
+        if not self._project:
+            return []
+        return thresholds(self._project.files, list(model.link.links()), self._project.namespaces)
+
+    def _make(self, maker: Any) -> Any:
+        is_built = isinstance(maker, chainer.Link) or not callable(maker)
+        arguments = self._project.arguments_for(None if is_built else maker)
+        names = [] if is_built else self._loader.named_parameters(maker)
+        for key in (key for key in arguments if names is not None and key not in names):
+            reason = "{} takes {}".format(self._name, ", ".join(names or ()) or "no arguments")
+            raise Failure("usage", "unused_option", reason, where="--arg " + key)
+        if is_built:
+            return maker
+        signature = inspect.signature(maker)
         try:
             signature.bind(**arguments)
         except TypeError as error:

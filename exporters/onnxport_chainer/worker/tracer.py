@@ -2,7 +2,7 @@
 
 import contextlib
 import copy
-from typing import Any, Collection, Dict, Iterator, List, Optional, Sequence
+from typing import Any, Collection, Dict, Iterator, List, Optional, Sequence, Set
 
 import chainer
 import numpy as np
@@ -49,7 +49,7 @@ class Tracer:
         self.link_results: List[str] = []
         self.scoring = Scoring()
         self.is_inside_function = False
-        self.saw_earlier_run = False
+        self.read_from_earlier_runs: Set[Optional[str]] = set()
         self.is_real = keep is not None
         self.scopes = [""]
         self._keep = keep or ()
@@ -76,7 +76,8 @@ class Tracer:
             return self._constants.tensor(np.asarray(array))
         if array.tracer is self and array.tensor:
             return array.tensor
-        self.saw_earlier_run |= array.tracer is not self
+        if array.tracer is not self:
+            self.read_from_earlier_runs.add(array.tensor)
         self.escaped(array.left_at or current_line())
         return self._constants.tensor(blank(array.values.shape, array.dtype))
 

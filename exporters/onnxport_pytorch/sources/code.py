@@ -4,22 +4,26 @@ from __future__ import annotations
 
 import inspect
 import os
+import random
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import chdir, contextmanager
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 
-from onnxport._base.problems import ERRORS
+from onnxport._base.problems import ERRORS, raise_together, unused_option
 from onnxport._runtime.envs.store import pip_command
-from onnxport._runtime.user_code import CodeError, Project, Stopped
-from onnxport.graph import require_file
+from onnxport._runtime.user_code import CodeError, Project, Stopped, named_parameters
+from onnxport.graph import listing, require_file
 from onnxport.plugin import Job, OnnxportError, UsageError
 from onnxport_pytorch.checkpoints import is_skipped
 from onnxport_pytorch.loaded_model import Subject, unwrapped
+from onnxport_pytorch.random_weights import Doubt, differing, digest, held_arrays, still_untrained
 from onnxport_pytorch.sources.building import UNTRAINED, building, read_weights
 from onnxport_pytorch.weights import load_weights
 
@@ -31,15 +35,6 @@ _TRAINING = (
     "lightning.pytorch:Trainer.fit",
     "transformers.trainer:Trainer.train",
 )
-_SAVING = (
-    "torch:save",
-    "torch.jit:save",
-    "torch.jit:RecursiveScriptModule.save",
-    "torch.jit:ScriptModule.save",
-    "torch.export:save",
-    "torch.onnx:export",
-    "safetensors.torch:save_file",
-)
 
 
 def load(job: Job, place: str, attribute: str, *, own_process: bool) -> Subject:
@@ -48,11 +43,18 @@ def load(job: Job, place: str, attribute: str, *, own_process: bool) -> Subject:
         require_file(place)
     inputs = [job.weights] if job.weights not in (None, UNTRAINED) else []
     path_before = list(sys.path)
+    untrained: set[bytes] = set()
     project = Project(
-        place, dict(job.args), inputs=inputs, training=_TRAINING, saving=_SAVING, around=_undoing_training
+        place,
+        dict(job.args),
+        inputs=inputs,
+        training=_TRAINING,
+        untrained=lambda model: untrained.update(digest(tensor) for tensor in _trainable(model).values()),
+        own_process=own_process,
+        around=_undoing_training,
     )
     try:
-        subject = _load(job, project, place, attribute)
+        subject = _Source(job, project, place, attribute).load(untrained)
         subject.folders = [Path(folder) for folder in sys.path if folder not in path_before]
     except CodeError as error:
         raise _reported(error, place) from error
@@ -65,38 +67,83 @@ def load(job: Job, place: str, attribute: str, *, own_process: bool) -> Subject:
     return subject
 
 
-def _load(job: Job, project: Project, place: str, attribute: str) -> Subject:
-    with chdir(os.curdir):  # the code may leave the folder that the user's paths start from
-        maker, method = project.find(attribute)
-    saved = None if job.weights in (None, UNTRAINED) else read_weights(job)
-    with chdir(os.curdir):
-        module = _build(job, project, place, attribute, maker, saved)
-    if method and method not in ("forward", "__call__"):
-        module.forward = getattr(module, method)
-    files = [Path(file)] if (file := getattr(project.module, "__file__", None)) else []
-    subject = Subject(module=module, format="PyTorch module", files=files)
-    if job.weights is None:
-        subject.trained = "unknown"
-        untrained = ", without the script's training" if project.skipped_training else ""
-        message = f"the weights are those that {attribute} gave the model{untrained}."
-        job.warn("weights_unknown", f"{message} If it loads none, pass --weights FILE.")
-    elif job.weights == UNTRAINED:
-        subject.trained = "untrained"
-        for part in module.modules():
-            getattr(part, "reset_parameters", lambda: None)()
-    else:
-        if _is_lightning(saved) and hasattr(module, "on_load_checkpoint"):
-            with building(job):
-                module.on_load_checkpoint(saved)
-        load_weights(job, module, saved)
-        subject.files = [*files, Path(job.weights)]
-    return subject
+@dataclass
+class _Source:
+    job: Job
+    project: Project
+    place: str
+    attribute: str
+
+    def load(self, untrained: Collection[bytes]) -> Subject:
+        """`untrained` gets the digests of the parameters whose training the script leaves out."""
+        job, maker = self.job, self._find()
+        saved = None if job.weights in (None, UNTRAINED) else read_weights(job)
+        files = [Path(file)] if (file := getattr(self.project.module, "__file__", None)) else []
+        module = self._make(maker, saved)
+        subject = Subject(module=module, format="PyTorch module", files=files, may_keep_state=True)
+        if job.weights == UNTRAINED:
+            subject.trained = "untrained"
+            for part in module.modules():
+                getattr(part, "reset_parameters", lambda: None)()
+        elif job.weights:
+            subject.files = [*files, Path(job.weights)]
+            if held_arrays(module).keys() - module.state_dict().keys():
+                subject.doubt = self._differences(module, maker, saved)
+        else:
+            subject.trained = "unknown"
+            is_fresh = inspect.isclass(maker[0]) and self.project.skipped_training
+            skipped = list(_trainable(module)) if is_fresh else still_untrained(_trainable(module), untrained)
+            subject.doubt = (
+                Doubt(skipped, was_training_skipped=True) if skipped else self._differences(module, maker, saved)
+            )
+        return subject
+
+    def _find(self) -> tuple[Any, str | None]:
+        with chdir(os.curdir):  # the code may leave the folder that the user's paths start from
+            return self.project.find(self.attribute)
+
+    def _make(self, found: tuple[Any, str | None], saved: object) -> torch.nn.Module:
+        maker, method = found
+        with chdir(os.curdir):
+            module = _build(self.job, self.project, self.place, self.attribute, maker, saved)
+        if method and method not in ("forward", "__call__"):
+            module.forward = getattr(module, method)
+        if saved is not None:
+            if _is_lightning(saved) and hasattr(module, "on_load_checkpoint"):
+                with building(self.job):
+                    module.on_load_checkpoint(saved)
+            load_weights(self.job, module, saved)
+        return module
+
+    def _differences(self, module: torch.nn.Module, maker: tuple[Any, str | None], saved: object) -> Doubt | None:
+        """What comes out otherwise when the script runs again and the model is built again.
+
+        A seed at the top of a script repeats what training started from, which serves only beside trained weights.
+        """
+        if not (held := held_arrays(module)):
+            return None
+        try:
+            with self.project.afresh():
+                again = self._find()
+                if saved is None:
+                    torch.rand(1), np.random.rand(), random.random()
+                twin = self._make(again, saved)
+        except (CodeError, OnnxportError):  # some code cannot run twice, as when it fills a library's registry
+            if isinstance(maker[0], torch.nn.Module):
+                return Doubt(list(held)) if saved is None else None
+            twin = self._make(maker, saved)
+        names = differing(held, held_arrays(twin))
+        is_lazy = any(map(torch.nn.parameter.is_lazy, held.values()))
+        return Doubt(names, None if is_lazy else twin) if names else None
+
+
+def _trainable(model: Any) -> dict[str, torch.Tensor]:
+    return {name: tensor for name, tensor in model.named_parameters() if tensor.requires_grad}
 
 
 def _build(job: Job, project: Project, place: str, attribute: str, maker: Any, saved: Any) -> torch.nn.Module:
     made = maker
-    if isinstance(maker, torch.nn.Module) and project.arguments_for(None):
-        raise UsageError("bad_arg", f"{attribute} is a model already, so it takes no --arg.", file=place)
+    raise_together(unused_option(f"--arg {key}", reason) for key, reason in _unused(project, attribute, maker))
     if callable(maker) and not isinstance(maker, torch.nn.Module):
         with building(job):
             try:
@@ -107,6 +154,15 @@ def _build(job: Job, project: Project, place: str, attribute: str, maker: Any, s
         message = f"{attribute} gives a {type(made).__name__}. Name a class or function that gives a torch.nn.Module."
         raise UsageError("not_a_module", message, file=place)
     return unwrapped(made).cpu()
+
+
+def _unused(project: Project, attribute: str, maker: Any) -> Iterator[tuple[str, str]]:
+    """The keys of `--arg` that neither the script's parser nor the callable takes, each with the reason."""
+    if isinstance(maker, torch.nn.Module):
+        yield from ((key, f"{attribute} is a model already") for key in project.arguments_for(None))
+    elif callable(maker) and (names := named_parameters(maker)) is not None:
+        unknown = (key for key in project.arguments_for(maker) if key not in names)
+        yield from ((key, f"{attribute} takes {listing(names) or 'no arguments'}") for key in unknown)
 
 
 def _is_lightning(saved: object) -> bool:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Mapping
+from dataclasses import replace
 from itertools import chain
 from pathlib import Path
 
@@ -18,7 +19,7 @@ from onnxport_pytorch.loaded_model import Subject, unwrapped
 from onnxport_pytorch.recognition import kind_of
 from onnxport_pytorch.sources.building import UNTRAINED, read_weights
 from onnxport_pytorch.sources.program import from_program, read_program
-from onnxport_pytorch.weights import load_weights
+from onnxport_pytorch.weights import choose_weights, load_weights
 
 
 def load_live(job: Job) -> Subject:
@@ -56,6 +57,7 @@ def load_file(job: Job, path: str) -> Subject:
 
 
 def _with_options(job: Job, subject: Subject) -> Subject:
+    subject.may_keep_state = True
     raise_together(unused_option(f"--arg {key}", "the model is built already") for key in job.args)
     if job.weights == UNTRAINED:
         raise UsageError("bad_option", "this model comes with its weights. Leave out --weights none.", file=job.source)
@@ -83,6 +85,10 @@ def _read_module(job: Job, path: str) -> torch.nn.Module:
     with importable([Path.cwd()]):
         saved = read_checkpoint(path, trust_pickle=job.trust_pickle)
     if isinstance(saved, Mapping):
+        if isinstance(saved.get("model"), torch.nn.Module) and not job.weights:
+            choose_weights(
+                replace(job, weights=path), unwrapped(saved["model"]), saved
+            )  # it may hold averaged ones too
         saved = saved.get("model")
     if not isinstance(saved, torch.nn.Module):
         message = "this checkpoint holds weights, but not the model. Name the architecture as SOURCE:"

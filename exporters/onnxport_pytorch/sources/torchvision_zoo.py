@@ -104,8 +104,12 @@ def _unpublished(job: Job, name: str, builder: Callable[..., torch.nn.Module], f
     if name in _SIDE_HEADS:
         arguments["init_weights"] = False
         if saved is not None and "transform_input" not in job.args:
-            message = f"if these weights grew from torchvision's trained {name}, add --arg transform_input=True."
-            job.warn("input_transform_unknown", message)
+            message = f"{name} can rescale its input, and the weights do not say whether it did in training."
+            readings = {
+                "If they were fine-tuned from torchvision's published weights": ["--arg", "transform_input=True"],
+                "If they were trained from scratch": ["--arg", "transform_input=False"],
+            }
+            raise job.ask("input_transform_unknown", message, readings)
     return unpublished(job, _FORMAT, lambda: builder(**{**arguments, **job.args}), saved)
 
 

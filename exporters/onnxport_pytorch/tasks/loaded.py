@@ -10,7 +10,8 @@ from typing import Any
 
 import torch
 
-from onnxport._base.specs import concrete
+from onnxport._base.specs import concrete, example_sizes
+from onnxport._exporting.bounds import guard
 from onnxport._verify.data import sizes_in
 from onnxport._verify.values import resized
 from onnxport.graph import BATCH, Array, Arrays
@@ -19,9 +20,9 @@ from onnxport_pytorch import dynamo
 from onnxport_pytorch.libraries import cause_of
 from onnxport_pytorch.loaded_model import Subject
 from onnxport_pytorch.tasks.examples import Examples, longest_text
-from onnxport_pytorch.tasks.tracing import TOKEN_AXES, DynamoFirst, TracerFirst
+from onnxport_pytorch.tasks.tracing import MOST_STEPS, TOKEN_AXES, DynamoFirst, TracerFirst
 
-_MOST_ROWS, _MOST_STEPS = 64, 1100
+_MOST_ROWS = 64
 
 
 @dataclass
@@ -62,9 +63,17 @@ class Loaded:
             conversion = DynamoFirst(job, subject).next()  # the trace froze a size, and nothing would verify it
         self._was_traced |= conversion.method != dynamo.NAME
         conversion.trained, conversion.model.graph.name = self.subject.trained, type(self.model).__name__
-        for axis, doubted in conversion.doubtful_sizes.items():
+        sizes = example_sizes(specs, sizes)
+        bounds = [pair for condition in conversion.conditions for pair in condition.bounds(sizes).items()]
+        # Just past a bound both branches often agree, as when a window of attention hides nothing yet.
+        for axis, doubted in (*conversion.doubtful_sizes.items(), *((a, [n, n * 3 // 2]) for a, n in bounds)):
             self.doubts[axis] = sorted({*self.doubts.get(axis, ()), *doubted})
+        costly = [c for c in conversion.conditions if any(n > self._most(a) for a, n in c.bounds(sizes).items())]
+        guard(conversion.model, costly, sizes, self.job)
         return conversion
+
+    def _most(self, axis: str) -> int:
+        return _MOST_ROWS if axis == BATCH else max(MOST_STEPS, 2 * self.examples.sizes.get(axis, 0))
 
     def change_exporter(self) -> bool:
         """After a traced graph has failed, dynamo is tried once."""
@@ -90,17 +99,13 @@ class Loaded:
             raise InvalidError("source_fails", message, advice="Check --task, --arg and its processor.") from error
 
     def doubtful(self, axis: str) -> list[int]:
-        """The doubted sizes that can be tried. The user is told of those that cost too much."""
+        """The doubted sizes that can be tried. The graphs fail past a branch that costs too much."""
         sizes = self.doubts.get(axis, [])
         if axis in TOKEN_AXES:
             sizes = [size for size in sizes if size <= longest_text(self.model.config)]
         elif axis != BATCH:
             sizes = [size for size in sizes if size > 1]  # no photo or sound is that small
-        most = _MOST_ROWS if axis == BATCH else max(_MOST_STEPS, 2 * self.examples.sizes.get(axis, 0))
-        if costly := [size for size in sizes if size > most]:
-            message = f"the source may compute something else once {axis} reaches {costly[0]:,}"
-            self.job.warn("size_limit", f"{message}, which was too large to try. Keep below that.")
-        return [size for size in sizes if size <= most]
+        return [size for size in sizes if size <= self._most(axis)]
 
     def doubtful_feeds(self) -> Iterator[tuple[str, Arrays]]:
         """The single example, stretched to each doubted size. The source may refuse these."""

@@ -23,8 +23,11 @@ from onnxport_pytorch.attempts import DYNAMO, Attempts, Route
 from onnxport_pytorch.io_wrapper import Flat
 from onnxport_pytorch.libraries import collector_paused
 from onnxport_pytorch.tidy import Exported
+from onnxport_pytorch.trace_branches import branching_sizes
 
 TOKEN_AXES = ("sequence", "past", "decoder_sequence")
+MOST_STEPS = 1100
+"""The longest sequence that a task is verified at."""
 _LEAST_THRESHOLD = 3
 """Smaller sizes are always tried."""
 
@@ -43,14 +46,14 @@ def _trace(job: Job, flat: Flat, feed: Arrays) -> Exported:
     export = partial(torch.onnx.export, export_params=False, do_constant_folding=False)
     with (
         mock.patch.object(torch.onnx, "export", export),
-        # The general search for branches traces again for each axis. Thresholds are found in this one trace.
-        mock.patch.object(trace_hazards, "branching_sizes", return_value={}),
+        # The general search for branches runs the model again for each axis. Thresholds are found in this one trace.
+        mock.patch.object(trace_hazards, "size_findings", return_value=({}, [])),
         _size_thresholds() as thresholds,
         collector_paused(),
     ):
         exported = torchscript.export_traced(job, flat, feed)
-    if job.wants_reference:  # the task is verified at the sizes that matter
-        job.warnings[:] = [warning for warning in job.warnings if warning.code != "trace_frozen"]
+    if any(threshold >= MOST_STEPS for threshold in thresholds):  # too long to verify, so the bound must be exact
+        exported = replace(exported, conditions=branching_sizes(flat, feed)[1])
     _attach_weights(exported.model.graph, flat)
     sizes = sorted({threshold + step for threshold in thresholds for step in (0, 1)})
     doubtful = {axis: sizes for axis in flat.signature.axes if axis in TOKEN_AXES and sizes}

@@ -59,6 +59,7 @@ def export(
     images: StrPath | Iterable[StrPath] = (),
     call: Mapping[str, object] | None = None,
     batch_statistics: bool = False,
+    state: Literal["carry", "reset"] | None = None,
     task: str | None = None,
     progress: Progress = no_progress,
 ) -> ExportReport:
@@ -71,6 +72,8 @@ def export(
     report = ExportReport()
     with reporting(report):
         _check_options(verify, expect, tolerance, dims or {})
+        if state not in (None, "carry", "reset"):
+            raise UsageError("bad_option", f"--state takes carry or reset, not {state!r}.")
         if task is not None and expect is not None:
             raise UsageError("bad_option", "--task verifies against the framework alone. Leave out --expect.")
         job = make_job(
@@ -97,6 +100,7 @@ def export(
             images=images,
             call=call or {},
             batch_statistics=batch_statistics,
+            state=state,
             task=task,
             wants_reference=verify != "off",
             trust_pickle=trust_pickle,

@@ -15,12 +15,14 @@ from onnxport._base.problems import (
     StrPath,
     UnsupportedError,
     UsageError,
+    listing,
     raise_together,
 )
 from onnxport._base.specs import BATCH, TensorSpec, dynamic_axes, example_sizes, unused_dim
 from onnxport._base.staging import staging, writing
 from onnxport._commands.export.watching import Watch
 from onnxport._exporting.batch import prefer_dynamic_batch
+from onnxport._exporting.bounds import limit_sizes
 from onnxport._exporting.choosing import choose_exporter, refuse_unused_settings
 from onnxport._exporting.contract import Conversion, Exporter
 from onnxport._formats.metadata import Metadata, write_metadata
@@ -38,7 +40,6 @@ from onnxport._formats.recording import Recording
 from onnxport._formats.writer import data_path, write_model
 from onnxport._rewrite.portable import make_portable
 from onnxport._verify.data import real_feeds, sizes_in, specs_from_data
-from onnxport._verify.trials import Plan
 from onnxport._verify.verification import Verification, Verifier
 from onnxport._verify.weights import unsound_weights_in
 from onnxport._version import __version__
@@ -118,7 +119,7 @@ class Pipeline:
         notes = list(job.warnings)
         try:
             conversion = exporter.convert(job)
-            real_feeds(replace(job, images=()), input_specs(conversion.model), Metadata())
+            real_feeds(replace(job, images=()), input_specs(conversion.model), Metadata(states=conversion.states))
             return conversion
         except UsageError as error:
             if not {problem.code for problem in error.problems} & {"missing_input", "data_does_not_fit"}:
@@ -182,13 +183,14 @@ class Pipeline:
         axes = dynamic_axes(specs)
         asked = {*axes, *dynamic_axes(job.inputs), *(BATCH for note in job.warnings if note.code == "batch_fixed")}
         raise_together(unused_dim(name, axes) for name in job.dims if name not in asked)
-        sizes = example_sizes(specs, {**conversion.sizes, **self._sizes_of_data(specs), **job.dims})
-        limits = Plan(model, conversion, sizes).untried()
-        for axis, size in limits.items():
-            message = f"the source may compute something else once {axis} reaches {size:,}, which was too large to try."
-            job.warn("size_limit", f"{message} Keep below that, or export with --dim {axis}={size} for such inputs.")
+        sizes = example_sizes(specs, {**conversion.sizes, **self._sizes_of_data(specs, conversion), **job.dims})
         if job.portable:
             make_portable(conversion, job)
+        limits = limit_sizes(conversion, sizes, job)
+        if states := conversion.states:
+            pairs = listing(f"{output} as {name}" for name, output in states.items())
+            message = f"the model keeps state between calls. Feed zeros at the first call, and afterwards {pairs}."
+            job.warn("state_carried", message)
         model.producer_name, model.producer_version = "onnxport", __version__
         metadata = Metadata(
             framework=self.report.framework,
@@ -199,12 +201,15 @@ class Pipeline:
             preprocessing=conversion.preprocessing,
             sizes={axis: sizes[axis] for axis in axes},
             limits=limits,
+            states=conversion.states,
         )
         write_metadata(model, metadata)
 
-    def _sizes_of_data(self, specs: Sequence[TensorSpec]) -> dict[str, int]:
+    def _sizes_of_data(self, specs: Sequence[TensorSpec], conversion: Conversion) -> dict[str, int]:
         """Those of the first sample. The batch is not among them, and nor is a size of 1, which hides too much."""
-        first = real_feeds(replace(self.job, data=self.job.data[:1], images=()), specs, Metadata())
+        first = real_feeds(
+            replace(self.job, data=self.job.data[:1], images=()), specs, Metadata(states=conversion.states)
+        )
         found = {axis: size for feed in first.values() for axis, size in sizes_in(feed, specs).items()}
         return {axis: size for axis, size in found.items() if size > 1 and axis != BATCH}
 

@@ -91,7 +91,9 @@ class TaskExport:
     def _refuse_options(self) -> None:
         job = self.job
         given = {"--input": job.inputs, "--dim": job.dims, "--output": job.outputs, "--call": job.call}
-        if flags := [flag for flag, value in {**given, "--portable": job.portable}.items() if value]:
+        if flags := [
+            flag for flag, value in {**given, "--portable": job.portable, "--state": job.state}.items() if value
+        ]:
             message = f"a task decides its own inputs, outputs and operators. Leave out {listing(flags)}, or --task."
             raise UsageError("bad_option", message)
 

@@ -82,6 +82,7 @@ def _command(job: Job, others: Mapping[str, object]) -> str:
         *(("--image", file) for file in job.images),
         *(("--call", f"{key}={value!r}") for key, value in job.call.items()),
         ("--batch-statistics", job.batch_statistics),
+        ("--state", job.state),
     ]
     words = ["onnxport", "export"]
     for flag, value in options:

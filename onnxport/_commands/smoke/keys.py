@@ -153,6 +153,7 @@ KEYS = {
     "image": Key("images", _paths),
     "call": Key("call", _args),
     "batch-statistics": Key("batch_statistics", _flag),
+    "state": Key("state", _choice(lambda: ("carry", "reset"))),
     "task": Key("task", _text),
     "verify": Key("verify", _choice(lambda: ("auto", "require", "off"))),
     "expect": Key("expect", _path),

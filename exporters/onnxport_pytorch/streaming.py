@@ -1,0 +1,194 @@
+"""A model whose result depends on its earlier calls. What it keeps between them becomes inputs and outputs."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import torch
+from torch.utils import _pytree as pytree
+
+from onnxport._base.specs import concrete
+from onnxport._exporting.questions import about_state
+from onnxport._verify.data import sizes_in
+from onnxport._verify.measure import relative_error
+from onnxport._verify.values import resized
+from onnxport.graph import Array, Arrays, Dim
+from onnxport.plugin import Job, OnnxportError, TensorSpec
+from onnxport_pytorch.inputs import Signature
+from onnxport_pytorch.io_wrapper import Flat, Slot, to_array
+from onnxport_pytorch.loaded_model import Subject, seeded
+from onnxport_pytorch.random_weights import digest
+
+_NOISE = 1e-5
+_MANY_CALLS = 1_000_003
+_OF_EVERY_MODULE = set(vars(torch.nn.Module()))
+_Results = list[list[Array]]
+_Attribute = tuple[str, str]
+"""A module's path, and the name of something that it holds."""
+
+
+class Stream:
+    """Looks for state in a model that runs on `feed`."""
+
+    def __init__(self, job: Job, subject: Subject, flat: Flat, feed: Arrays) -> None:
+        self._job, self._subject, self._flat, self._feed = job, subject, flat, feed
+        rng = np.random.default_rng(1)
+        other = {name: _another(array, rng) for name, array in feed.items()}
+        self._feeds = [feed, other, {name: _another(array, rng) for name, array in other.items()}, feed]
+
+    def with_state(self) -> tuple[Flat, Arrays, dict[str, str]] | None:
+        """The model with its state as inputs and outputs, its example, and `Conversion.states`. None if it has none."""
+        if not (self._changes_as_it_runs() and self._remembers()):
+            return None
+        truth, attributes = self._calls(self._flat), self._changed()
+        slots = [slot for attribute in attributes if (slot := self._slot(attribute))]
+        if self._subject.is_scripted or not slots:
+            raise self._question(attributes, can_carry=False)
+        is_zero = self._reproduces(slots, truth, from_zeros=True)
+        if not is_zero and not self._reproduces(slots, truth, from_zeros=False):
+            raise self._question(attributes, can_carry=False)
+        for slot in list(slots):  # some are only written
+            fewer = [other for other in slots if other is not slot]
+            slots = fewer if fewer and self._reproduces(fewer, truth, from_zeros=is_zero) else slots
+        if not is_zero and self._job.state != "carry":
+            raise self._question([(slot.path, slot.attribute) for slot in slots], can_carry=True)
+        flat = self._flat_with(slots)
+        return flat, self._feed | self._start(slots, is_zero), flat.states if is_zero else {}
+
+    def _call(self, flat: Flat, feed: Arrays) -> list[Array]:
+        with seeded():  # noise is no state
+            return [to_array(tensor).copy() for tensor in flat(*flat.tensors(feed))]
+
+    def _calls(self, flat: Flat) -> _Results:
+        with self._subject.evaluating():
+            return [self._call(flat, feed) for feed in self._feeds]
+
+    def _changes_as_it_runs(self) -> bool:
+        module = self._subject.module
+        if self._subject.is_scripted and "prim::SetAttr" in str(getattr(module, "inlined_graph", "")):
+            return True
+        tensors = [t for t in (*module.parameters(), *module.buffers()) if not torch.nn.parameter.is_lazy(t)]
+        versions = [tensor._version for tensor in tensors if not tensor.is_inference()]
+        with self._subject.evaluating() as snapshot:
+            self._call(self._flat, self._feed)
+            return snapshot.restore() or versions != [t._version for t in tensors if not t.is_inference()]
+
+    def _remembers(self) -> bool:
+        """A cache changes the model too, but not its results. A counter may do so only after many calls."""
+        with self._subject.evaluating():
+            first = self._call(self._flat, self._feed)
+            before = self._attributes()
+            later = [self._call(self._flat, feed) for feed in self._feeds[1:]][-1]
+            for (path, name), count in self._attributes().items():
+                if type(count) is int and count != before.get((path, name)):
+                    setattr(self._subject.module.get_submodule(path), name, count + _MANY_CALLS)
+            return not _same([first, first], [later, self._call(self._flat, self._feed)])
+
+    def _attributes(self) -> dict[_Attribute, Any]:
+        found: dict[_Attribute, Any] = {}
+        for path, part in self._subject.module.named_modules():
+            own = {name: item for name, item in vars(part).items() if name not in _OF_EVERY_MODULE}
+            every = {**own, **dict(part.named_buffers(recurse=False)), **dict(part.named_parameters(recurse=False))}
+            found |= {(path, name): item for name, item in every.items()}
+        return found
+
+    def _changed(self) -> list[_Attribute]:
+        with self._subject.evaluating():
+            before = {key: _fingerprint(item) for key, item in self._attributes().items()}
+            changed = []
+            for feed in self._feeds[:2]:
+                self._call(self._flat, feed)
+                changed += [key for key, item in self._attributes().items() if before.get(key) != _fingerprint(item)]
+            return list(dict.fromkeys(changed))
+
+    def _after_a_call(self, attribute: _Attribute, feed: Arrays) -> tuple[list[Any], Any]:
+        with self._subject.evaluating():
+            self._call(self._flat, feed)
+            leaves, layout = pytree.tree_flatten(self._attributes().get(attribute))
+            return [leaf.clone() if isinstance(leaf, torch.Tensor) else leaf for leaf in leaves], layout
+
+    def _slot(self, attribute: _Attribute) -> Slot | None:
+        """None unless it holds only tensors, each of whose axes is fixed or is a dynamic axis of the inputs."""
+        leaves, layout = self._after_a_call(attribute, self._feed)
+        if not leaves or not all(isinstance(leaf, torch.Tensor) for leaf in leaves):
+            return None
+        specs, shapes = self._flat.signature.specs, [list[Dim](leaf.shape) for leaf in leaves]
+        sizes = sizes_in(self._feed, specs)
+        for axis, size in sizes.items():
+            larger = resized(self._feed, {str(s.name): concrete(s, sizes | {axis: 2 * size}) for s in specs})
+            try:
+                others = self._after_a_call(attribute, larger)[0]
+            except (RuntimeError, ValueError, IndexError):
+                continue  # the export finds out that this axis cannot be dynamic
+            for shape, other in zip(shapes, others, strict=False):
+                shape[:] = [axis if (a, b) == (size, 2 * size) else a for a, b in zip(shape, other.shape, strict=False)]
+        name = ".".join(filter(None, attribute))
+        name = f"self.{name}" if name in self._flat.signature.names else name
+        names = [name] if layout.is_leaf() else [f"{name}.{index}" for index in range(len(leaves))]
+        types = [str(leaf.dtype).removeprefix("torch.") for leaf in leaves]
+        return Slot(*attribute, layout, [*map(TensorSpec, names, map(tuple, shapes), types)])
+
+    def _flat_with(self, slots: Sequence[Slot]) -> Flat:
+        own: Signature = self._flat.signature
+        signature = replace(own, specs=[*own.specs, *(spec for slot in slots for spec in slot.specs)])
+        return Flat(self._job, self._subject.module, signature, slots)
+
+    def _start(self, slots: Sequence[Slot], from_zeros: bool) -> Arrays:
+        sizes, own = sizes_in(self._feed, self._flat.signature.specs), self._attributes()
+        start = {}
+        for slot in slots:
+            first = None if from_zeros else own.get((slot.path, slot.attribute))
+            leaves = [0] * len(slot.specs) if first is None else pytree.tree_leaves(first)
+            for spec, leaf in zip(slot.specs, leaves, strict=True):
+                values = to_array(leaf) if isinstance(leaf, torch.Tensor) else leaf
+                start[str(spec.name)] = np.full(concrete(spec, sizes), values, spec.dtype)
+        return start
+
+    def _reproduces(self, slots: Sequence[Slot], truth: _Results, *, from_zeros: bool) -> bool:
+        """Whether separate calls, with only these slots passed from one to the next, give what the model gives."""
+        flat, results = self._flat_with(slots), []
+        try:
+            state = self._start(slots, from_zeros)
+            for feed in self._feeds:
+                with self._subject.evaluating():
+                    found = self._call(flat, feed | state)
+                results.append(found[: -len(state)])
+                following = dict(zip(state, found[-len(state) :], strict=True))
+                if any(array.shape != state[name].shape for name, array in following.items()):
+                    return False
+                state = following
+        except (OnnxportError, MemoryError):
+            raise
+        except Exception:  # the model does not take such a state, or started with none
+            return False
+        return _same(truth, results)
+
+    def _question(self, attributes: Sequence[_Attribute], *, can_carry: bool) -> OnnxportError:
+        return about_state(self._job, [".".join(filter(None, parts)) for parts in attributes], can_carry=can_carry)
+
+
+def _another(array: Array, rng: np.random.Generator) -> Array:
+    """Other values that are as valid: smaller floats, or the same integers in another order along the last axis."""
+    if array.dtype.kind == "f":
+        return np.asarray(array * rng.uniform(0.3, 0.9, array.shape), array.dtype)
+    return (
+        rng.permuted(array, axis=-1)
+        if array.ndim > 1 and array.dtype.kind != "b" and array.max(initial=0) > 1
+        else array
+    )
+
+
+def _fingerprint(item: object) -> list[object]:
+    leaves = pytree.tree_leaves(item)
+    return [
+        (id(x), digest(x)) if isinstance(x, torch.Tensor) else x if isinstance(x, int | float) else id(x)
+        for x in leaves
+    ]
+
+
+def _same(first: _Results, second: _Results) -> bool:
+    pairs = (pair for results in zip(first, second, strict=True) for pair in zip(*results, strict=True))
+    return all(a.shape == b.shape and relative_error(b, a) <= _NOISE for a, b in pairs)

@@ -1,0 +1,135 @@
+"""Making a model fail past a size at which its source takes another branch, so that it never gives other numbers."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from functools import reduce
+from typing import Any
+
+import numpy as np
+import onnx
+from onnx import TensorProto
+
+from onnxport._base.conditions import Expression, SizeCondition
+from onnxport._base.job import Job
+from onnxport._base.problems import UsageError
+from onnxport._base.specs import dynamic_axes
+from onnxport._exporting.contract import Conversion
+from onnxport._formats.metadata import Metadata
+from onnxport._formats.onnx_file import graphs, input_specs
+from onnxport._verify.data import real_feeds, sizes_in
+from onnxport._verify.trials import Plan
+
+_PREFIX = "size_limit/"
+_MULTIPLIABLE = (TensorProto.FLOAT, TensorProto.DOUBLE, TensorProto.INT32, TensorProto.INT64)
+
+
+def limit_sizes(conversion: Conversion, sizes: Mapping[str, int], job: Job) -> dict[str, int]:
+    """Guard the model against its source's bounds, and against each doubtful size that is too large to verify.
+
+    Returns the least size that fails on each axis. Afterwards the conversion's `conditions` are those guarded.
+    """
+    sizes = {axis: sizes[axis] for axis in dynamic_axes(input_specs(conversion.model))}
+    untried = Plan(conversion.model, conversion, sizes).untried()
+    every = [*conversion.conditions, *(SizeCondition(("Less", axis, size)) for axis, size in untried.items())]
+    conversion.conditions, limits = guard(conversion.model, every, sizes, job)
+    further = {axis: [size - 1] for axis, size in limits.items()}
+    for axis, size in sizes.items():
+        if any(condition.freezes(axis, sizes) for condition in every):  # the number may count only when it is large
+            further[axis] = [*further.get(axis, ()), *(size * factor for factor in (16, 256, 4096))]
+    doubtful = conversion.doubtful_sizes
+    conversion.doubtful_sizes = {axis: [*doubtful.get(axis, ()), *further.get(axis, ())] for axis in sizes}
+    if limits:
+        _require_data_within(conversion, job)
+    return limits
+
+
+def guard(
+    model: onnx.ModelProto, conditions: Sequence[SizeCondition], sizes: Mapping[str, int], job: Job
+) -> tuple[list[SizeCondition], dict[str, int]]:
+    """Add a guard for the conditions that are bounds. Returns those, and the least size that fails on each axis."""
+    guarded, limits, reasons = [], dict[str, int](), {}
+    for condition in dict.fromkeys(conditions):
+        if bounds := condition.bounds(sizes):
+            guarded.append(condition)
+        for axis, size in bounds.items():
+            if size < limits.get(axis, size + 1):
+                limits[axis], reasons[axis] = size, condition.where
+    for axis, size in limits.items():
+        code = f"the code at {reasons[axis]} takes another branch" if reasons[axis] else "the source may change course"
+        others = ", ".join(f"{other} is {sizes[other]:,}" for other in limits if other != axis)
+        message = f"{code} once {axis} reaches {size:,}{f' while {others}' if others else ''}, so the file fails there."
+        job.warn("size_limit", f"{message} For larger inputs, export another with --dim {axis}={size}.", where=axis)
+    if guarded:
+        bounds_text = " or ".join(f"{axis} reaches {size}" for axis, size in limits.items())
+        _Guard(model.graph).add(guarded, f"the source model may compute something else once {bounds_text}")
+    return guarded, limits
+
+
+def _require_data_within(conversion: Conversion, job: Job) -> None:
+    specs = input_specs(conversion.model)
+    metadata = Metadata(preprocessing=conversion.preprocessing, states=conversion.states)
+    for name, feed in real_feeds(job, specs, metadata).items():
+        for condition in (c for c in conversion.conditions if not c.holds(sizes_in(feed, specs))):
+            place = f" at {condition.where}" if condition.where else ""
+            message = f"at the sizes of this input the model's code takes another branch{place} than the exported one."
+            advice = "Export one file for each branch, with inputs on one side of it, or choose the side with --dim."
+            raise UsageError("data_does_not_fit", message, advice=advice, file=name)
+
+
+class _Guard:
+    """Multiplies an input by a one that cannot be computed past the bound.
+
+    The one is the sum of two halves, to which a list of zeros is added: one zero within the bound, and three past it.
+    Every runtime refuses that, and names the node. Sizes are computed in float64, which holds them exactly and has
+    every operator that is needed from opset 9 on.
+    """
+
+    def __init__(self, graph: onnx.GraphProto) -> None:
+        self._graph, self._nodes = graph, list[onnx.NodeProto]()
+        dims = ((info, index, dim) for info in graph.input for index, dim in enumerate(info.type.tensor_type.shape.dim))
+        self._places = {dim.dim_param: (info, index) for info, index, dim in reversed(list(dims)) if dim.dim_param}
+        self._read: list[onnx.ValueInfoProto] = []
+
+    def add(self, conditions: Sequence[SizeCondition], reason: str) -> None:
+        holds = reduce(lambda a, b: self._op("Mul", a, b), (self._value(item.expression) for item in conditions))
+        count = self._op("Sub", self._constant([3.0]), self._op("Add", holds, holds))
+        zeros = self._op("ConstantOfShape", self._op("Cast", count, to=TensorProto.INT64))
+        one = self._op("Add", zeros, self._constant(np.full(2, 0.5, np.float32)))
+        self._nodes[-1].name = _PREFIX + reason
+        source, kind = self._read[0].name, self._read[0].type.tensor_type.elem_type
+        working = kind if kind in _MULTIPLIABLE else TensorProto.FLOAT
+        one = self._op("Cast", self._op("ReduceSum", one, keepdims=0), to=working)
+        checked = self._op("Cast", self._op("Mul", self._op("Cast", source, to=working), one), to=kind)
+        for node in (node for graph in graphs(self._graph) for node in graph.node):
+            node.input[:] = [checked if name == source else name for name in node.input]
+        for position, node in enumerate(self._nodes):
+            self._graph.node.insert(position, node)
+
+    def _value(self, expression: Expression) -> str:
+        if isinstance(expression, str):
+            return self._size(expression)
+        if not isinstance(expression, tuple):
+            return self._constant(float(expression))
+        operation, operands = expression[0], [self._value(operand) for operand in expression[1:]]
+        if operation == "Floor":  # ONNX Runtime has long lacked it in float64
+            whole = self._op("Cast", self._op("Cast", *operands, to=TensorProto.INT64), to=TensorProto.DOUBLE)
+            return self._op("Sub", whole, self._op("Cast", self._op("Less", *operands, whole), to=TensorProto.DOUBLE))
+        result = self._op(operation, *operands)
+        return self._op("Cast", result, to=TensorProto.DOUBLE) if operation == "Less" else result
+
+    def _size(self, axis: str) -> str:
+        if axis not in self._places:
+            return reduce(lambda a, b: self._op("Add", a, b), map(self._size, axis.split("+")))
+        info, index = self._places[axis]
+        self._read.append(info)
+        size = self._op("Gather", self._op("Shape", info.name), self._constant(np.int64(index)))
+        return self._op("Cast", size, to=TensorProto.DOUBLE)
+
+    def _constant(self, value: Any) -> str:
+        return self._op("Constant", value=onnx.numpy_helper.from_array(np.asarray(value)))
+
+    def _op(self, kind: str, *inputs: str, **attributes: Any) -> str:
+        name = f"{_PREFIX}{kind}_{len(self._nodes)}"
+        self._nodes.append(onnx.helper.make_node(kind, inputs, [name], name, **attributes))
+        return name

@@ -1,0 +1,72 @@
+"""Past a size at which the code branches, the file fails. It never gives other numbers."""
+
+import math
+
+import numpy as np
+import pytest
+import torch
+
+import onnxport
+from onnxport._runtime.ort import OrtError, Session
+from tests.pytorch.helpers import OUT, Lambda, assert_agrees, exported, metadata, refused
+from tests.support.running import codes
+
+BRANCHES = {
+    "agrees just past it": (
+        lambda x: x * torch.where(torch.arange(x.shape[1]) < 64, 1, 0.5) if x.shape[1] > 16 else x * 1,
+        17,
+    ),
+    "very large": (lambda x: x * 0.5 if x.shape[1] > 480_000 else x * 1, 480_001),
+    "through len": (lambda x: x * 0.5 if len(x[0]) >= 300 else x * 1, 300),
+    "through int": (lambda x: x * 0.5 if int(x.shape[1]) > 300 else x * 1, 301),
+    "a loop over pieces": (lambda x: x * sum(1 for _ in range(math.ceil(x.shape[1] / 512))), 513),
+    "after a division": (lambda x: x * 2 if x.shape[1] // 4 > 50 else x + 1, 204),
+    "before another": (lambda x: (x.contiguous() if x.shape[1] > 40 else x) * (2 if x.shape[1] > 500 else 1), 41),
+    "on an inner size": (lambda x: x * 0.5 if x[:, ::2].shape[1] > 100 else x * 1, 201),
+}
+
+
+def assert_fails(shape, path=OUT):
+    with pytest.raises(OrtError, match="may compute something else"):
+        Session(path).run({"x": np.ones(shape, "f")})
+
+
+@pytest.mark.parametrize("opset", [9, 18])
+@pytest.mark.parametrize("name", BRANCHES)
+def test_the_file_is_right_up_to_the_bound_and_fails_there(name, opset):
+    function, bound = BRANCHES[name]
+    report = exported(Lambda(function), "1,steps", dims={"steps": 8}, opset=opset)
+    assert "size_limit" in codes(report.warnings)
+    assert metadata().limits == {"steps": bound}
+    assert_agrees(function, (1, 5), (1, bound - 1))
+    assert_fails((1, bound))
+
+
+@pytest.mark.parametrize("opset", [13, 18])
+def test_a_bound_on_an_area_holds_for_every_shape_even_without_verification(opset):
+    def function(x):
+        return x * 0.5 if x.shape[0] * x.shape[1] > 4096 else x * 1
+
+    exported(Lambda(function), "height,width", dims={"height": 8, "width": 8}, opset=opset, verify="off")
+    assert_agrees(function, (64, 64), (2, 2048))
+    assert_fails((65, 64))
+
+
+def test_the_guard_survives_optimisation_and_passes_the_check():
+    exported(Lambda(BRANCHES["very large"][0]), "1,steps", opset=13)
+    onnxport.optimize(OUT, "simple.onnx").raise_for_status()
+    assert_fails((1, 480_001), "simple.onnx")
+    assert onnxport.check(OUT, strict=True).ok
+
+
+def test_what_onnx_follows_at_any_size_gets_no_bound():
+    function = lambda x: x[:, :100] * 2  # noqa: E731
+    assert exported(Lambda(function), "1,steps", dims={"steps": 8}).warnings == []
+    assert_agrees(function, (1, 500))
+
+
+def test_data_on_both_sides_of_a_branch_is_refused():
+    data = [torch.ones(1, 8), torch.ones(1, 400)]
+    assert "another branch" in refused(
+        "usage", "data_does_not_fit", Lambda(BRANCHES["through len"][0]), data=data, opset=13
+    )
