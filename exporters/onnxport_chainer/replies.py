@@ -92,6 +92,7 @@ class Traces(TypedDict):
     untrained: list[str]
     """The arrays that differ between two builds, or else the parameters whose training was skipped."""
     was_training_skipped: bool
+    loads_weights: bool
     thresholds: list[int]
     overridden: list[Override]
     normalises: bool

@@ -10,7 +10,7 @@ from dataclasses import replace
 from onnxport._base.problems import raise_together, unused_option
 from onnxport._base.specs import concrete, dynamic_axes, example_sizes, size_of
 from onnxport._exporting.batch import prefer_dynamic_batch
-from onnxport._exporting.questions import about_state, about_weights
+from onnxport._exporting.questions import about_state, about_weights, note_own_weights
 from onnxport._formats.recording import feed_from
 from onnxport._verify.data import sizes_in
 from onnxport.graph import BATCH, listing, needed, require_outputs
@@ -240,3 +240,5 @@ class _Export:
         if reply["translated"]:
             message = f"{listing(reply['translated'])} ran as Python 2, where `/` between whole numbers rounds down."
             job.warn("python2", f"{message} If that is not meant, add `from __future__ import division`.")
+        if job.weights is None and reply["parameters"] and not reply["loads_weights"]:
+            note_own_weights(job)

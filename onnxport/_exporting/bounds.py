@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import reduce
 from typing import Any
 
@@ -13,7 +14,6 @@ from onnx import TensorProto
 from onnxport._base.conditions import Expression, SizeCondition
 from onnxport._base.job import Job
 from onnxport._base.problems import UsageError
-from onnxport._base.specs import dynamic_axes
 from onnxport._exporting.contract import Conversion
 from onnxport._formats.metadata import Metadata
 from onnxport._formats.onnx_file import graphs, input_specs
@@ -24,12 +24,23 @@ _PREFIX = "size_limit/"
 _MULTIPLIABLE = (TensorProto.FLOAT, TensorProto.DOUBLE, TensorProto.INT32, TensorProto.INT64)
 
 
+def past_the_bounds(conversion: Conversion, sizes: Mapping[str, int]) -> Conversion | None:
+    """The same with no guard, to be verified beyond each bound. None if it has no bound.
+
+    Just past a bound both branches often agree, as when a window of attention hides nothing yet.
+    """
+    doubtful = {axis: list(others) for axis, others in conversion.doubtful_sizes.items()}
+    bounds = [pair for condition in conversion.conditions for pair in condition.bounds(sizes).items()]
+    for axis, size in bounds:
+        doubtful[axis] = sorted({*doubtful.get(axis, ()), size, size * 3 // 2})
+    return replace(conversion, conditions=(), doubtful_sizes=doubtful) if bounds else None
+
+
 def limit_sizes(conversion: Conversion, sizes: Mapping[str, int], job: Job) -> dict[str, int]:
     """Guard the model against its source's bounds, and against each doubtful size that is too large to verify.
 
     Returns the least size that fails on each axis. Afterwards the conversion's `conditions` are those guarded.
     """
-    sizes = {axis: sizes[axis] for axis in dynamic_axes(input_specs(conversion.model))}
     untried = Plan(conversion.model, conversion, sizes).untried()
     every = [*conversion.conditions, *(SizeCondition(("Less", axis, size)) for axis, size in untried.items())]
     conversion.conditions, limits = guard(conversion.model, every, sizes, job)

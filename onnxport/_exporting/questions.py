@@ -30,3 +30,8 @@ def about_weights(job: Job, names: Sequence[str], *, was_training_skipped: bool)
     readings = {"For your trained weights": ["--weights", "FILE"], "For untrained ones": ["--weights", "none"]}
     message = f"{cause if was_training_skipped else 'each build draws new random values for'} {what}."
     return job.ask("no_weights", message, readings)
+
+
+def note_own_weights(job: Job) -> None:
+    message = "the weights are those that the code sets, and are the same at every build."
+    job.warn("weights_unknown", f"{message} It loads none: for trained ones, pass --weights FILE.")

@@ -146,7 +146,7 @@ def test_random_weights_never_pass_for_trained_ones(export, tmp_path):
     assert codes(export(CODE, weights=None).problems) == ["unset_parameter"]
     assert codes(export(CODE.replace("None, 3", "4, 3"), weights=None).problems) == ["no_weights"]
     filled = CODE.replace("None, 3", "4, 3, initialW=1")
-    assert export(filled, weights=None).raise_for_status().warnings == []
+    assert codes(export(filled, weights=None).raise_for_status().warnings) == ["weights_unknown"]
     (tmp_path / "w").write_bytes(npz(ARRAYS))
     unregistered = CODE.replace("self.bn(self.fc(x))", "self.bn(self.fc(x)) + EXTRA(x)") + "EXTRA = L.Linear(4, 3)"
     assert codes(export(unregistered, weights="w").problems) == ["unset_parameter"]

@@ -15,6 +15,7 @@ from torch import nn
 from onnxport.plugin import Job
 from onnxport_pytorch.weights import build_with_weights
 from tests.pytorch.helpers import IMAGES, NET, Net, assert_agrees, exported, metadata, refused
+from tests.support.running import codes
 
 FILE = "weights.bin"
 QUICK = {"weights": FILE, "opset": 13, "verify": "off"}
@@ -104,6 +105,11 @@ def test_a_pickled_model_beside_its_average_is_a_question(model):
     refused("usage", "ambiguous_weights", FILE, IMAGES, trust_pickle=True, opset=13)
     exported(FILE, IMAGES, trust_pickle=True, weights=f"{FILE}:ema", opset=13)
     assert_agrees(averaged, (2, 3, 8, 8))
+
+
+def test_weights_beside_the_model_s_are_reported(model):
+    torch.save({**prefixed(model.state_dict(), "model."), "loss.weight": torch.ones(5)}, FILE)
+    assert codes(exported("net.py:Net", IMAGES, **QUICK).warnings) == ["other_weights"]
 
 
 def test_two_sets_of_weights_that_are_equal_are_no_question(model):

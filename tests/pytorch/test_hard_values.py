@@ -91,15 +91,35 @@ def test_a_padding_mask_is_no_reason_to_refuse():
 
 
 @pytest.mark.parametrize("opset", [17, 18])
-def test_a_branch_below_the_example_is_tried(opset):
-    model = Lambda(lambda x: x * 2 if x.shape[1] < 3 else x + 1)
-    assert "at size 2," in refused("mismatch", "dynamic_axis_fails", model, "1,seq", opset=opset)
+@pytest.mark.parametrize(
+    ("takes_branch", "size"),
+    [(lambda n: n > 2048, 2049), (lambda n: n // 4 > 50, 204), (lambda n: n * 3 >= 300, 100), (lambda n: n < 3, 2)],
+)
+def test_a_far_branch_on_a_size_is_tried(takes_branch, size, opset):
+    model = Lambda(lambda x: x * 2 if takes_branch(x.shape[1]) else x + 1)
+    assert f"at size {size}," in refused("mismatch", "dynamic_axis_fails", model, "1,seq", opset=opset)
+
+
+@pytest.mark.parametrize("opset", [17, 18])
+def test_a_harmless_branch_does_not_hide_a_later_one(opset):
+    def function(x):
+        if x.shape[1] > 40:
+            x = x.contiguous()
+        return x * 2 if x.shape[1] > 500 else x + 1
+
+    assert "at size 501," in refused("mismatch", "dynamic_axis_fails", Lambda(function), "1,seq", opset=opset)
 
 
 @pytest.mark.parametrize("opset", [17, 18])
 def test_a_branch_that_is_too_large_to_try_is_stated(opset):
     report = exported(Lambda(lambda x: x * 2 if x.shape[1] > 100_000 else x + 1), "1,seq,64", opset=opset)
     assert (report.verification.limits, "size_limit" in codes(report.warnings)) == ({"seq": 100_001}, True)
+
+
+@pytest.mark.parametrize("opset", [17, 18])
+def test_a_branch_that_changes_nothing_at_first_is_tried_well_beyond(opset):
+    model = Lambda(lambda x: x * (torch.arange(x.shape[1]) <= 100) if x.shape[1] > 100 else x * 1)
+    assert "at size 151," in refused("mismatch", "dynamic_axis_fails", model, "1,seq", opset=opset)
 
 
 class SkipConnection(nn.Module):
@@ -127,5 +147,5 @@ def test_the_axis_that_is_frozen_gets_the_blame():
 
 
 def test_a_recording_does_not_replace_the_comparison_with_pytorch():
-    record(model := Lambda(lambda x: x * 2 if x.shape[0] == 3 else x + 1), torch.ones(1, 4))
+    record(model := Lambda(lambda x: x * 2 if x.shape[0] > 2 else x + 1), torch.ones(1, 4))
     assert "at size 3" in refused("mismatch", "dynamic_axis_fails", model, "batch,4", expect="io.npz")

@@ -22,7 +22,6 @@ def question(text, name, **options):
     ("text", "name"),
     [
         ("", "Net"),
-        ("torch.manual_seed(3)", "Net"),
         ("model = Net()", "model"),
         ("model = Net()\ndef make(): return model", "make"),
         ("def make(): return nn.Sequential(nn.Flatten(), nn.LazyLinear(2))", "make"),
@@ -32,9 +31,10 @@ def test_a_forgotten_weights_option_is_asked_for(text, name):
     assert "--weights none" in question(text, name)
 
 
-def test_only_the_weights_that_a_lenient_load_missed_are_named():
+@pytest.mark.parametrize(("text", "name"), [("", "make"), ("\ntorch.manual_seed(3)\nmodel = make()", "model")])
+def test_only_the_weights_that_a_lenient_load_missed_are_named(text, name):
     torch.save({key: value for key, value in Net().state_dict().items() if key != "head.bias"}, "best.pt")
-    assert "1 weight of the model: head.bias." in question(LOADING, "make")
+    assert "1 weight of the model: head.bias." in question(LOADING + text, name)
 
 
 def test_code_that_sets_all_the_weights_that_count_needs_no_option():

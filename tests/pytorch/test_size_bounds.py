@@ -17,11 +17,10 @@ BRANCHES = {
         17,
     ),
     "very large": (lambda x: x * 0.5 if x.shape[1] > 480_000 else x * 1, 480_001),
-    "through len": (lambda x: x * 0.5 if len(x[0]) >= 300 else x * 1, 300),
-    "through int": (lambda x: x * 0.5 if int(x.shape[1]) > 300 else x * 1, 301),
-    "a loop over pieces": (lambda x: x * sum(1 for _ in range(math.ceil(x.shape[1] / 512))), 513),
+    "through len": (lambda x: x * 0.5 if len(x[0]) >= 300_000 else x * 1, 300_000),
+    "through int": (lambda x: x * 0.5 if int(x.shape[1]) > 300_000 else x * 1, 300_001),
+    "a loop over pieces": (lambda x: x * sum(1 for _ in range(math.ceil(x.shape[1] / 512_000))), 512_001),
     "after a division": (lambda x: x * 2 if x.shape[1] // 4 > 50 else x + 1, 204),
-    "before another": (lambda x: (x.contiguous() if x.shape[1] > 40 else x) * (2 if x.shape[1] > 500 else 1), 41),
     "on an inner size": (lambda x: x * 0.5 if x[:, ::2].shape[1] > 100 else x * 1, 201),
 }
 
@@ -34,8 +33,10 @@ def assert_fails(shape, path=OUT):
 @pytest.mark.parametrize("opset", [9, 18])
 @pytest.mark.parametrize("name", BRANCHES)
 def test_the_file_is_right_up_to_the_bound_and_fails_there(name, opset):
+    """Verification refuses the axis if it can show a difference, so it is on only where it cannot."""
     function, bound = BRANCHES[name]
-    report = exported(Lambda(function), "1,steps", dims={"steps": 8}, opset=opset)
+    verify = "off" if name in ("after a division", "on an inner size") else "auto"
+    report = exported(Lambda(function), "1,steps", dims={"steps": 8}, opset=opset, verify=verify)
     assert "size_limit" in codes(report.warnings)
     assert metadata().limits == {"steps": bound}
     assert_agrees(function, (1, 5), (1, bound - 1))
@@ -68,5 +69,5 @@ def test_what_onnx_follows_at_any_size_gets_no_bound():
 def test_data_on_both_sides_of_a_branch_is_refused():
     data = [torch.ones(1, 8), torch.ones(1, 400)]
     assert "another branch" in refused(
-        "usage", "data_does_not_fit", Lambda(BRANCHES["through len"][0]), data=data, opset=13
+        "usage", "data_does_not_fit", Lambda(lambda x: x.clone() if x.shape[1] > 300 else x * 1), data=data, opset=13
     )

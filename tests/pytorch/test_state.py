@@ -8,7 +8,7 @@ import torch
 from torch import nn
 
 import onnxport
-from tests.pytorch.helpers import OUT, assert_agrees, exported
+from tests.pytorch.helpers import OUT, assert_agrees, exported, refused
 from tests.support.running import codes
 
 BOTH = pytest.mark.parametrize("opset", [17, 18])
@@ -70,7 +70,9 @@ class GrowingTable(nn.Module):
 @BOTH
 def test_a_table_that_grows_is_found_by_every_exporter(opset):
     model = GrowingTable()
-    assert exported(model, "batch,seq", opset=opset).verification.limits == {"seq": 65}
+    assert "'seq' cannot be dynamic: at size 65" in refused(
+        "mismatch", "dynamic_axis_fails", model, "batch,seq", opset=opset
+    )
     assert (model.length, len(model.table)) == (64, 64)
 
 

@@ -166,7 +166,9 @@ def test_a_default_batch_that_cannot_be_dynamic_is_fixed_with_a_note(function, v
     assert_agrees(model, (1, 3))
 
 
-@pytest.mark.parametrize(("takes_branch", "size"), [(lambda n: n % 2, 1), (lambda n: n == 6, 6)])
+@pytest.mark.parametrize(
+    ("takes_branch", "size"), [(lambda n: n > 40, 41), (lambda n: n % 2, 1), (lambda n: n == 6, 6)]
+)
 def test_a_branch_on_a_size_is_tried_on_its_other_side(takes_branch, size):
     model = Lambda(lambda x: x * 2 if takes_branch(x.shape[0]) else x + 1)
     assert f"at size {size}," in refused("mismatch", "dynamic_axis_fails", model, "batch,3")

@@ -90,6 +90,7 @@ class Session:
             "states": {name: kind for name, kind in self._caller.kept_types.items() if names.get(name, "") in earlier},
             "untrained": self._untrained,
             "was_training_skipped": self._was_training_skipped,
+            "loads_weights": self.source.loads_weights(),
             "thresholds": self.source.thresholds(self._model),
             "overridden": modes.overridden(),
             "normalises": modes.state.normalises,

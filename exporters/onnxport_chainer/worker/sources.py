@@ -3,13 +3,11 @@
 import difflib
 import importlib.util
 import inspect
-import random
 import sys
 from typing import Any, Callable, Dict, List, Optional, Set, Tuple
 
 import chainer
 import chainer.links as L
-import numpy as np
 
 from . import chainer1, origins
 from .failures import Failure, explain
@@ -43,7 +41,6 @@ class Source:
         self._unfinished: Set[bytes] = set()
         """The digests of the parameters whose training the script leaves out."""
         self._maker: Any = None
-        self._is_second_build = False
         if self._kind == "code":
             self._loader = _import_loader(request["loader"])
             self._project = self._loader.Project(
@@ -62,6 +59,9 @@ class Source:
 
     def skipped(self) -> Optional[str]:
         return self._project.note() if self._project else None
+
+    def loads_weights(self) -> bool:
+        return not self._project or bool(self._project.loads_weights)
 
     def run(self, function: Callable[[], Any]) -> Any:
         return self._project.call(function, {}, is_building=False) if self._project else function()
@@ -87,8 +87,6 @@ class Source:
         else:
             maker, method = self._project.find(self._name)
             self._maker = maker
-            if self._is_second_build:  # a seed at the top of a script does not make its weights trained
-                np.random.rand(), random.random()
             made = self._make(maker)
         if method:
             return Model(made, getattr(made, method))
@@ -112,9 +110,8 @@ class Source:
                 skipped = [name for name in skipped if held[name].min() < held[name].max()]
             if skipped:
                 return skipped, True
-        self._is_second_build = weights == "own"
         try:
-            with self._project.afresh():
+            with self._project.afresh(weights != "own"):
                 others = origins.held_arrays(self._build().link) if names else {}
         except (Exception, SystemExit):  # some code cannot run twice
             return (names if weights == "own" else []), False

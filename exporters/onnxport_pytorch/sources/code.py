@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import inspect
 import os
-import random
 import sys
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import chdir, contextmanager
@@ -13,10 +12,10 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import torch
 
 from onnxport._base.problems import ERRORS, raise_together, unused_option
+from onnxport._exporting.questions import note_own_weights
 from onnxport._runtime.envs.store import pip_command
 from onnxport._runtime.user_code import CodeError, Project, Stopped, named_parameters
 from onnxport.graph import listing, require_file
@@ -96,6 +95,8 @@ class _Source:
             subject.doubt = (
                 Doubt(skipped, was_training_skipped=True) if skipped else self._differences(module, maker, saved)
             )
+            if not (subject.doubt or self.project.loads_weights) and _trainable(module):
+                note_own_weights(job)
         return subject
 
     def _find(self) -> tuple[Any, str | None]:
@@ -116,18 +117,12 @@ class _Source:
         return module
 
     def _differences(self, module: torch.nn.Module, maker: tuple[Any, str | None], saved: object) -> Doubt | None:
-        """What comes out otherwise when the script runs again and the model is built again.
-
-        A seed at the top of a script repeats what training started from, which serves only beside trained weights.
-        """
+        """What comes out otherwise when the script runs again and the model is built again."""
         if not (held := held_arrays(module)):
             return None
         try:
-            with self.project.afresh():
-                again = self._find()
-                if saved is None:
-                    torch.rand(1), np.random.rand(), random.random()
-                twin = self._make(again, saved)
+            with self.project.afresh(saved is not None):
+                twin = self._make(self._find(), saved)
         except (CodeError, OnnxportError):  # some code cannot run twice, as when it fills a library's registry
             if isinstance(maker[0], torch.nn.Module):
                 return Doubt(list(held)) if saved is None else None

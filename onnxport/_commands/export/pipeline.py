@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -22,7 +22,7 @@ from onnxport._base.specs import BATCH, TensorSpec, dynamic_axes, example_sizes,
 from onnxport._base.staging import staging, writing
 from onnxport._commands.export.watching import Watch
 from onnxport._exporting.batch import prefer_dynamic_batch
-from onnxport._exporting.bounds import limit_sizes
+from onnxport._exporting.bounds import limit_sizes, past_the_bounds
 from onnxport._exporting.choosing import choose_exporter, refuse_unused_settings
 from onnxport._exporting.contract import Conversion, Exporter
 from onnxport._formats.metadata import Metadata, write_metadata
@@ -148,11 +148,22 @@ class Pipeline:
         self._watch.add(paths)
 
     def _attempt(self, conversion: Conversion, staged: Path) -> None:
-        job, report = self.job, self.report
+        """An axis that is shown to be wrong past a bound cannot be dynamic. Past any other bound, the file fails."""
+        job = self.job
         self._protect(conversion.files)
         if conversion.reference and job.wants_reference:
             conversion.reference.start()
-        self._stamp(conversion)
+        sizes = self._example_sizes(conversion)
+        if job.portable:
+            make_portable(conversion, job)
+        if job.wants_reference and (unguarded := past_the_bounds(conversion, sizes)):
+            self._stamp(unguarded, sizes, {})
+            self._examine(unguarded, staged)
+        self._stamp(conversion, sizes, limit_sizes(conversion, sizes, job))
+        self._examine(conversion, staged)
+
+    def _examine(self, conversion: Conversion, staged: Path) -> None:
+        job, report = self.job, self.report
         job.progress("Writing")
         file = self._write(conversion, staged)
         job.progress("Checking")
@@ -172,9 +183,9 @@ class Pipeline:
                 report.verification = verifier.result
                 if unsound and verifier.runner.saw_nan:
                     raise InvalidError.of(unsound)
-        job.warnings.extend(unsound)
+        job.warnings.extend(problem for problem in unsound if problem not in job.warnings)
 
-    def _stamp(self, conversion: Conversion) -> None:
+    def _example_sizes(self, conversion: Conversion) -> dict[str, int]:
         job, model = self.job, conversion.model
         if opset_of(model) != job.opset:
             message = f"the exporter made opset {opset_of(model)}, not {job.opset}. Try --opset {opset_of(model)}."
@@ -184,9 +195,10 @@ class Pipeline:
         asked = {*axes, *dynamic_axes(job.inputs), *(BATCH for note in job.warnings if note.code == "batch_fixed")}
         raise_together(unused_dim(name, axes) for name in job.dims if name not in asked)
         sizes = example_sizes(specs, {**conversion.sizes, **self._sizes_of_data(specs, conversion), **job.dims})
-        if job.portable:
-            make_portable(conversion, job)
-        limits = limit_sizes(conversion, sizes, job)
+        return {axis: sizes[axis] for axis in axes}
+
+    def _stamp(self, conversion: Conversion, sizes: Mapping[str, int], limits: Mapping[str, int]) -> None:
+        job, model = self.job, conversion.model
         if states := conversion.states:
             pairs = listing(f"{output} as {name}" for name, output in states.items())
             message = f"the model keeps state between calls. Feed zeros at the first call, and afterwards {pairs}."
@@ -199,7 +211,7 @@ class Pipeline:
             method=conversion.method,
             labels=conversion.labels,
             preprocessing=conversion.preprocessing,
-            sizes={axis: sizes[axis] for axis in axes},
+            sizes=sizes,
             limits=limits,
             states=conversion.states,
         )

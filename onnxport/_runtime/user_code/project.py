@@ -21,9 +21,12 @@ from .failures import CodeError, Stopped, missing_package, one_line
 from .guards import Guard
 from .options import parsing_defaults
 from .statements import Runner, Script
+from .syntax import called_name
 from .unset import is_unset, known
 
 _MOST_PLACES = 4
+_LOADS_WEIGHTS = re.compile("load_(state_dict|npz|hdf5|model|from_checkpoint)|from_pretrained|copyparams")
+_SEEDING = (("random", "seed"), ("numpy.random", "seed"), ("torch", "manual_seed"), ("torch.random", "manual_seed"))
 
 
 class Project:
@@ -125,17 +128,32 @@ class Project:
             raise used[0]
         return made
 
+    @property
+    def loads_weights(self) -> bool:
+        calls = (node for tree in self._trees.values() for node in ast.walk(tree) if isinstance(node, ast.Call))
+        return any(_LOADS_WEIGHTS.fullmatch(called_name(call)) for call in calls)
+
     @contextlib.contextmanager
-    def afresh(self) -> Iterator[None]:
-        """Within the block, `find` runs the user's files again. Afterwards, all is as it was."""
+    def afresh(self, has_weights_file: bool) -> Iterator[None]:
+        """Within the block, `find` runs the user's files again. Afterwards, all is as it was.
+
+        Code that seeds itself repeats its random values, and so counts as setting them. That is not so where it means
+        to load or train its weights, and the user has named no file: then its seeds are ignored.
+        """
+        ignores_seeds = not has_weights_file and (self.loads_weights or self.skipped_training)
         before = self._runner, self.module, list(sys.path), self._forget_modules()
         self._runner = self._new_runner(lambda _model: None)
-        try:
-            yield
-        finally:
-            self._forget_modules()
-            self._runner, self.module, sys.path[:], modules = before
-            sys.modules.update(modules)
+        with contextlib.ExitStack() as undo:
+            for module, name in _SEEDING if ignores_seeds else ():
+                if module in sys.modules:
+                    undo.callback(setattr, sys.modules[module], name, getattr(sys.modules[module], name))
+                    setattr(sys.modules[module], name, lambda *_, **__: None)
+            try:
+                yield
+            finally:
+                self._forget_modules()
+                self._runner, self.module, sys.path[:], modules = before
+                sys.modules.update(modules)
 
     def explain(self, error: BaseException) -> Optional[CodeError]:
         """The real cause, if the exception comes of a skipped statement, a required option or a missing library.
