@@ -25,7 +25,7 @@ TORCH_LOCK = threading.RLock()
 
 def require(name: str) -> Any:
     """Import a library, or raise with the command that installs it."""
-    os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
+    _only_read_from_the_hub()
     try:
         with TORCH_LOCK, collector_paused():
             is_new, library = name not in sys.modules, import_module(name)
@@ -38,6 +38,13 @@ def require(name: str) -> Any:
         cause = "is not installed" if missing else f"cannot be imported ({cause_of(error)})"
         command = pip_command(f"onnxport[{_EXTRAS.get(name, 'pytorch')}]")
         raise UnavailableError("not_installed", f"{name} {cause}. Run: {command}") from None
+
+
+def _only_read_from_the_hub() -> None:
+    """By default the libraries report on their use, and ask a bot to convert a repository's `.bin` weights."""
+    os.environ.update(HF_HUB_DISABLE_TELEMETRY="1", DISABLE_SAFETENSORS_CONVERSION="true")
+    if constants := sys.modules.get("huggingface_hub.constants"):  # it read the environment when it was imported
+        vars(constants)["HF_HUB_DISABLE_TELEMETRY"] = True
 
 
 def require_torch() -> None:
