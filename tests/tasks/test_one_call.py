@@ -71,7 +71,7 @@ def test_a_sentence_embedding_has_the_model_s_pooling_dense_layer_and_normalisat
         ("max", 1, 4),
         ("mean", -0.5, 1),
         ("mean_sqrt_len_tokens", -1 / 2**0.5, 2 / 2**0.5),
-        ("weightedmean", -1, 8 / 5),
+        ("weightedmean", -1, 2),
         ("lasttoken", -2, 4),
     ],
 )

@@ -65,6 +65,16 @@ def write_json(path, content):
     Path(path).write_text(json.dumps(content))
 
 
+def edit_json(path, **changes):
+    write_json(path, json.loads(Path(path).read_text()) | changes)
+
+
+def save_recipe(*kinds):
+    steps = [{"path": f"{i}_{kind}", "type": f"sentence_transformers.models.{kind}"} for i, kind in enumerate(kinds, 1)]
+    write_json("model/modules.json", [{"path": "", "type": "sentence_transformers.models.Transformer"}, *steps])
+    write_json("model/1_Pooling/config.json", {"pooling_mode_mean_tokens": True, "pooling_mode_cls_token": True})
+
+
 def write_sound(path, seconds, rate=16000):
     samples = (np.random.default_rng(0).uniform(-0.5, 0.5, int(seconds * rate)) * 2**15).astype("<i2")
     with wave.open(str(path), "wb") as file:
@@ -89,6 +99,13 @@ def answered(folder="out", **question):
     report = onnxport.run(folder, **question)
     assert report.ok, report.problems
     return report
+
+
+def unanswered(code, folder="out", **question):
+    report = onnxport.run(folder, **question)
+    assert [problem.code for problem in report.problems] == [code]
+    assert report.status == "usage"
+    return report.problems[0].message
 
 
 def names(specs):

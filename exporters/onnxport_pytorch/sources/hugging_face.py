@@ -2,46 +2,71 @@
 
 from __future__ import annotations
 
-import inspect
-import json
 import os
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import torch
 
-from onnxport.graph import counted, listing
-from onnxport.plugin import InvalidError, Job, OnnxportError, Preprocessing, UnavailableError, UsageError
+from onnxport.graph import counted, did_you_mean, listing
+from onnxport.plugin import InvalidError, Job, OnnxportError, UnavailableError, UnsupportedError, UsageError
 from onnxport_pytorch.libraries import cause_of, require
 from onnxport_pytorch.loaded_model import Subject
 from onnxport_pytorch.sources.building import building, unpublished
-from onnxport_pytorch.tasks import plain, table
-from onnxport_pytorch.tasks.processors import published_folder
-from onnxport_pytorch.tasks.sentences import has_pooling
+from onnxport_pytorch.tasks import left_out, own_code, plain, sentences, table
+from onnxport_pytorch.tasks.pixels import preprocessing_of
+from onnxport_pytorch.tasks.processors import find_processor
+from onnxport_pytorch.tasks.repository import has_file
 
 _FORMAT = "Transformers model"
-_STEPS = "preprocessor_config.json"
 _DTYPE_KEYS = ("dtype", "torch_dtype")
-_FILTERS: dict[int, Any] = {0: "nearest", 1: "lanczos", 2: "bilinear", 3: "bicubic"}
+_SETTINGS = (*_DTYPE_KEYS, left_out.SETTING, own_code.SETTING, *sentences.SETTINGS)
+"""The `--arg` keys that are onnxport's. All others change the configuration."""
+_FIXED = {"use_cache": False, "return_dict": True, "_attn_implementation": "eager"}
+"""What every export needs. Eager attention is made of plain operators, which every opset has."""
 
 
 def load(job: Job, name: str) -> Subject:
-    """The bare `forward` of the class that saved the weights."""
+    """The bare `forward` of the class that saved the weights, and after its outputs a sentence model's embedding."""
     name = os.path.expanduser(name)
     config = read_config(job, name)
-    architecture = saved_by(config)
-    subject = load_as(job, architecture, config, name)
+    own_code.refuse_own_code(job, name, config)
+    architecture = table.saved_by(config)
+    pools = sentences.has_pooling(job, name, architecture)
+    if pools and (not job.outputs or sentences.EMBEDDING in job.outputs):
+        pooling = sentences.read_pooling(job, name)
+        subject = _load_sentence_model(job, architecture, config, name)
+        pooling.attach(subject.module)
+        return subject
+    sentences.refuse_settings(job)
+    subject = (_load_sentence_model if pools else load_as)(job, architecture, config, name)
     plain.free_image_size(subject, name)
-    if subject.preprocessing and "height" in subject.sizes:
-        subject.preprocessing = _preprocessing(name, takes_any_size=True)
-    _suggest_task(job, name, config, architecture)
+    if (task := table.own_task(config, architecture, pools=pools)) and task.generates:
+        if not config.is_encoder_decoder:
+            plain.count_positions_from_the_text(subject)
+        message = "the bare `forward` has no cache, so generating with it is slow."
+        job.warn("task_available", f"{message} To deploy the model, export with --task {task.name} -o FOLDER/.")
     return subject
 
 
-def load_as(job: Job, architecture: Any, config: Any, name: str, *, needs_pooler: bool = True) -> Subject:
-    dtype, untrained = _dtype(job), list[str]()
+def _load_sentence_model(job: Job, architecture: Any, config: Any, name: str) -> Subject:
+    """Its config.json often still names the class that it was trained from, whose head was not saved."""
+    try:
+        return load_as(job, architecture, config, name, pools=True)
+    except InvalidError as error:
+        if error.problems[0].code != "missing_weights":
+            raise
+    _, bare = table.choose(table.SENTENCES.name, config, architecture, pools=True)
+    return load_as(job, bare, config, name, pools=True, needs_pooler=False)
+
+
+def load_as(
+    job: Job, architecture: Any, config: Any, name: str, *, pools: bool = False, needs_pooler: bool = True
+) -> Subject:
+    dtype, untrained, unused = _dtype(job), list[str](), list[str]()
     if job.weights is None:
-        subject, untrained = _published(job, architecture, config, name, dtype)
+        subject, untrained, unused = _published(job, architecture, config, name, dtype)
     else:
         subject = unpublished(job, _FORMAT, lambda: architecture(config))
         subject.module.to(getattr(torch, dtype))
@@ -53,25 +78,47 @@ def load_as(job: Job, architecture: Any, config: Any, name: str, *, needs_pooler
         untrained = [key for key in untrained if not key.startswith("pooler.")]
     if untrained:
         _refuse_untrained(job, subject, untrained)
+    left_out.refuse_partial(job, subject, published_config(job, name) if job.args else config, unused, pools=pools)
     return subject
+
+
+def published_config(job: Job, name: str) -> Any:
+    """The configuration without the changes of `--arg`."""
+    return read_config(replace(job, args={}), name)
 
 
 def read_config(job: Job, name: str) -> Any:
     transformers = require("transformers")
     if not os.path.isdir(name) and (not name or name.startswith((".", "/")) or name.count("/") > 1):
         raise InvalidError("missing_file", "no such folder. Pass one that save_pretrained wrote.", file=job.source)
+    if has_file(name, "adapter_config.json"):
+        message = "this model has a PEFT adapter, such as LoRA, which onnxport does not merge."
+        advice = (
+            "Save the result of PEFT's merge_and_unload() in a new folder, and export that. "
+            "If the weights are merged already, export a copy that has no adapter_config.json."
+        )
+        raise UnsupportedError("adapter", message, advice=advice, file=job.source)
     try:
         config = transformers.AutoConfig.from_pretrained(name, trust_remote_code=False)
     except Exception as error:
         raise _no_config(job, name, error) from error
+    changes = {key: value for key, value in job.args.items() if key not in _SETTINGS}
+    for key, value in changes.items():
+        if not hasattr(config, key) or callable(getattr(config, key)):
+            near = did_you_mean(key, [*config.to_dict(), *_SETTINGS]) or " Leave it out."
+            raise UsageError("unused_option", f"--arg {key} is no setting of a {config.model_type} model.{near}")
+        if _FIXED.get(key, value) != value or (job.task and key in ("output_attentions", "output_hidden_states")):
+            raise UsageError("unused_option", f"the export decides {key} itself. Leave out --arg {key}.")
     with building(job):
-        for key, value in job.args.items():
-            if key not in _DTYPE_KEYS:
-                getattr(config, key)  # a misspelt key would otherwise be ignored
-                setattr(config, key, value)
-    config.use_cache, config.return_dict = False, True
-    config._attn_implementation = "eager"  # plain operators, which every opset has
+        for key, value in (_FIXED | changes).items():
+            setattr(config, key, value)
     return config
+
+
+def labels_of(config: Any) -> list[str]:
+    """By the classes' numbers. One that `id2label` skips is called by its number."""
+    names = {int(number): str(label) for number, label in config.id2label.items()}
+    return [names.get(number, str(number)) for number in range(config.num_labels)]
 
 
 def _dtype(job: Job) -> str:
@@ -80,25 +127,6 @@ def _dtype(job: Job) -> str:
         message = f"--arg dtype takes float32 or float16, which ONNX Runtime's CPU kernels run, and not {asked!r}."
         raise UsageError("bad_arg", message)
     return dtype
-
-
-def _suggest_task(job: Job, name: str, config: Any, architecture: Any) -> None:
-    task = table.own_task(config, architecture, pools=False)
-    if task and task.generates:
-        lack = "has no cache, so generating with it is slow"
-        lack += "" if config.is_encoder_decoder else ", and no position_ids, so left-padded prompts may go wrong"
-    elif task is table.TEXT_FEATURES and _has_sentence_recipe(name):
-        lack = "lacks the pooling that makes this model's sentence embedding"
-    else:
-        return
-    job.warn("task_available", f"the bare `forward` {lack}. To deploy the model, export with --task auto -o FOLDER/.")
-
-
-def _has_sentence_recipe(name: str) -> bool:
-    try:
-        return has_pooling(published_folder(name, ["modules.json"]))
-    except OnnxportError:
-        return False
 
 
 def _no_config(job: Job, name: str, error: Exception) -> OnnxportError:
@@ -117,22 +145,8 @@ def _no_config(job: Job, name: str, error: Exception) -> OnnxportError:
     return UnavailableError("model_unavailable", message, file=job.source)
 
 
-def saved_by(config: Any) -> Any:
-    """The class that saved the weights, head included; else the bare model."""
-    transformers = require("transformers")
-    named = (getattr(transformers, name, None) for name in config.architectures or ())
-    classes = [found for found in named if inspect.isclass(found) and issubclass(found, transformers.PreTrainedModel)]
-    if classes:
-        return classes[0]
-    if type(config) not in transformers.MODEL_MAPPING:
-        message = f"config.json names no architecture for {config.model_type}. Load the model in file.py:callable."
-        raise InvalidError("bad_config", message)
-    bare = transformers.MODEL_MAPPING[type(config)]
-    return bare[0] if isinstance(bare, tuple) else bare
-
-
-def _published(job: Job, architecture: Any, config: Any, name: str, dtype: str) -> tuple[Subject, list[str]]:
-    """The model, and the names of the weights that its files lack."""
+def _published(job: Job, architecture: Any, config: Any, name: str, dtype: str) -> tuple[Subject, list[str], list[str]]:
+    """The model, the names of the weights that its files lack, and the names of those that it has no place for."""
     try:
         module, outcome = architecture.from_pretrained(
             name,
@@ -148,14 +162,16 @@ def _published(job: Job, architecture: Any, config: Any, name: str, dtype: str) 
         message = f"the weights cannot be read ({cause_of(error)}). Save them again, or pass --weights FILE."
         raise InvalidError("corrupt_file", message, file=job.source) from error
     has_labels = "Classification" in architecture.__name__ and config.id2label
+    processor = find_processor(name, "image") if module.main_input_name == "pixel_values" else None
     subject = Subject(
         module=module,
         format=_FORMAT,
         files=_local_files(name) or cached_files(name),
-        labels=[str(label) for _, label in sorted(config.id2label.items())] if has_labels else None,
-        preprocessing=_preprocessing(name) if module.main_input_name == "pixel_values" else None,
+        labels=labels_of(config) if has_labels else None,
+        preprocessing=processor and preprocessing_of(processor),
     )
-    return subject, sorted({*outcome["missing_keys"], *(entry[0] for entry in outcome["mismatched_keys"])})
+    misshapen = (entry if isinstance(entry, str) else entry[0] for entry in outcome["mismatched_keys"])
+    return subject, sorted({*outcome["missing_keys"], *misshapen}), sorted(outcome["unexpected_keys"])
 
 
 def _refuse_untrained(job: Job, subject: Subject, names: list[str]) -> None:
@@ -181,32 +197,3 @@ def cached_files(repository: str) -> list[Path]:
     names = ("model.safetensors", "model.safetensors.index.json", "pytorch_model.bin")
     found = (require("huggingface_hub").try_to_load_from_cache(repository, name) for name in names)
     return [Path(path) for path in found if isinstance(path, str)][:1]
-
-
-def _preprocessing(name: str, *, takes_any_size: bool = False) -> Preprocessing | None:
-    """For the common image processors, which resize, perhaps crop, and normalise."""
-    try:
-        steps = json.loads(Path(require("transformers").utils.cached_file(name, _STEPS)).read_bytes())
-        crop = _sides(steps["crop_size"]) if steps.get("do_center_crop") else None
-        resize = _sides(steps["size"])
-        if steps.get("crop_pct"):
-            crop, resize = resize, [int(resize[0] / steps["crop_pct"])] if resize[0] < 384 else resize
-        if takes_any_size and not crop and len(resize) == 2:
-            crop = resize
-        normalises = steps.get("do_normalize", True)
-        return Preprocessing(
-            size=[crop[0], crop[-1]] if crop else None,
-            resize=resize if crop else None,
-            interpolation=_FILTERS[steps.get("resample", 2)],
-            scale=steps.get("rescale_factor", 1 / 255) if steps.get("do_rescale", True) else 1.0,
-            mean=steps["image_mean"] if normalises else (0.0,),
-            std=steps["image_std"] if normalises else (1.0,),
-        )
-    except (OSError, ValueError, LookupError, TypeError):
-        return None
-
-
-def _sides(size: Any) -> list[int]:
-    if isinstance(size, int):
-        return [size]
-    return [size["shortest_edge"]] if "shortest_edge" in size else [size["height"], size["width"]]

@@ -23,6 +23,8 @@ def load(job: Job, name: str) -> Subject:
     if not (name in published if "." in name else timm.is_model(name)):
         near = did_you_mean(name, published if "." in name else timm.list_models()) or " See timm.list_models()."
         raise UsageError("unknown_model", f"timm has no model of this name.{near}", file=job.source)
+    if "pretrained" in job.args:
+        raise UsageError("unused_option", "--weights chooses the weights. Leave out --arg pretrained.")
     if f"{name}.{job.weights}" in published:
         subject = _published(job, timm, f"{name}.{job.weights}")
     elif job.weights is None:
@@ -72,7 +74,9 @@ def _preprocessing(config: dict[str, Any], job: Job) -> Preprocessing | None:
         return None
     size = list(config["input_size"][1:])
     resize = [int(side / config["crop_pct"]) for side in size]
-    keeps_aspect = config.get("crop_mode") != "squash" and size[0] == size[1]
+    keeps_aspect = config.get("crop_mode") != "squash"
+    if config.get("crop_mode") == "border" or (keeps_aspect and size[0] != size[1]):
+        return None  # timm pads such a photo, or fits it to an oblong, and the metadata can describe neither
     return Preprocessing(
         size=size,
         resize=resize[:1] if keeps_aspect else resize,

@@ -18,26 +18,39 @@ from onnxport_pytorch.libraries import cause_of, require
 from onnxport_pytorch.loaded_model import Subject, seeded
 from onnxport_pytorch.recognition import is_hf_folder
 from onnxport_pytorch.sources import hugging_face
-from onnxport_pytorch.tasks import examples, processors, table
+from onnxport_pytorch.tasks import examples, processors, sentences, table
 from onnxport_pytorch.tasks.examples import Examples
 from onnxport_pytorch.tasks.loaded import Loaded
 from onnxport_pytorch.tasks.one_call import OneCall, Picked
-from onnxport_pytorch.tasks.sentences import has_pooling, sentence_model
+from onnxport_pytorch.tasks.own_code import refuse_own_code
+from onnxport_pytorch.tasks.repository import published_file, published_folder, read_json
 from onnxport_pytorch.tasks.table import Task
 
 
 def convert(job: Job) -> TaskConversion:
     name, asked = _model_name(job), table.canonical(str(job.task))
+    if job.python:
+        raise UsageError("unused_option", "a task is exported in this interpreter. Leave out --python.")
     job.progress("Loading the model")
     transformers = require("transformers")
     from onnxport_pytorch.tasks.generation import STEPS, Causal, EncoderDecoder  # these import Transformers
 
     config = hugging_face.read_config(job, name)
-    folder = processors.published_folder(name)
-    task, architecture = table.choose(asked, config, hugging_face.saved_by(config), pools=has_pooling(folder))
+    saved_by = table.saved_by(config)
+    may_pool = asked in ("auto", table.SENTENCES.name, table.TEXT_FEATURES.name)
+    task, architecture = table.choose(
+        asked, config, saved_by, pools=may_pool and sentences.has_pooling(job, name, saved_by)
+    )
+    refuse_own_code(job, name, config, processors.settings_files(name, task.medium))
+    pooling = sentences.read_pooling(job, name) if task is table.SENTENCES else None
+    if pooling is None:
+        sentences.refuse_settings(job)
+    folder = _folder(name, task)
     with seeded():
-        subject = hugging_face.load_as(job, architecture, config, name, needs_pooler=task.family is not None)
-    files = processors.companions(folder) | _changed_config(job, folder)
+        subject = hugging_face.load_as(
+            job, architecture, config, name, pools=pooling is not None, needs_pooler=task.family is not None
+        )
+    files = processors.companions(folder) | _changed_files(job, name, folder, config)
     processor = _processor(job, folder, task)
     if task.medium == "text" and hasattr(processor, "backend_tokenizer"):  # clients outside Python read only this
         files.setdefault("tokenizer.json", processor.backend_tokenizer.to_str().encode())
@@ -45,8 +58,8 @@ def convert(job: Job) -> TaskConversion:
     _add_users_inputs(loaded, task, processor)
     if task.generates:
         kind: OneCall | Causal | EncoderDecoder = (Causal if task.family == "CAUSAL_LM" else EncoderDecoder)(loaded)
-    elif task is table.SENTENCES:
-        kind = OneCall(loaded, sentence_model(job, subject.module, folder))
+    elif pooling is not None:
+        kind = OneCall(loaded, sentences.SentenceModel(subject.module, pooling))
     else:
         kind = OneCall(loaded, Picked(subject.module, task.outputs))
     return TaskConversion(
@@ -66,12 +79,28 @@ def _model_name(job: Job) -> str:
     return os.path.expanduser(source.removeprefix("hf:"))
 
 
-def _changed_config(job: Job, folder: Path) -> dict[str, bytes]:
-    """Clients read the configuration, so it must say what `--arg` changed."""
+def _folder(name: str, task: Task) -> Path:
+    """Offline, the cache must know whether the model has each of the files that decide the task's answers."""
+    folder = published_folder(name, processors.COMPANIONS)
+    if task.generates:
+        published_file(name, "generation_config.json")
+    if task is table.SENTENCES and (folder / "modules.json").exists():
+        published_file(name, "sentence_bert_config.json")
+    return folder
+
+
+def _changed_files(job: Job, name: str, folder: Path, config: Any) -> dict[str, bytes]:
+    """Clients read the configuration, so it must say what `--arg` changed. generation_config.json repeats a part."""
     if not job.args:
         return {}
-    changed = processors.read_json(folder / "config.json") | dict(job.args)
-    return {"config.json": json.dumps(changed, indent=2, default=str).encode()}
+    before = hugging_face.published_config(job, name).to_dict()
+    changes = {key: value for key, value in config.to_dict().items() if value != before.get(key)}
+    changes |= {key: value for key, value in job.args.items() if key.endswith("dtype")}
+    files = {"config.json": read_json(folder / "config.json") | changes}
+    rules = vars(require("transformers").GenerationConfig()).keys() & changes.keys()
+    if rules and (path := folder / "generation_config.json").exists():
+        files[path.name] = read_json(path) | {key: changes[key] for key in sorted(rules)}
+    return {file: json.dumps(content, indent=2, default=str).encode() for file, content in files.items()}
 
 
 def _processor(job: Job, folder: Path, task: Task) -> Any:

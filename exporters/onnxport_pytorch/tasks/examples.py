@@ -48,7 +48,8 @@ def longest_text(config: Any) -> int:
 def text_examples(model: Any, tokenizer: Any, *, segments: bool, room: int = 0) -> Examples:
     """`segments` allows `token_type_ids`. `room` is how many tokens will be generated after each text."""
     config, takes = model.config, inspect.signature(model.forward).parameters
-    segments = segments and getattr(config, "type_vocab_size", 0) > 1 and "token_type_ids" in takes
+    kinds = getattr(config, "type_vocab_size", 0 if tokenizer is None else 2)  # XLNet has segments, but no such number
+    segments = segments and kinds > 1 and "token_type_ids" in takes
     segments = segments and (tokenizer is None or "token_type_ids" in tokenizer.model_input_names)
     names = ["input_ids", *(["attention_mask"] if "attention_mask" in takes else []), *["token_type_ids"] * segments]
     vocabulary, limit = config.get_text_config().vocab_size, max(2, longest_text(config) - room)
@@ -97,7 +98,7 @@ def _padded(rows: Sequence[Array], padding: int, *, left: bool = False) -> Array
 
 
 def image_examples(processor: Any) -> Examples:
-    wide, tall, square = _photo(480, 360), _photo(300, 375), _photo(256, 256)
+    wide, tall, square = made_up_photo(480, 360), made_up_photo(300, 375), made_up_photo(256, 256)
     try:
         batch = process_images(processor, [wide, square])
     except (ValueError, RuntimeError):  # it keeps each photo's shape, and does not pad
@@ -136,7 +137,7 @@ def _measured(feeds: dict[str, Arrays]) -> Examples:
     return Examples(specs, feeds, sizes | {BATCH: 2})
 
 
-def _photo(width: int, height: int) -> Image.Image:
+def made_up_photo(width: int, height: int) -> Image.Image:
     """Soft patches of colour with sharp-edged boxes and grain, which excite a trained network as a photo does."""
     rng = np.random.default_rng(width)
     patches = Image.fromarray(rng.integers(0, 256, (5, 6, 3), np.uint8))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any
 
 import torch
@@ -21,10 +21,14 @@ from onnxport_pytorch.tasks.processors import find_processor
 _SAMPLES = {"samples": 8000}
 
 
+def parameters_of(model: torch.nn.Module) -> Collection[str]:
+    return inspect.signature(model.forward).parameters
+
+
 def describe_inputs(subject: Subject, name: str) -> None:
     """Text, images, both as CLIP takes them, or sound. For anything else the user gives `--input`."""
     model: Any = subject.module
-    config, main, takes = model.config, model.main_input_name, inspect.signature(model.forward).parameters
+    config, main, takes = model.config, model.main_input_name, parameters_of(model)
     inputs = []
     if main == "input_ids":
         has_segments = getattr(config, "type_vocab_size", 0) > 1
@@ -53,8 +57,32 @@ def free_image_size(subject: Subject, name: str) -> None:
     if shape is None or len(shape) != len(first.shape) or shape[-2:] == first.shape[-2:]:
         return
     inputs = [TensorSpec(first.name, (*first.shape[:-2], *SIDES)), *subject.inputs[1:]]
-    if _runs(subject, inputs, SIDES):
+    if runs(subject, inputs, SIDES):
         subject.inputs, subject.sizes = inputs, SIDES
+
+
+def count_positions_from_the_text(subject: Subject) -> None:
+    """A decoder's `forward` counts left padding among a text's positions. `generate()` does not, nor does the file."""
+    model: Any = subject.module
+    if "position_ids" not in parameters_of(model):
+        return
+    ids = torch.tensor([[2, 3, 4]])
+    try:
+        with subject.evaluating():
+            own, from_zero = (model(input_ids=ids, position_ids=given)[0] for given in (None, torch.arange(3)[None]))
+    except Exception:
+        log.debug("the model does not take plain positions", exc_info=True)
+        return
+    if torch.equal(own, from_zero):  # RoBERTa and its kin count in a way of their own, which skips padding
+        model.register_forward_pre_hook(_add_positions, with_kwargs=True)
+
+
+def _add_positions(_model: object, arguments: object, keywords: dict[str, Any]) -> tuple[object, dict[str, Any]]:
+    mask = keywords.get("attention_mask")
+    if mask is None or mask.dim() != 2 or "position_ids" in keywords:
+        return arguments, keywords
+    positions = torch.arange(mask.shape[1], device=mask.device) - mask.float().argmax(1, keepdim=True)
+    return arguments, keywords | {"position_ids": positions * (positions > 0)}
 
 
 def _processed_shape(name: str, main: str) -> tuple[Dim, ...] | None:
@@ -82,12 +110,12 @@ def unread_weights(subject: Subject, names: Sequence[str]) -> dict[str, torch.Te
     """Those of the named weights that evaluation does not read, such as the vector that masks speech in training."""
     weights = subject.module.state_dict(keep_vars=True)
     with _Reads() as reads:
-        if not subject.inputs or not _runs(subject, subject.inputs, dict(subject.sizes)):
+        if not subject.inputs or not runs(subject, subject.inputs, dict(subject.sizes)):
             return {}
     return {name: weights[name] for name in names if name in weights and id(weights[name]) not in reads.seen}
 
 
-def _runs(subject: Subject, specs: Sequence[TensorSpec], sizes: dict[str, int]) -> bool:
+def runs(subject: Subject, specs: Sequence[TensorSpec], sizes: dict[str, int]) -> bool:
     model: Any = subject.module
     sizes = example_sizes(specs, sizes) | {BATCH: 1}
     feed = {

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import json
-import os
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -11,18 +9,21 @@ from typing import Any
 import numpy as np
 
 from onnxport.graph import Array, Arrays
-from onnxport.plugin import InvalidError, UnavailableError
+from onnxport.plugin import InvalidError
 from onnxport_pytorch.libraries import cause_of, require
+from onnxport_pytorch.tasks.repository import has_file, published_file, read_json
 from onnxport_pytorch.tasks.table import Medium
 
 _VOCABULARIES = ("tokenizer.json", "tekken.json", "vocab.*", "*_vocab.json", "*.model", "*.spm", "*.tiktoken")
 _PROCESSORS = ("preprocessor_config.json", "processor_config.json")
-_COMPANIONS = (
-    *("config.json", "generation_config.json", *_PROCESSORS, *_VOCABULARIES),
-    *("tokenizer_config.json", "special_tokens_map.json", "added_tokens.json", "merges.txt", "bpe.codes"),
-    *("normalizer.json", "chat_template.*", "additional_chat_templates/*.jinja"),
+SENTENCE_FILES = (
     *("modules.json", "sentence_*_config.json", "config_sentence_transformers.json"),
     *("[1-9]_*/config.json", "[1-9]_*/model.safetensors", "[1-9]_*/pytorch_model.bin"),
+)
+COMPANIONS = (
+    *("config.json", "generation_config.json", *_PROCESSORS, *_VOCABULARIES),
+    *("tokenizer_config.json", "special_tokens_map.json", "added_tokens.json", "merges.txt", "bpe.codes"),
+    *("normalizer.json", "chat_template.*", "additional_chat_templates/*.jinja", *SENTENCE_FILES),
 )
 _LOADERS = {
     "text": ("tokenizer", "AutoTokenizer", (*_VOCABULARIES, "tokenizer_config.json")),
@@ -31,32 +32,10 @@ _LOADERS = {
 }
 
 
-def published_folder(name: str, patterns: Sequence[str] = _COMPANIONS) -> Path:
-    """A folder that holds the model's small files: its own, or the one in Hugging Face's cache."""
-    if os.path.isdir(name):
-        return Path(name)
-    hub = require("huggingface_hub")
-    try:
-        return Path(hub.snapshot_download(name, allow_patterns=list(patterns)))
-    except Exception as error:
-        message = f"Hugging Face does not give the files of {name} ({cause_of(error)})."
-        advice = f"Check the network, or fetch them elsewhere with `hf download {name} --local-dir FOLDER`."
-        raise UnavailableError("model_unavailable", message, advice=advice) from error
-
-
 def companions(folder: Path) -> dict[str, Path | bytes]:
     """They are copied as they are, since an older Transformers may not read what a newer one saves."""
-    found = (path for pattern in _COMPANIONS for path in sorted(folder.glob(pattern)) if path.is_file())
+    found = (path for pattern in COMPANIONS for path in sorted(folder.glob(pattern)) if path.is_file())
     return {path.relative_to(folder).as_posix(): path for path in found}
-
-
-def read_json(path: Path, default: Any = None) -> Any:
-    if default is not None and not path.exists():
-        return default
-    try:
-        return json.loads(path.read_bytes())
-    except (OSError, ValueError) as error:
-        raise InvalidError("bad_config", f"it cannot be read ({error}). Download it again.", file=path) from None
 
 
 def load_processor(folder: Path, medium: Medium) -> Any:
@@ -72,11 +51,24 @@ def load_processor(folder: Path, medium: Medium) -> Any:
         ) from error
 
 
+def settings_files(name: str, medium: Medium) -> list[Path]:
+    """The files that set up the tokenizer or processor. Like `published_file`, it does not trust a partial cache."""
+    if medium == "text":
+        published_file(name, "tokenizer.json")
+        found = [published_file(name, "tokenizer_config.json")]
+    else:
+        own, shared = _PROCESSORS
+        found = [published_file(name, own), published_file(name, shared) if has_file(name, shared) else None]
+    return [path for path in found if path]
+
+
 def find_processor(name: str, medium: Medium) -> Any:
-    """An image or audio processor, or None if the model has none that loads."""
+    """An image or audio processor, or None if the model has none that loads without code of its own."""
+    files = settings_files(name, medium)
     try:
-        return load_processor(published_folder(name, _PROCESSORS), medium)
-    except (InvalidError, UnavailableError):
+        is_stock = files and not any(read_json(file).get("auto_map") for file in files)
+        return load_processor(files[0].parent, medium) if is_stock else None
+    except InvalidError:
         return None
 
 

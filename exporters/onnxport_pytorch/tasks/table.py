@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import inspect
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
 from onnxport.graph import did_you_mean, listing
-from onnxport.plugin import UnsupportedError, UsageError
+from onnxport.plugin import InvalidError, UnsupportedError, UsageError
 from onnxport_pytorch.libraries import require
 
 Medium = Literal["text", "image", "audio"]
@@ -70,6 +71,34 @@ def canonical(name: str) -> str:
     return name
 
 
+def named_class(config: Any) -> Any:
+    """The class that config.json names, or None if Transformers has none of that name."""
+    transformers = require("transformers")
+    named = (getattr(transformers, name, None) for name in config.architectures or ())
+    return next(
+        (kind for kind in named if inspect.isclass(kind) and issubclass(kind, transformers.PreTrainedModel)), None
+    )
+
+
+def saved_by(config: Any) -> Any:
+    """The class that saved the weights, head included; else the bare model."""
+    if found := named_class(config) or next(iter(classes_of(config, [None])), None):
+        return found
+    message = f"config.json names no architecture for {config.model_type}. Load the model in file.py:callable."
+    raise InvalidError("bad_config", message)
+
+
+def classes_of(config: Any, families: Iterable[str | None]) -> list[Any]:
+    """Transformers' classes for this type of model in each family, as `Task.family` names them."""
+    return [getattr(require("transformers"), name) for family in families for name in _names_in(family, config)]
+
+
+def _names_in(family: str | None, config: Any) -> Sequence[str]:
+    table = f"MODEL_FOR_{family}_MAPPING_NAMES" if family else "MODEL_MAPPING_NAMES"
+    names = getattr(require("transformers.models.auto.modeling_auto"), table).get(config.model_type, ())
+    return [names] if isinstance(names, str) else names
+
+
 def own_task(config: Any, architecture: Any, *, pools: bool) -> Task | None:
     """What the saved class does. `pools` says that the model was published with a recipe for sentence embeddings."""
     if pools:
@@ -103,9 +132,7 @@ def _class_names(task: Task, config: Any) -> Sequence[str]:
     """Models that take an image and text together are listed with those that describe an image, but differ."""
     if task.family is None or (task.generates and task.medium != "text" and not config.is_encoder_decoder):
         return ()
-    family = getattr(require("transformers.models.auto.modeling_auto"), f"MODEL_FOR_{task.family}_MAPPING_NAMES")
-    names = family.get(config.model_type, ())
-    return [names] if isinstance(names, str) else names
+    return _names_in(task.family, config)
 
 
 def _class_for(task: Task, config: Any, saved_by: Any) -> Any:
