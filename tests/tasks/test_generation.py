@@ -11,7 +11,20 @@ import transformers
 import onnxport
 from onnxport._runtime.ort import Session
 from onnxport_pytorch.tasks import caching
-from tests.tasks.tiny import TEXT, WORDS, answered, exported, names, refused, save, tokenizer, write_sound
+from tests.tasks.tiny import (
+    TEXT,
+    WORDS,
+    answered,
+    edit_json,
+    exported,
+    names,
+    refused,
+    save,
+    tokenizer,
+    unanswered,
+    write_json,
+    write_sound,
+)
 
 PROMPT = "the capital of France is"
 ENDLESS = {"bos_token_id": None, "eos_token_id": None}
@@ -38,6 +51,7 @@ def test_a_decoder_continues_a_prompt_and_stores_its_tied_table_once():
     assert Path("out/tokenizer.json").read_bytes() == Path("model/tokenizer.json").read_bytes()
     want = model.generate(**words(PROMPT, return_tensors="pt"), max_new_tokens=12)[0, 5:]
     assert answered(text=PROMPT, max_tokens=12).arrays["tokens"].tolist() == want.tolist()
+    assert "holds 1,024" in unanswered("text_too_long", text="we " * 1024)
     checked = onnxport.check("out", strict=True)
     assert (checked.problems, checked.warnings, len(checked.files)) == ([], [], 1)
 
@@ -92,6 +106,25 @@ def test_a_text_encoder_and_decoder_are_two_graphs():
     np.testing.assert_allclose(np.hstack([first["logits"], later["logits"]]), logits, rtol=1e-4, atol=1e-4)
 
 
+def test_generation_follows_the_model_s_rules_and_is_cut_only_on_request():
+    sizes = {"d_model": 8, "vocab_size": len(WORDS), "max_position_embeddings": 24, "init_std": 0.5}
+    for side in ("encoder", "decoder"):
+        sizes |= {f"{side}_layers": 1, f"{side}_attention_heads": 2, f"{side}_ffn_dim": 8}
+    model = save("model", "BartForConditionalGeneration", words := tokenizer(), **sizes)
+    exported("model", verify="off")
+    marks, texts = {"decoder_start_token_id": 2, "eos_token_id": 3, "pad_token_id": 0, "suppress_tokens": [3]}, set()
+    for rules in ({}, {"num_beams": 3, "no_repeat_ngram_size": 2}, {"sequence_bias": [[[7], 50.0]]}):
+        write_json("out/generation_config.json", marks | rules)
+        model.generation_config = transformers.GenerationConfig(**marks, **rules)
+        want = model.generate(**words(PROMPT, return_tensors="pt"), max_new_tokens=10)[0, 1:].tolist()
+        report = answered(text=PROMPT, max_tokens=10)
+        assert report.arrays["tokens"].tolist() == want
+        assert [warning.code for warning in report.warnings] == ["token_limit"]
+        texts.add(tuple(want))
+    assert len(texts) == 3
+    assert "after 23 tokens" in unanswered("answer_too_long", text=PROMPT)
+
+
 def test_whisper_detects_its_language_and_reads_a_sound_longer_than_its_window():
     extractor = transformers.WhisperFeatureExtractor(feature_size=8, chunk_length=1)
     options = {"d_model": 8, "num_mel_bins": 8, "max_source_positions": 50, "vocab_size": len(WORDS), "init_std": 0.5}
@@ -115,6 +148,9 @@ def test_whisper_detects_its_language_and_reads_a_sound_longer_than_its_window()
         features = extractor(part, sampling_rate=16000, return_tensors="pt")
         want += model.generate(**features, task="transcribe", max_new_tokens=5)[0, -5:].tolist()
     assert answered(audio="sound.wav", max_tokens=5).arrays["tokens"].tolist() == want
+    saved = {"language": "french", "task": "translate", "task_to_id": {"transcribe": 18, "translate": 14}}
+    edit_json("out/generation_config.json", **saved, sequence_bias=[[[17, 14, 19, 7], 100.0]])  # 7 follows that opening
+    assert answered(audio="sound.wav", max_tokens=1).arrays["tokens"].tolist() == [7, 7] != [want[0], want[5]]
 
 
 @pytest.mark.hub

@@ -22,7 +22,9 @@ from tests.tasks.tiny import (
     names,
     refused,
     save,
+    save_recipe,
     tokenizer,
+    unanswered,
     write_json,
     write_sound,
 )
@@ -34,12 +36,6 @@ def photo(width=40, height=30):
     image = Image.fromarray(np.random.default_rng(0).integers(0, 256, (height, width, 3), np.uint8))
     image.save("photo.png")
     return image
-
-
-def save_recipe(*kinds):
-    steps = [{"path": f"{i}_{kind}", "type": f"sentence_transformers.models.{kind}"} for i, kind in enumerate(kinds, 1)]
-    write_json("model/modules.json", [{"path": "", "type": "sentence_transformers.models.Transformer"}, *steps])
-    write_json("model/1_Pooling/config.json", {"pooling_mode_mean_tokens": True, "pooling_mode_cls_token": True})
 
 
 def test_a_sentence_embedding_has_the_model_s_pooling_dense_layer_and_normalisation():
@@ -59,7 +55,10 @@ def test_a_sentence_embedding_has_the_model_s_pooling_dense_layer_and_normalisat
     run = answered(text=SENTENCE)
     np.testing.assert_allclose(run.arrays["sentence_embedding"][0], want / want.norm(), atol=1e-5)
     assert rows(run.answer) == [("An embedding of the shape [3]",)]
-    assert [warning.code for warning in answered(text=SENTENCE * 20).warnings] == ["text_cut"]
+    assert "at most 64" in unanswered("text_too_long", text=SENTENCE * 20)
+    write_json("out/config_sentence_transformers.json", {"prompts": {"query": "who "}, "default_prompt_name": "query"})
+    prompted = answered(text=SENTENCE.removeprefix("Who ")).arrays["sentence_embedding"]
+    np.testing.assert_array_equal(prompted, run.arrays["sentence_embedding"])
     for question in ({}, {"text": ["a", "b"]}, {"image": photo() and "photo.png"}):
         assert onnxport.run("out", **question).problems[0].code == "wrong_input"
 
@@ -94,6 +93,17 @@ def test_a_pair_of_texts_is_classified():
     want = want([{"text": "paris", "text_pair": SENTENCE}])[0]
     found = answered(text=["paris", SENTENCE], top=2).answer.labels
     assert [(f.label, f.score) for f in found] == [(w["label"], pytest.approx(w["score"], abs=1e-5)) for w in want]
+
+
+def test_every_gap_is_filled():
+    model = save("model", "BertForMaskedLM", words := tokenizer(), **TEXT)
+    exported("model", verify="off")
+    want = transformers.pipeline("fill-mask", model, tokenizer=words, top_k=1)("the [MASK] of [MASK]")
+    found = answered(text="the [MASK] of [MASK]", top=1).answer.labels
+    assert [(f.label, f.text) for f in found] == [
+        (want[0][0]["token_str"], "gap 1"),
+        (want[1][0]["token_str"], "gap 2"),
+    ]
 
 
 def test_a_branch_on_the_length_is_found_and_never_exported_as_one_side(monkeypatch):

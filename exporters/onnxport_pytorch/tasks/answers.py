@@ -10,21 +10,23 @@ from typing import Any
 
 import numpy as np
 import torch
+from numpy.lib.stride_tricks import sliding_window_view
 
 from onnxport._commands.shared.task_contract import Answer, Finding, Graphs, Question
 from onnxport._commands.shared.task_folder import TaskFolder
-from onnxport.graph import Array, Arrays
-from onnxport.plugin import InvalidError, Problem, UsageError
+from onnxport.graph import Array, Arrays, listing
+from onnxport.plugin import InvalidError, UsageError
 from onnxport_pytorch.libraries import cause_of, require
-from onnxport_pytorch.tasks import processors
-from onnxport_pytorch.tasks.examples import longest_text
-from onnxport_pytorch.tasks.table import ENCODER, MODEL, TASKS, Task
-from onnxport_pytorch.tasks.writing import write
+from onnxport_pytorch.tasks import processors, windows
+from onnxport_pytorch.tasks.repository import read_json
+from onnxport_pytorch.tasks.table import ENCODER, MODEL, SENTENCES, TASKS, Task
 
 _FLAGS = {"text": "--text", "image": "--image", "audio": "--audio"}
 _TEXT_COUNTS = {"question-answering": (2,), "text-classification": (1, 2)}
+_BY_TOKEN = ("question-answering", "token-classification")
+"""The tasks that read a long text window by window. For the others, no rule joins the windows' answers."""
 _LONGEST_SPAN = 15
-_LEAST_DETECTION = 0.5
+_SHORTEN = "Shorten it, or run each part of it by itself."
 
 
 @dataclass
@@ -39,9 +41,9 @@ class _Run:
     def label(self, index: int) -> str:
         return str(self.config.id2label.get(int(index), index))
 
-    def best(self, scores: Array, name: Callable[[int], str] | None = None) -> Answer:
+    def best(self, scores: Array, name: Callable[[int], str] | None = None, text: str | None = None) -> list[Finding]:
         order = np.argsort(-scores, kind="stable")[: self.question.top]
-        return Answer(labels=[Finding((name or self.label)(int(index)), float(scores[index])) for index in order])
+        return [Finding((name or self.label)(int(index)), float(scores[index]), text) for index in order]
 
 
 def answer(folder: TaskFolder, graphs: Graphs, question: Question) -> Answer:
@@ -54,18 +56,23 @@ def answer(folder: TaskFolder, graphs: Graphs, question: Question) -> Answer:
         raise InvalidError("bad_config", message, file=folder.path) from error
     processor, encoding = processors.load_processor(folder.path, task.medium), None
     if question.audio:
-        feeds = _windows(processor, question.audio(processor.sampling_rate))
+        feeds = _sound_feeds(task, processor, question.audio(processor.sampling_rate))
     elif question.image:
         feeds = [processors.process_images(processor, [question.image])]
     else:
-        encoding = _tokenize(folder, task, config, processor, question)
+        encoding, limit = _tokenize(folder, task, config, processor, question)
         feeds = [{name: np.array([values]) for name, values in encoding.items()}]
     if task.name in ("automatic-speech-recognition", "image-to-text"):
         processor = processors.load_processor(folder.path, "text")
     if task.generates:
-        tokens = [token for feed in feeds for token in write(folder.path, config, graphs, feed, question)]
+        from onnxport_pytorch.tasks.writing import write  # it imports much of Transformers
+
+        tokens = [token for feed in feeds for token in write(folder.path, config, processor, graphs, feed, question)]
         return Answer(text=processor.decode(tokens, skip_special_tokens=True), _arrays={"tokens": np.array(tokens)})
-    outputs = graphs.run(MODEL, feeds[0])
+    if task.name in _BY_TOKEN:
+        outputs = windows.run_in_windows(graphs, feeds[0], _last_text(processor, encoding, question), limit)
+    else:
+        outputs = graphs.run(MODEL, feeds[0])
     found = _READERS.get(task.name, _embedding)(_Run(question, config, processor, encoding, outputs))
     found._arrays = outputs
     return found
@@ -88,26 +95,50 @@ def _check_question(task: Task, question: Question) -> None:
     if question.texts and len(question.texts) not in counts:
         wanted = {(1,): "once", (2,): "twice: the question, then its context", (1, 2): "once, or twice for a pair"}
         raise UsageError("wrong_input", f"this folder does {task.name}. Pass --text {wanted[counts]}.")
+    options = {
+        "--top": (question.top != Question.top, _READERS.get(task.name) in (_classes, _mask_fillers, _areas)),
+        "--min-score": (question.min_score != Question.min_score, task.name == "object-detection"),
+        "--max-tokens": (question.max_tokens is not None, task.generates),
+    }
+    if unused := [flag for flag, (is_given, is_used) in options.items() if is_given and not is_used]:
+        raise UsageError("unused_option", f"this folder does {task.name}. Leave out {listing(unused)}.")
 
 
-def _tokenize(folder: TaskFolder, task: Task, config: Any, tokenizer: Any, question: Question) -> Any:
-    settings = processors.read_json(folder.path / "sentence_bert_config.json", {})
-    texts = [text.lower() if settings.get("do_lower_case") else text for text in question.texts]
-    encoding = tokenizer(*texts)
+def _tokenize(folder: TaskFolder, task: Task, config: Any, tokenizer: Any, question: Question) -> tuple[Any, int]:
+    """The whole text's tokens, and how many the model reads at once."""
+    texts, settings = question.texts, dict[str, Any]()
+    if task is SENTENCES:
+        for file in ("sentence_bert_config.json", "config_sentence_transformers.json"):
+            settings |= read_json(folder.path / file, {})
+        prompt = (settings.get("prompts") or {}).get(settings.get("default_prompt_name")) or ""
+        texts = [(prompt + text).lower() if settings.get("do_lower_case") else prompt + text for text in texts]
+    encoding = tokenizer(*texts, return_special_tokens_mask=True, verbose=False)
     count = len(encoding["input_ids"])
     if not count:
         raise UsageError("wrong_input", "the text has no tokens. Pass some words with --text.")
-    limit = settings.get("max_seq_length") or min(tokenizer.model_max_length, longest_text(config) + 2)
-    if count <= limit or task.name == "text-generation":
-        return encoding
-    question.warnings.append(Problem("text_cut", f"the text has {count:,} tokens, and the model read {limit:,}."))
-    return tokenizer(*texts, truncation=True, max_length=limit)
+    if task.name == "text-generation":  # its limit holds for the prompt and the answer together
+        return encoding, count
+    limit = settings.get("max_seq_length") or windows.token_limit(config, tokenizer, count)
+    if count > limit and task.name not in _BY_TOKEN:
+        message = f"the text has {count:,} tokens, and the model reads at most {limit:,}."
+        raise UsageError("text_too_long", message, advice=_SHORTEN)
+    return encoding, limit
 
 
-def _windows(extractor: Any, sound: Array) -> list[Arrays]:
-    """An extractor with a window would drop the rest of a long sound in silence."""
-    size = getattr(extractor, "n_samples", len(sound))
-    return [processors.process_sounds(extractor, [sound[at : at + size]]) for at in range(0, len(sound), size)]
+def _last_text(tokenizer: Any, encoding: Any, question: Question) -> Array:
+    """The places of the tokens of the only text, or of a question's context."""
+    places = np.flatnonzero(np.logical_not(encoding["special_tokens_mask"]))
+    before = sum(len(tokenizer.tokenize(text)) for text in question.texts[:-1])
+    return places[before:]
+
+
+def _sound_feeds(task: Task, extractor: Any, sound: Array) -> list[Arrays]:
+    """A transcript is the sum of its pieces. No rule joins the classes of pieces."""
+    size, rate = windows.samples_heard(extractor, len(sound)), extractor.sampling_rate
+    if size < len(sound) and not task.generates:
+        message = f"the sound lasts {len(sound) / rate:.2f} seconds, and the model hears at most {size / rate:.2f}."
+        raise UsageError("sound_too_long", message, advice=_SHORTEN)
+    return [processors.process_sounds(extractor, [piece]) for piece in windows.pieces(sound, size)]
 
 
 def _softmax(logits: Array) -> Array:
@@ -121,16 +152,23 @@ def _embedding(run: _Run) -> Answer:
 
 def _classes(run: _Run) -> Answer:
     logits = run.outputs["logits"][0]
+    if run.config.problem_type == "regression":
+        return Answer(labels=run.best(logits), regression=True)
     are_independent = len(logits) == 1 or run.config.problem_type == "multi_label_classification"
-    return run.best(torch.tensor(logits).float().sigmoid().numpy() if are_independent else _softmax(logits))
+    return Answer(
+        labels=run.best(torch.tensor(logits).float().sigmoid().numpy() if are_independent else _softmax(logits))
+    )
 
 
 def _mask_fillers(run: _Run) -> Answer:
-    tokenizer, ids = run.processor, run.encoding["input_ids"]
-    if tokenizer.mask_token_id not in ids:
+    tokenizer, found = run.processor, []
+    gaps = [place for place, token in enumerate(run.encoding["input_ids"]) if token == tokenizer.mask_token_id]
+    if not gaps:
         raise UsageError("wrong_input", f"the text has no gap to fill. Put {tokenizer.mask_token} in it.")
-    scores = _softmax(run.outputs["logits"][0, ids.index(tokenizer.mask_token_id)])
-    return run.best(scores, lambda token: str(tokenizer.decode([token])).strip())
+    for number, place in enumerate(gaps, 1):
+        scores, gap = _softmax(run.outputs["logits"][0, place]), f"gap {number}" if len(gaps) > 1 else None
+        found += run.best(scores, lambda token: str(tokenizer.decode([token])).strip(), gap)
+    return Answer(labels=found)
 
 
 def _entities(run: _Run) -> Answer:
@@ -153,16 +191,13 @@ def _entities(run: _Run) -> Answer:
 
 
 def _span(run: _Run) -> Answer:
-    count = len(run.encoding["input_ids"])
-    parts = run.encoding.sequence_ids() if run.encoding.is_fast else run.encoding.get("token_type_ids", [1] * count)
-    start, end = (
-        np.where(np.array(parts) == 1, run.outputs[f"{side}_logits"][0], -np.inf) for side in ("start", "end")
-    )
-    lengths = np.arange(count) - np.arange(count)[:, None]
-    scores = np.where((lengths >= 0) & (lengths < _LONGEST_SPAN), start[:, None] + end, -np.inf)
-    if not np.isfinite(scores).any():
+    context = _last_text(run.processor, run.encoding, run.question)
+    if not len(context):
         raise UsageError("wrong_input", "the context has no tokens. Pass it as the second --text.")
-    return Answer(text=_quote(run, 1, *divmod(int(scores.argmax()), count)))
+    start, end = (run.outputs[f"{side}_logits"][0, context] for side in ("start", "end"))
+    ends = sliding_window_view(np.pad(end, (0, _LONGEST_SPAN - 1), constant_values=-np.inf), _LONGEST_SPAN)
+    first, more = divmod(int((start[:, None] + ends).argmax()), _LONGEST_SPAN)
+    return Answer(text=_quote(run, 1, int(context[first]), int(context[first + more])))
 
 
 def _quote(run: _Run, text: int, first: int, last: int) -> str:
@@ -177,16 +212,17 @@ def _boxes(run: _Run) -> Answer:
     assert run.question.image
     outputs = SimpleNamespace(**{name: torch.tensor(array).float() for name, array in run.outputs.items()})
     (found,) = run.processor.post_process_object_detection(
-        outputs, threshold=_LEAST_DETECTION, target_sizes=[run.question.image.size[::-1]]
+        outputs, threshold=run.question.min_score, target_sizes=[run.question.image.size[::-1]]
     )
     rows = sorted(zip(*(found[key].tolist() for key in ("scores", "labels", "boxes")), strict=True), reverse=True)
     return Answer(labels=[Finding(run.label(label), score, box=box) for score, label, box in rows])
 
 
 def _areas(run: _Run) -> Answer:
-    """A class's score is its share of the pixels."""
-    classes = run.outputs["logits"][0].argmax(0)
-    return run.best(np.bincount(classes.ravel()) / classes.size)
+    """A class's score is its share of the pixels. A lone class has those where its logit is positive."""
+    logits = run.outputs["logits"][0]
+    shares = (logits > 0).mean((1, 2)) if len(logits) == 1 else np.bincount(logits.argmax(0).ravel()) / logits[0].size
+    return Answer(labels=run.best(shares))
 
 
 def _transcript(run: _Run) -> Answer:

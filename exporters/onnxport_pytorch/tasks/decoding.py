@@ -26,6 +26,12 @@ class Decoder:
             if str(spec.name).startswith(PAST) and spec.shape
         }
 
+    def keep(self, rows: list[int]) -> None:
+        """Go on from these rows, as beam search does. A row may be named several times."""
+        if rows != list(range(len(self._mask))):
+            self._mask = self._mask[rows]
+            self._past, self._context = ({n: a[rows] for n, a in held.items()} for held in (self._past, self._context))
+
     def step(self, ids: Array, mask: Array | None = None) -> tuple[Arrays, Arrays]:
         """Append these tokens. Returns what the graph was fed, and what it gave."""
         has_past = self._mask.shape[1] > 0

@@ -24,7 +24,8 @@ def answer(
     text: str | Iterable[str] = (),
     image: StrPath | None = None,
     audio: StrPath | None = None,
-    top: int = 5,
+    top: int = Question.top,
+    min_score: float = Question.min_score,
     max_tokens: int | None = None,
     time_limit: float | None = None,
     others: Mapping[str, object] | None = None,
@@ -36,7 +37,8 @@ def answer(
 
     folder = read_folder(path)
     require_complete(folder)
-    if flags := ["--dim" if name == "dims" else f"--{name}" for name, value in (others or {}).items() if value]:
+    given = [name for name, value in (others or {}).items() if value or type(value) in (int, float)]
+    if flags := ["--dim" if name == "dims" else f"--{name}" for name in given]:
         message = f"a task folder runs in ONNX Runtime on the CPU, with its own processor. Leave out {listing(flags)}"
         raise UsageError("bad_option", f"{message}, or name one ONNX file in the folder.")
     if max_tokens is not None and max_tokens < 1:
@@ -46,6 +48,7 @@ def answer(
         image=None if image is None else open_photo(image),
         audio=None if audio is None else read_wav(audio).at_rate,
         top=top,
+        min_score=min_score,
         max_tokens=max_tokens,
         warnings=[] if warnings is None else warnings,
     )
@@ -64,10 +67,10 @@ def rows(found: Answer) -> list[tuple[str, ...]]:
     if found.text is not None:
         return [(line.expandtabs(4),) for line in found.text.strip().splitlines() or [""]]
     if found.labels is not None:
-        return [_row(finding) for finding in found.labels] or [("Nothing was found.",)]
+        return [_row(finding, found.regression) for finding in found.labels] or [("Nothing was found.",)]
     return [(f"An embedding of the shape {show_shape(found.embedding_shape or ())}",)]
 
 
-def _row(finding: Finding) -> tuple[str, ...]:
+def _row(finding: Finding, is_number: bool) -> tuple[str, ...]:
     box = finding.box and "left {:.0f}, top {:.0f}, right {:.0f}, bottom {:.0f}".format(*finding.box)
-    return f"{finding.score:7.2%}", finding.label, finding.text or box or ""
+    return f"{finding.score:7.4g}" if is_number else f"{finding.score:7.2%}", finding.label, finding.text or box or ""

@@ -60,8 +60,14 @@ class Question:
     audio: Callable[[int], Array] | None = None
     """Gives the sound as one channel at the sampling rate that is asked for."""
     top: int = 5
+    min_score: float = 0.3
     max_tokens: int | None = None
     warnings: list[Problem] = field(default_factory=list)
+
+    def warn(self, code: str, message: str) -> None:
+        """Add a note to the report, once."""
+        if (warning := Problem(code, message)) not in self.warnings:
+            self.warnings.append(warning)
 
 
 @dataclass(frozen=True)
@@ -83,6 +89,8 @@ class Answer:
     text: str | None = None
     labels: list[Finding] | None = None
     embedding_shape: tuple[int, ...] | None = None
+    regression: bool = False
+    """Whether the labels' scores are the model's own numbers. Otherwise they are shares, from 0 to 1."""
     _arrays: Arrays = field(default_factory=dict, repr=False, compare=False)
     """The graph's outputs, or the `tokens` that were generated."""
 
