@@ -118,6 +118,7 @@ def run(
                 audio=audio,
                 image=image,
                 top=top,
+                min_score=min_score,
                 max_tokens=max_tokens,
                 time_limit=time_limit,
                 progress=progress,
