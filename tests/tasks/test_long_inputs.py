@@ -5,7 +5,6 @@ import pytest
 import torch
 import transformers
 
-import onnxport
 from onnxport_pytorch.tasks import windows
 from tests.tasks.tiny import BERT, TEXT, WORDS, answered, exported, save, tokenizer, unanswered, write_sound
 
@@ -45,14 +44,20 @@ def test_the_limit_leaves_out_the_positions_that_a_model_reserves():
     assert "23 tokens, and the model reads at most 22" in unanswered("text_too_long", text=["we " * 10] * 2)
 
 
-def test_a_sound_longer_than_a_classifier_hears_is_refused():
-    sizes = {"max_length": 64, "num_mel_bins": 16}
-    save("model", "ASTForAudioClassification", transformers.ASTFeatureExtractor(**sizes), **BERT, **sizes)
+def test_a_classifier_hears_all_of_a_sound_that_its_extractor_would_cut():
+    sizes = {"max_length": 64, "num_mel_bins": 16}  # 0.655 seconds
+    extractor = transformers.ASTFeatureExtractor(**sizes)
+    model = save("model", "ASTForAudioClassification", extractor, **BERT, **sizes, initializer_range=0.5)
     exported("model", verify="off")
     write_sound("sound.wav", 0.64)
-    assert onnxport.run("out", audio="sound.wav").ok
-    write_sound("sound.wav", 1)
-    assert "at most 0.65" in unanswered("sound_too_long", audio="sound.wav")
+    assert answered(audio="sound.wav").warnings == []
+    sound, size = write_sound("sound.wav", 1), windows.samples_heard(extractor, 16000)
+    assert size == pytest.approx(0.655 * 16000, abs=80)
+    want = model(**extractor([sound[:size], sound[-size:]], sampling_rate=16000, return_tensors="pt")).logits.detach()
+    report = answered(audio="sound.wav")
+    assert [warning.code for warning in report.warnings] == ["windows_joined"]
+    np.testing.assert_allclose(report.arrays["logits"][0], want.mean(0), atol=1e-4)
+    assert (want[0] - want[1]).abs().max() > 1e-3
 
 
 def test_a_long_sound_is_split_in_its_pauses():

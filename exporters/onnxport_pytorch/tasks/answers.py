@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import groupby
@@ -26,7 +27,6 @@ _TEXT_COUNTS = {"question-answering": (2,), "text-classification": (1, 2)}
 _BY_TOKEN = ("question-answering", "token-classification")
 """The tasks that read a long text window by window. For the others, no rule joins the windows' answers."""
 _LONGEST_SPAN = 15
-_SHORTEN = "Shorten it, or run each part of it by itself."
 
 
 @dataclass
@@ -71,6 +71,8 @@ def answer(folder: TaskFolder, graphs: Graphs, question: Question) -> Answer:
         return Answer(text=processor.decode(tokens, skip_special_tokens=True), _arrays={"tokens": np.array(tokens)})
     if task.name in _BY_TOKEN:
         outputs = windows.run_in_windows(graphs, feeds[0], _last_text(processor, encoding, question), limit)
+    elif len(feeds) > 1:
+        outputs = {"logits": _joined(task, config, question, [graphs.run(MODEL, feed)["logits"] for feed in feeds])}
     else:
         outputs = graphs.run(MODEL, feeds[0])
     found = _READERS.get(task.name, _embedding)(_Run(question, config, processor, encoding, outputs))
@@ -121,7 +123,7 @@ def _tokenize(folder: TaskFolder, task: Task, config: Any, tokenizer: Any, quest
     limit = settings.get("max_seq_length") or windows.token_limit(config, tokenizer, count)
     if count > limit and task.name not in _BY_TOKEN:
         message = f"the text has {count:,} tokens, and the model reads at most {limit:,}."
-        raise UsageError("text_too_long", message, advice=_SHORTEN)
+        raise UsageError("text_too_long", message, advice="Shorten it, or run each part of it by itself.")
     return encoding, limit
 
 
@@ -133,12 +135,22 @@ def _last_text(tokenizer: Any, encoding: Any, question: Question) -> Array:
 
 
 def _sound_feeds(task: Task, extractor: Any, sound: Array) -> list[Arrays]:
-    """A transcript is the sum of its pieces. No rule joins the classes of pieces."""
-    size, rate = windows.samples_heard(extractor, len(sound)), extractor.sampling_rate
-    if size < len(sound) and not task.generates:
-        message = f"the sound lasts {len(sound) / rate:.2f} seconds, and the model hears at most {size / rate:.2f}."
-        raise UsageError("sound_too_long", message, advice=_SHORTEN)
+    """A transcript needs each sample once. A classifier gets full windows, which overlap, since padding misleads it."""
+    size = windows.samples_heard(extractor, len(sound))
+    if task.name == "audio-classification":
+        starts = np.linspace(0, len(sound) - size, math.ceil(len(sound) / size)).round().astype(int)
+        return [processors.process_sounds(extractor, [sound[start : start + size]]) for start in starts]
     return [processors.process_sounds(extractor, [piece]) for piece in windows.pieces(sound, size)]
+
+
+def _joined(task: Task, config: Any, question: Question, parts: list[Array]) -> Array:
+    """The logits of a whole sound, from those of its parts."""
+    if task.name != "audio-classification":
+        return np.concatenate(parts, axis=1)
+    is_any = config.problem_type == "multi_label_classification"
+    rule = "each label has its highest logit" if is_any else "their logits were averaged"
+    question.warn("windows_joined", f"the model heard this long sound in {len(parts)} windows, and {rule}.")
+    return np.asarray(np.max(parts, axis=0) if is_any else np.mean(parts, axis=0))
 
 
 def _softmax(logits: Array) -> Array:
