@@ -9,6 +9,7 @@ from onnxport._base.problems import (
     UnavailableError,
     UnsupportedError,
     UsageError,
+    unused_option,
 )
 from onnxport._base.specs import TensorSpec
 from onnxport._exporting.contract import Conversion, Exporter, Inspection
@@ -44,4 +45,5 @@ __all__ = [
     "UnsupportedError",
     "UsageError",
     "WorkerReference",
+    "unused_option",
 ]

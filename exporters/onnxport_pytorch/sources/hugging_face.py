@@ -10,7 +10,15 @@ from typing import Any
 import torch
 
 from onnxport.graph import counted, did_you_mean, listing
-from onnxport.plugin import InvalidError, Job, OnnxportError, UnavailableError, UnsupportedError, UsageError
+from onnxport.plugin import (
+    InvalidError,
+    Job,
+    OnnxportError,
+    UnavailableError,
+    UnsupportedError,
+    UsageError,
+    unused_option,
+)
 from onnxport_pytorch.libraries import cause_of, require
 from onnxport_pytorch.loaded_model import Subject
 from onnxport_pytorch.sources.building import building, unpublished
@@ -105,10 +113,10 @@ def read_config(job: Job, name: str) -> Any:
     changes = {key: value for key, value in job.args.items() if key not in _SETTINGS}
     for key, value in changes.items():
         if not hasattr(config, key) or callable(getattr(config, key)):
-            near = did_you_mean(key, [*config.to_dict(), *_SETTINGS]) or " Leave it out."
-            raise UsageError("unused_option", f"--arg {key} is no setting of a {config.model_type} model.{near}")
+            near = did_you_mean(key, [*config.to_dict(), *_SETTINGS]).strip()
+            raise unused_option(f"--arg {key}", f"a {config.model_type} model has no such setting", near)
         if _FIXED.get(key, value) != value or (job.task and key in ("output_attentions", "output_hidden_states")):
-            raise UsageError("unused_option", f"the export decides {key} itself. Leave out --arg {key}.")
+            raise unused_option(f"--arg {key}", "the export decides that itself")
     with building(job):
         for key, value in (_FIXED | changes).items():
             setattr(config, key, value)

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 
 from onnxport.graph import BATCH, did_you_mean
-from onnxport.plugin import Job, Preprocessing, TensorSpec, UsageError
+from onnxport.plugin import Job, Preprocessing, TensorSpec, UsageError, unused_option
 from onnxport_pytorch.libraries import cause_of, require
 from onnxport_pytorch.loaded_model import Subject
 from onnxport_pytorch.sources.building import building, unpublished
@@ -24,7 +24,7 @@ def load(job: Job, name: str) -> Subject:
         near = did_you_mean(name, published if "." in name else timm.list_models()) or " See timm.list_models()."
         raise UsageError("unknown_model", f"timm has no model of this name.{near}", file=job.source)
     if "pretrained" in job.args:
-        raise UsageError("unused_option", "--weights chooses the weights. Leave out --arg pretrained.")
+        raise unused_option("--arg pretrained", "--weights chooses the weights")
     if f"{name}.{job.weights}" in published:
         subject = _published(job, timm, f"{name}.{job.weights}")
     elif job.weights is None:

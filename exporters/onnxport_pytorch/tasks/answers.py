@@ -13,9 +13,10 @@ import numpy as np
 import torch
 from numpy.lib.stride_tricks import sliding_window_view
 
+from onnxport._base.problems import raise_together, unused_option
 from onnxport._commands.shared.task_contract import Answer, Finding, Graphs, Question
 from onnxport._commands.shared.task_folder import TaskFolder
-from onnxport.graph import Array, Arrays, listing
+from onnxport.graph import Array, Arrays
 from onnxport.plugin import InvalidError, UsageError
 from onnxport_pytorch.libraries import cause_of, require
 from onnxport_pytorch.tasks import processors, windows
@@ -102,8 +103,8 @@ def _check_question(task: Task, question: Question) -> None:
         "--min-score": (question.min_score != Question.min_score, task.name == "object-detection"),
         "--max-tokens": (question.max_tokens is not None, task.generates),
     }
-    if unused := [flag for flag, (is_given, is_used) in options.items() if is_given and not is_used]:
-        raise UsageError("unused_option", f"this folder does {task.name}. Leave out {listing(unused)}.")
+    unused = (flag for flag, (is_given, is_used) in options.items() if is_given and not is_used)
+    raise_together(unused_option(flag, f"this folder does {task.name}") for flag in unused)
 
 
 def _tokenize(folder: TaskFolder, task: Task, config: Any, tokenizer: Any, question: Question) -> tuple[Any, int]:

@@ -13,7 +13,7 @@ import torch
 from onnxport._commands.shared.task_contract import TaskConversion
 from onnxport._formats.recording import feed_from
 from onnxport._runtime.photo import open_photo
-from onnxport.plugin import InvalidError, Job, TensorSpec, UsageError
+from onnxport.plugin import InvalidError, Job, TensorSpec, UsageError, unused_option
 from onnxport_pytorch.libraries import cause_of, require
 from onnxport_pytorch.loaded_model import Subject, seeded
 from onnxport_pytorch.recognition import is_hf_folder
@@ -30,7 +30,7 @@ from onnxport_pytorch.tasks.table import Task
 def convert(job: Job) -> TaskConversion:
     name, asked = _model_name(job), table.canonical(str(job.task))
     if job.python:
-        raise UsageError("unused_option", "a task is exported in this interpreter. Leave out --python.")
+        raise unused_option("--python", "a task is exported in this interpreter")
     job.progress("Loading the model")
     transformers = require("transformers")
     from onnxport_pytorch.tasks.generation import STEPS, Causal, EncoderDecoder  # these import Transformers

@@ -12,7 +12,7 @@ import torch
 
 from onnxport._base.problems import log
 from onnxport.graph import counted, listing
-from onnxport.plugin import Job, UsageError
+from onnxport.plugin import Job, unused_option
 from onnxport_pytorch.loaded_model import Subject
 from onnxport_pytorch.tasks import plain, table
 
@@ -48,7 +48,7 @@ def refuse_partial(job: Job, subject: Subject, published: Any, unused: Sequence[
         losses.append(f"{kind} has no place for {counted(len(weights), 'saved weight')} ({listing(weights, 4)})")
     if job.setting(SETTING, False):
         if not losses:
-            raise UsageError("unused_option", f"the export leaves nothing out. Leave out --arg {SETTING}.")
+            raise unused_option(f"--arg {SETTING}", "the export leaves nothing out")
         return
     if not losses:
         return

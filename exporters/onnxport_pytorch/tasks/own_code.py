@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from onnxport.graph import listing
-from onnxport.plugin import Job, UsageError
+from onnxport.plugin import Job, unused_option
 from onnxport_pytorch.libraries import require
 from onnxport_pytorch.tasks.repository import published_file, read_json
 from onnxport_pytorch.tasks.table import named_class
@@ -23,7 +23,7 @@ def refuse_own_code(job: Job, name: str, config: Any, files: Sequence[Path] = ()
     own = [reference for reference in references if not _is_superseded(name, config, reference)]
     if not job.setting(SETTING, True):
         if not references:
-            raise UsageError("unused_option", f"the model has no code of its own. Leave out --arg {SETTING}.")
+            raise unused_option(f"--arg {SETTING}", "the model has no code of its own")
     elif own:
         question = (
             f"auto_map names the repository's own code, which onnxport never runs: {listing(own)}. "

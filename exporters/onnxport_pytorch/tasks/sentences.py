@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from onnxport.plugin import InvalidError, Job, UnsupportedError, UsageError
+from onnxport.plugin import InvalidError, Job, UnsupportedError, unused_option
 from onnxport_pytorch.libraries import cause_of, require
 from onnxport_pytorch.tasks.processors import SENTENCE_FILES
 from onnxport_pytorch.tasks.repository import has_file, published_file, published_folder, read_json
@@ -95,7 +95,7 @@ def _has_steps(name: str) -> bool:
 def refuse_settings(job: Job) -> None:
     """For an export that has no sentence embedding."""
     if keys := [key for key in SETTINGS if key in job.args]:
-        raise UsageError("unused_option", f"this export has no sentence embedding. Leave out --arg {keys[0]}.")
+        raise unused_option(f"--arg {keys[0]}", "this export has no sentence embedding")
 
 
 def read_pooling(job: Job, name: str) -> Pooling:
@@ -106,7 +106,7 @@ def read_pooling(job: Job, name: str) -> Pooling:
         readings = {f"To take {meaning}": ["--arg", f"{_MODE}={mode}"] for mode, meaning in usual.items()}
         raise job.ask("pooling_unknown", "no modules.json says how this model pools. Its card may say.", readings)
     if _MODE in job.args:
-        raise UsageError("unused_option", f"modules.json decides this model's pooling. Leave out --arg {_MODE}.")
+        raise unused_option(f"--arg {_MODE}", "modules.json decides this model's pooling")
     folder = published_folder(name, SENTENCE_FILES)
     modes: list[str] = []
     layers = []
@@ -147,7 +147,7 @@ def _modes(job: Job, settings: dict[str, Any]) -> list[str]:
         meaning = "To pool all tokens, which is right for texts with no prompt (for others, pool the tokens yourself)"
         raise job.ask("prompt_is_pooled", question, {meaning: ["--arg", f"{_PROMPT}=True"]})
     if _PROMPT in job.args and not skips_prompt:
-        raise UsageError("unused_option", f"a prompt makes no difference to this pooling. Leave out --arg {_PROMPT}.")
+        raise unused_option(f"--arg {_PROMPT}", "a prompt makes no difference to this pooling")
     return names
 
 
