@@ -10,7 +10,7 @@ from typing import TypeVar
 
 import numpy as np
 
-from onnxport._base.limits import MAX_NESTING, MAX_NODES, require_nodes
+from onnxport._base.limits import MAX_NODES, require_nesting, require_nodes
 from onnxport._base.problems import InvalidError, StrPath
 from onnxport._base.specs import Array
 from onnxport._formats.sniff import require_file
@@ -249,8 +249,7 @@ class _Parser:
 
     def block(self, closer: str, depth: int) -> Message:
         message = Message(self.file, self.line())
-        if depth > MAX_NESTING:
-            raise _error(self.file, message.line, f"blocks are nested more than {MAX_NESTING} deep")
+        require_nesting(depth, self.file)
         self.advance(len(closer))
         while (following := self.peek()) != closer:
             if not following:

@@ -83,7 +83,6 @@ def test_long_runs_of_numbers_keep_their_values_and_the_line_count():
         ("a: 1\nb:", 2, "the end of the file"),
         ("a: [1\n 2]", 2, "a comma"),
         ("\na: “x”", 2, "“x”"),
-        ("a {" * 10_000, 1, "nested"),
     ],
 )
 def test_a_syntax_error_gives_its_line(text, line, cause):
@@ -92,6 +91,12 @@ def test_a_syntax_error_gives_its_line(text, line, cause):
     [problem] = caught.value.problems
     assert (problem.file, problem.where) == ("net.txt", f"line {line}")
     assert cause in problem.message
+
+
+def test_deep_nesting_passes_the_limit():
+    with pytest.raises(InvalidError) as caught:
+        parse("a {" * 10_000)
+    assert caught.value.problems[0].code == "limit_exceeded"
 
 
 @pytest.mark.parametrize(
