@@ -83,6 +83,7 @@ class SourceGraph:
         walker, outputs = self._walk(specs)
         if faults := walker.faults():
             raise InvalidError.of(faults + walker.unsupported())
+        self.job.warnings.extend(problem for question in self.questions(walker) for problem in question.problems)
         return Inspection(
             format=self.format,
             inputs=specs,
@@ -123,6 +124,10 @@ class SourceGraph:
 
     def obstacles(self, walker: Walker) -> list[OnnxportError]:
         """What else prevents the export, such as missing weights. It is reported with what the walk found."""
+        return []
+
+    def questions(self, walker: Walker) -> list[UsageError]:
+        """What the source leaves open, from `Job.ask`. It stops an export, and `inspect` shows it as a warning."""
         return []
 
     def cut(self, walker: Walker) -> list[str]:
@@ -181,7 +186,8 @@ class SourceGraph:
         specs = self.input_specs(dynamic_batch)
         sizes = self._sizes_that_fit(specs) if self.tries_sizes else {}
         walker, outputs = self._walk(specs)
-        raise_together([*self.obstacles(walker), *self._walk_errors(walker), *self._missing_shapes(specs)])
+        errors = [*self.obstacles(walker), *self._walk_errors(walker), *self._missing_shapes(specs)]
+        raise_together([*errors, *self.questions(walker)])
         inputs = {str(value.name): value for value in walker.b.inputs}
         roles = self.roles(walker)
         model, weights = walker.finish(outputs, self.name)

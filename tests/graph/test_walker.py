@@ -55,6 +55,20 @@ def test_every_problem_is_listed_once_with_no_follow_on_noise():
     assert [n.op_type for n in walk(nodes, ["a"]).graph.node] == ["Relu"]
 
 
+def test_an_open_question_stops_an_export_and_is_a_warning_in_an_inspection():
+    class Doubtful(SourceGraph):
+        def questions(self, walker):
+            return [self.job.ask("doubt", "which way?", {"Up": ["--arg", "way=up"]})]
+
+    nodes, inputs = [node("Warp", "y", "x")], [SourceInput("x", (1, 3))]
+    graph = Doubtful(job=Job(), format="test", files=[], registry=ops, nodes=nodes, inputs=inputs, outputs=["y"])
+    graph.inspect()
+    assert [warning.code for warning in graph.job.warnings] == ["doubt"]
+    with pytest.raises(UnsupportedError) as caught:
+        graph.convert()
+    assert [problem.code for problem in caught.value.problems] == ["unsupported_operator", "doubt"]
+
+
 def test_the_last_write_to_a_name_keeps_it():
     nodes = [node("Relu", "first", "x", "t"), node("Softmax", "second", "t", "t"), node("Relu", "third", "t", "y")]
     model = walk(nodes, ["y"])
