@@ -9,7 +9,18 @@ from collections.abc import Mapping
 import numpy as np
 
 from onnxport.graph import Arrays, InvalidNode, Op, Unsupported, Value, Walker, listing, needed, require_outputs
-from onnxport.plugin import InvalidError, Job, OnnxportError, Probe, Reference, Role, SourceGraph, UsageError
+from onnxport.plugin import (
+    Conversion,
+    Inspection,
+    InvalidError,
+    Job,
+    OnnxportError,
+    Probe,
+    Reference,
+    Role,
+    SourceGraph,
+    UsageError,
+)
 from onnxport_mxnet.inputs import declared_shape, describe_input, find_role
 from onnxport_mxnet.nodes import MxnetNode, name_nodes
 from onnxport_mxnet.ops import ops
@@ -18,6 +29,7 @@ from onnxport_mxnet.ops.table import Context
 from onnxport_mxnet.outputs import choose_outputs, descendants, find_labels
 from onnxport_mxnet.params import read_params
 from onnxport_mxnet.reference import mxnet_reference
+from onnxport_mxnet.rounding import Rounding
 from onnxport_mxnet.sources import HOW_TO_EXPORT, find_source
 from onnxport_mxnet.symbol import read_symbol
 from onnxport_mxnet.untrained import draw, weight_shapes
@@ -31,8 +43,10 @@ class MxnetGraph(SourceGraph):
         self._symbol = symbol = read_symbol(source.symbol.read(), source.symbol.path)
         self._stored = stored = read_params(source.params.read(), source.params.path) if source.params else {}
         self._widen = any(array.dtype == np.float16 for array in stored.values())
-        self._changes = upgrade(symbol, job, widen=self._widen)
+        self._changes = upgrade(symbol, widen=self._widen)
         self._graph = graph = name_nodes(symbol, source.symbol.path)
+        self._rounding = Rounding(symbol, graph.nodes, self._changes, job)
+        self._is_inspection = False
         self._made: Arrays = packed_weights(graph, stored)
         """Weights that are not in the file as they are. The reference is given them."""
 
@@ -62,6 +76,15 @@ class MxnetGraph(SourceGraph):
             name=source.symbol.path.stem.removesuffix("-symbol"),
             trained="untrained" if job.weights == "none" else "trained",
         )
+
+    def convert(self) -> Conversion:
+        self._rounding.settle_by_shapes(lambda: self._walk(self.input_specs(False))[0])
+        return super().convert()
+
+    def inspect(self) -> Inspection:
+        self._is_inspection = True
+        self._rounding.settle_by_shapes(lambda: self._walk(self.input_specs(False))[0])
+        return super().inspect()
 
     def chosen_outputs(self) -> dict[str, str]:
         """`--output` also takes a name as MXNet spells it, with `_output`."""
@@ -117,6 +140,9 @@ class MxnetGraph(SourceGraph):
             cause = "Gluon's `save_parameters` wrote these weights, so their names match nothing in the graph."
             advice = HOW_TO_EXPORT
         return [InvalidError("missing_weights", cause, advice=advice, file=params.path)]
+
+    def questions(self, walker: Walker) -> list[UsageError]:
+        return self._rounding.questions(walker, at_any_size=self._is_inspection)
 
     def roles(self, walker: Walker) -> dict[str, Role]:
         inputs = walker.b.inputs

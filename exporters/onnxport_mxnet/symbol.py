@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import re
+from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -15,7 +16,7 @@ Port = tuple[int, int]
 """A node's index in the file, and the index of one of its outputs."""
 
 VARIABLE = "null"
-_UNVERSIONED = 800
+UNVERSIONED = 800
 _BOOKKEEPING = re.compile(r"__.*__|cudnn_.*|ctx_group|.*lr_mult|.*wd_mult|force_mirroring|mirror_stage|profiler_scope")
 _OF_VARIABLES = ("__shape__", "__dtype__", "__lr_mult__")
 _WORDS = {"true": True, "false": False, "none": None}
@@ -33,6 +34,8 @@ class Node:
     """An operator's settings. A variable has only its `__x__` keys, such as `__shape__`."""
     is_early: bool = False
     """Whether it is in the layout used before MXNet 0.9, which spells out every setting."""
+    spelled: Collection[str] = ()
+    """The names of all the settings in the file, with those that have no effect. They tell an early file's age."""
 
 
 @dataclass
@@ -45,7 +48,7 @@ class Symbol:
 
     @property
     def release(self) -> str:
-        if self.version == _UNVERSIONED:
+        if self.version == UNVERSIONED:
             return "0.8 or older"
         return f"{self.version // 10000}.{self.version // 100 % 100}.{self.version % 100}"
 
@@ -77,7 +80,7 @@ def _parse(document: Any, text: str, path: Path) -> Symbol:
     match document.get("attrs"):
         case {"mxnet_version": [_, int(version)]}:
             return Symbol(nodes, heads, version, text)
-    return Symbol(nodes, heads, _UNVERSIONED, text)
+    return Symbol(nodes, heads, UNVERSIONED, text)
 
 
 def _field(entry: Any, key: str, kind: type, owner: str) -> Any:
@@ -99,7 +102,7 @@ def _node(entry: Any, index: int) -> Node:
             parsed = parse_value(str(value))
             if parsed is not None or (key == "axis" and op in _SORTS):
                 attributes[key] = parsed
-    return Node(op, name or f"node{index}", inputs, attributes, "param" in entry)
+    return Node(op, name or f"node{index}", inputs, attributes, "param" in entry, texts.keys())
 
 
 def _port(entry: Any, limit: int, owner: str) -> Port:

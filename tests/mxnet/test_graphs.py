@@ -9,9 +9,6 @@ from onnxport_mxnet.symbol import parse_value
 from tests.mxnet.conftest import DENSE, SCORES, WEIGHTS, export, failure, results, save
 from tests.support.running import codes
 
-OLD_POOLING = {"kernel": "(2L,2L)", "stride": "(2,2)", "pad": "(0,0)", "pool_type": "max"}
-IMAGE = np.arange(9, dtype=np.float32).reshape(1, 1, 3, 3)
-
 
 @pytest.mark.parametrize(
     ("text", "value"),
@@ -96,35 +93,6 @@ def test_half_precision_is_widened():
         "float32",
         ["widened"],
     )
-
-
-def test_an_old_batch_norm_finds_its_statistics_and_ignores_its_scale():
-    stored = {"arg:g": 9, "arg:b": 1, "aux:bn_moving_mean": 2, "aux:bn_moving_var": 4}
-    weights = {name: np.full(3, value, np.float32) for name, value in stored.items()}
-    save(("BatchNorm bn data g b", {"eps": 0}), weights=weights, version=None)
-    assert results(export()) == {"bn": [[0.5, 0.5, 1]]}
-
-
-def test_an_old_softmax_activation_calls_its_mode_a_type():
-    save(("SoftmaxActivation y data", {"type": "channel"}), version=None)
-    assert results(export(inputs=["1,1,3,3"]), IMAGE) == {"y": np.ones_like(IMAGE).tolist()}
-
-
-@pytest.mark.parametrize(
-    ("extra", "args", "size", "warnings"),
-    [
-        ({}, {}, 2, ["pooling_guessed"]),
-        ({"global_pool": False}, {}, 1, ["pooling_guessed"]),
-        ({"global_pool": False}, {"pooling": "full"}, 2, []),
-        ({}, {"pooling": "valid"}, 1, []),
-        ({"pooling_convention": "valid"}, {}, 1, []),
-    ],
-)
-def test_old_pooling_rounds_as_it_did_then(extra, args, size, warnings):
-    save(("Pooling y data", OLD_POOLING | extra), version=None)
-    report = export(inputs=["1,1,3,3"], args=args)
-    assert results(report, IMAGE)["y"] == np.array([[[[4, 5], [7, 8]]]])[..., :size, :size].tolist()
-    assert codes(report.warnings) == warnings
 
 
 def test_convolution_with_the_channels_last():

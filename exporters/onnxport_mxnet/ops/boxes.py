@@ -9,6 +9,7 @@ import numpy as np
 
 from onnxport.graph import Builder, InvalidNode, Op, Value
 from onnxport_mxnet.ops.table import choice, ops, require_rank
+from onnxport_mxnet.upgrades import WIDTHS_IGNORE_ASPECT
 
 
 def to_centres(b: Builder, corners: Value) -> Value:
@@ -53,7 +54,8 @@ def multibox_prior(b: Builder, op: Op) -> Value:
     shapes = [(size, ratios[0]) for size in sizes] + [(sizes[0], ratio) for ratio in ratios[1:]]
     heights = b.const([[size / math.sqrt(ratio) / 2] for size, ratio in shapes], np.float32)
     widths = b.const([[size * math.sqrt(ratio) / 2] for size, ratio in shapes], np.float32)
-    widths = b.div(b.mul(widths, counts[0]), counts[1])
+    if not op.flag(WIDTHS_IGNORE_ASPECT, False):
+        widths = b.div(b.mul(widths, counts[0]), counts[1])
     boxes = b.mul(b.concat([widths, heights] * 2, 1), b.const([-1, -1, 1, 1], np.float32))
     for axis, coordinates in ((1, [1, 0, 1, 0]), (0, [0, 1, 0, 1])):
         cells = b.add(b.positions(x.shape[axis + 2], np.float32), offsets[axis])

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import numpy as np
 
-from onnxport.graph import Builder, Op, Softmax, Value
+from onnxport.graph import Builder, Op, Softmax, Unsupported, Value
 from onnxport_mxnet.ops.table import choice, dtype_of, ops
+from onnxport_mxnet.upgrades import AXES_IN_DOUBT
 
 _FOR_TRAINING = (
     *("grad_scale", "ignore_label", "use_ignore", "normalization", "out_grad", "smooth_alpha", "valid_thresh"),
@@ -44,6 +45,12 @@ def softmax_output(b: Builder, op: Op) -> Value:
     (x,) = op.take(1)
     if per_position or keeps_shape:
         return b.softmax(x, 1 if per_position else -1)
+    # A softmax over a last axis of size 1 gives only ones, so no real model meant that.
+    if op.flag(AXES_IN_DOUBT, False) and x.shape[-1:] != (1,) and any(size != 1 for size in x.shape[1:-1]):
+        raise Unsupported(
+            "the file's age does not tell which axes it covers. Add to the node's settings"
+            ' "preserve_shape": "True" for the last axis, as until July 2016, or "False" for all but the first'
+        )
     return b.softmax_from(x, 1)
 
 

@@ -6,6 +6,7 @@ import numpy as np
 
 from onnxport.graph import Builder, InvalidNode, Op, Value
 from onnxport_mxnet.ops.table import choice, ops, require_rank
+from onnxport_mxnet.upgrades import EPSILON_OUTSIDE_ROOT
 from onnxport_mxnet.weights import BATCH_NORMS
 
 
@@ -60,9 +61,11 @@ def group_norm(b: Builder, op: Op) -> Value:
 @ops.register("L2Normalization")
 def l2_normalisation(b: Builder, op: Op) -> Value:
     epsilon, mode = op.number("eps", 1e-10), choice(op, "mode", ("instance", "channel", "spatial"))
+    is_outside = op.flag(EPSILON_OUTSIDE_ROOT, False)
     (x,) = op.take(1)
     axes = {"instance": range(1, x.rank), "channel": range(1, 2), "spatial": range(2, x.rank)}[mode]
-    return b.div(x, b.op("Sqrt", b.add(b.reduce("SumSquare", x, axes), epsilon)))
+    squares = b.reduce("SumSquare", x, axes)
+    return b.div(x, b.add(b.op("Sqrt", squares), epsilon) if is_outside else b.op("Sqrt", b.add(squares, epsilon)))
 
 
 @ops.register("LRN")

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
 
-from onnxport.graph import Builder, InvalidNode, Op, Unsupported, Value, Window, require_size
+from onnxport.graph import Builder, Dim, InvalidNode, Op, Unsupported, Value, Window, require_size
 from onnxport_mxnet.ops.activations import cube_root
 from onnxport_mxnet.ops.table import choice, is_channels_last, ops, per_axis, require_rank
-from onnxport_mxnet.upgrades import GUESSED_ROUNDING
+from onnxport_mxnet.upgrades import WINDOWS_START_INSIDE
 
 
 @ops.register("Pooling", "Pooling_v1")
@@ -17,7 +18,7 @@ def pooling(b: Builder, op: Op) -> Value:
     """`max`, `avg`, `sum` and `lp`, rounding down or up, at fixed or dynamic sizes."""
     kind, power = choice(op, "pool_type", ("max", "avg", "sum", "lp")), op.integer("p_value", 0)
     is_global, channels_last = op.flag("global_pool", False), is_channels_last(op)
-    op.ignore("kernel", "stride", "pad", "pooling_convention", "count_include_pad", GUESSED_ROUNDING)
+    op.ignore("kernel", "stride", "pad", "pooling_convention", "count_include_pad", WINDOWS_START_INSIDE)
     (x,) = op.take(1)
     require_rank(x, 3, 4, 5)
     x = b.move_axis(x, -1, 1) if channels_last else x
@@ -36,12 +37,17 @@ def pooling(b: Builder, op: Op) -> Value:
     return b.move_axis(y, 1, -1) if channels_last else y
 
 
-def _over_windows(b: Builder, op: Op, x: Value, kind: str) -> Value:
+def _window(op: Op) -> Window:
     kernel = op.integers("kernel")
     pads = per_axis(op, "pad", len(kernel), 0)
-    window = Window(kernel, per_axis(op, "stride", len(kernel), 1), pads, pads)
+    return Window(kernel, per_axis(op, "stride", len(kernel), 1), pads, pads)
+
+
+def _over_windows(b: Builder, op: Op, x: Value, kind: str) -> Value:
+    window, rounds_up = _window(op), choice(op, "pooling_convention", ("valid", "full")) == "full"
+    kernel, pads = window.kernel, window.begin
     require_rank(x, len(kernel) + 2)
-    extra = _overhang(op, x, window)
+    extra = _overhang(op, x.shape[2:], window) if rounds_up else [0] * len(kernel)
     if op.type == "Pooling_v1":  # it pads with zeros even for a maximum, and always divides by the whole kernel
         x, window = b.pad(x, pads, pads), window.unpadded()
     whole = window.extended(extra)
@@ -59,16 +65,24 @@ def _over_windows(b: Builder, op: Op, x: Value, kind: str) -> Value:
     return b.average_pool(b.pad(x, pads, pads), window.unpadded().extended(extra), "input")
 
 
-def _overhang(op: Op, x: Value, window: Window) -> list[int]:
-    """The end padding that turns rounding down into the node's own rounding. A stride less 1 does so at any size."""
-    convention = choice(op, "pooling_convention", ("valid", "full"))
-    geometry = zip(x.shape[2:], window.kernel, window.strides, window.begin, strict=True)
-    extra = [(k - size - 2 * pad) % step if isinstance(size, int) else step - 1 for size, k, step, pad in geometry]
-    if any(extra) and op.flag(GUESSED_ROUNDING, False):
-        taken, other = ("up", "valid") if convention == "full" else ("down", "full")
-        message = f"the file is too old to say how pooling rounds. Its age suggests {taken}, so that was used."
-        op.warn("pooling_guessed", f"{message} --arg pooling={other} chooses the other way.")
-    return extra if convention == "full" else [0] * len(extra)
+def _overhang(op: Op, sizes: Sequence[Dim], window: Window) -> list[int]:
+    """The end padding that turns rounding down into rounding up. The most that any size needs does so at every size."""
+    extra = []
+    for size, kernel, stride, pad in zip(sizes, window.kernel, window.strides, window.begin, strict=False):
+        most = (min(stride, kernel) if op.has(WINDOWS_START_INSIDE) else stride) - 1
+        needed = (kernel - size - 2 * pad) % stride if isinstance(size, int) else most
+        extra.append(needed if needed <= most else 0)
+    return extra
+
+
+def rounding_matters(op: Op) -> bool:
+    """Whether rounding up adds a window. An input whose shape is not known may have any size."""
+    try:
+        window, x = _window(op), op.inputs[0]
+        sizes = x.shape[2:] if x.known else ["any"] * len(window.kernel)
+        return not op.flag("global_pool", False) and any(_overhang(op, sizes, window))
+    except InvalidNode:  # the converter reports it
+        return False
 
 
 @ops.register("_contrib_AdaptiveAvgPooling2D")

@@ -14,6 +14,8 @@ os.environ.update(MXNET_ENGINE_TYPE="NaiveEngine", MXNET_STORAGE_FALLBACK_LOG_VE
 
 import mxnet as mx
 
+from .old_operators import restate
+
 RENAMED = {
     "CuDNNBatchNorm": "BatchNorm",
     "MultiBoxPrior": "_contrib_MultiBoxPrior",
@@ -65,7 +67,7 @@ def prepare(model: Dict[str, Any]) -> Dict[str, Any]:
             nodes[index] = {"op": "null", "name": node["name"], "inputs": []}
             continue
         key = next((key for key in ("param", "attrs", "attr") if key in node), "attrs")
-        settings = dict(node.get(key, {}), **changes.get(index, {}))
+        settings = dict(node.get(key, {}), **{k: str(v) for k, v in changes.get(index, {}).items()})
         settings = {k: v for k, v in settings.items() if not k.startswith(("cudnn_", "pkeep_", "lstm_q_"))}
         op, inputs = RENAMED.get(node["op"], node["op"]), node["inputs"]
         if op == "SoftmaxActivation":
@@ -75,7 +77,7 @@ def prepare(model: Dict[str, Any]) -> Dict[str, Any]:
         elif op in HEADS:
             inputs = [inputs[0], [len(nodes), 0]]
             nodes.append({"op": "null", "name": LABEL.format(index), "inputs": []})
-        nodes[index] = {"op": op, "name": node["name"], "inputs": inputs, "attrs": settings}
+        nodes[index] = restate({"op": op, "name": node["name"], "inputs": inputs, "attrs": settings}, nodes)
     return {"nodes": nodes, "arg_nodes": [], "attrs": document.get("attrs", {})}
 
 
