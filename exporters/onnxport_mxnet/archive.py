@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from pathlib import Path, PurePosixPath
 from typing import IO, cast
 
-from onnxport.graph import head, require_nodes
+from onnxport.graph import head
 from onnxport.plugin import InvalidError
 from onnxport_mxnet.recognition import GZIP_MAGIC, is_params, is_symbol
 
@@ -18,22 +18,35 @@ SHAPES_SUFFIX = "-shapes.json"
 _CHUNK = 1 << 20
 _FREE_BYTES, _MOST_GROWTH = 1 << 28, 100
 """Trained weights hardly compress, so no real model grows by this much."""
+_MOST_PARSED = 1 << 23
+"""Headers and JSON take many times their size once they are parsed, so they have a lower limit."""
+
+
+def require_unpacked(size: int, archive: Path) -> None:
+    _require(size, _FREE_BYTES + _MOST_GROWTH * archive.stat().st_size, "it unpacks to", archive)
+
+
+def _require(size: int, limit: int, what: str, archive: Path) -> None:
+    if size > limit:
+        cause, advice = f"{what} more than the limit of {limit:,} bytes.", "Unpack it, or save it without compression."
+        raise InvalidError("limit_exceeded", cause, advice=advice, file=archive)
 
 
 class _Bounded:
-    """The unpacked bytes of an archive, up to a limit that depends on the archive's own size."""
+    """The bytes of a tar archive. All that is not the content of a member counts as headers."""
 
     def __init__(self, stream: IO[bytes] | gzip.GzipFile, path: Path) -> None:
-        self._stream, self._path = stream, path
-        self._limit = _FREE_BYTES + _MOST_GROWTH * path.stat().st_size
+        self._stream, self.path = stream, path
+        self._stored = self._unpacked = 0
 
-    def require_room(self, size: int) -> None:
-        if self._stream.tell() + size > self._limit:
-            cause = f"the archive unpacks to more than the limit of {self._limit:,} bytes."
-            raise InvalidError("limit_exceeded", cause, advice="Unpack it and pass the symbol file.", file=self._path)
+    def admit(self, stored: int, unpacked: int) -> None:
+        """Make room for a member. A sparse one unpacks to more than is stored of it."""
+        self._stored += max(stored, 0)
+        self._unpacked += max(stored, unpacked, 0)
+        require_unpacked(self._unpacked, self.path)
 
     def read(self, size: int) -> bytes:
-        self.require_room(size)
+        _require(self._stream.tell() - self._stored, _MOST_PARSED, "its headers take", self.path)
         return self._stream.read(size)
 
 
@@ -50,13 +63,16 @@ def _unpacking(path: Path) -> Iterator[_Bounded]:
 def _model_files(stream: _Bounded) -> Iterator[tuple[PurePosixPath, bytes, IO[bytes]]]:
     """Each useful member's name, its first bytes, and the rest of it. macOS adds hidden twins, which are skipped."""
     with tarfile.open(fileobj=cast(IO[bytes], stream), mode="r|", bufsize=1 << 16) as archive:
-        for count, member in enumerate(archive):
-            require_nodes(count)
-            stream.require_room(member.size)
+        for member in archive:
+            stream.admit(archive.offset - member.offset_data, member.size)
+            archive.pax_headers = {}  # tarfile would copy the global ones for every member
             name = PurePosixPath(member.name)
             if member.isfile() and not name.name.startswith(".") and (content := archive.extractfile(member)):
                 start = content.read(4096)
-                if is_symbol(start) or is_params(start, name.name) or name.name.endswith(SHAPES_SUFFIX):
+                is_json = is_symbol(start) or name.name.endswith(SHAPES_SUFFIX)
+                if is_json:
+                    _require(member.size, _MOST_PARSED, f"its file {name.name} takes", stream.path)
+                if is_json or is_params(start, name.name):
                     yield name, start, content
 
 
@@ -64,8 +80,8 @@ def holds_a_model(path: Path) -> bool:
     try:
         with _unpacking(path) as stream:
             return any(is_symbol(start) or is_params(start) for _, start, _ in _model_files(stream))
-    except InvalidError:
-        return False
+    except InvalidError as error:  # to read an archive that is past the limit is to report it
+        return error.problems[0].code == "limit_exceeded"
 
 
 def read_archive(path: Path) -> dict[PurePosixPath, memoryview]:

@@ -41,7 +41,8 @@ class MxnetGraph(SourceGraph):
     def __init__(self, job: Job) -> None:
         self._source = source = find_source(job)
         self._symbol = symbol = read_symbol(source.symbol.read(), source.symbol.path)
-        self._stored = stored = read_params(source.params.read(), source.params.path) if source.params else {}
+        params = source.params
+        self._stored = stored = read_params(params.read(), params.path, params.archive) if params else {}
         self._widen = any(array.dtype == np.float16 for array in stored.values())
         self._changes = upgrade(symbol, widen=self._widen)
         self._graph = graph = name_nodes(symbol, source.symbol.path)
@@ -54,6 +55,11 @@ class MxnetGraph(SourceGraph):
         declared = {spec.name for spec in job.inputs} | source.shapes.keys() | {"data"}
         weights = {n: a for n, a in (stored | self._made).items() if n in graph.variables and n not in declared}
         self._missing = expected_weights(graph) - weights.keys() - declared
+        if job.weights and stored and not self._missing and graph.variables.keys().isdisjoint(stored | self._made):
+            cause = "the graph has none of the weights in this file."
+            raise UsageError(
+                "unused_option", cause, advice="Leave out --weights, or check the graph.", file=job.weights
+            )
         names = [name for name in graph.variables if name not in weights and name not in self._missing]
         if all(re.fullmatch(r"data[0-9]", name) for name in names):  # Gluon numbers the arguments of `forward`
             names.sort()

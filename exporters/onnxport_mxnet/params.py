@@ -12,8 +12,9 @@ from typing import Any
 
 import numpy as np
 
-from onnxport.graph import MAX_RANK, Array, Arrays, require_nodes, require_size
+from onnxport.graph import Array, Arrays, require_nodes, require_size
 from onnxport.plugin import InvalidError
+from onnxport_mxnet.archive import require_unpacked
 from onnxport_mxnet.recognition import PARAMS_MAGIC, ZIP_MAGIC
 
 DTYPES = ("<f4", "<f8", "<f2", "u1", "<i4", "i1", "<i8", "?", "<i2", "<u2", "<u4", "<u8")
@@ -21,13 +22,14 @@ DTYPES = ("<f4", "<f8", "<f2", "u1", "<i4", "i1", "<i8", "?", "<i2", "<u2", "<u4
 _BFLOAT16 = 12
 _WITH_LONG_SIZES, _WITH_STORAGE, _NUMPY_MODE = 0xF993FAC8, 0xF993FAC9, 0xF993FACA
 _DENSE, _ROW_SPARSE, _CSR = 0, 1, 2
+_ZIP_ENTRY = b"PK\x01\x02"
 _ADVICE = "Download or save it again."
 
 
-def read_params(content: memoryview, path: Path) -> Arrays:
-    """The arrays by name, without the prefixes `arg:` and `aux:`."""
+def read_params(content: memoryview, path: Path, archive: Path | None = None) -> Arrays:
+    """The arrays by name, without the prefixes `arg:` and `aux:`. `archive` is the file on disk that held them."""
     if content[:4] == ZIP_MAGIC:
-        named = _read_npz(content, path)
+        named = _read_npz(bytes(content), path, archive or path)
     elif content[:16] == PARAMS_MAGIC:
         named = _Reader(content, path).named_arrays()
     else:
@@ -112,7 +114,7 @@ class _Reader:
         return None if rank == -1 else self._sizes(rank, "q")
 
     def _sizes(self, rank: int, code: str) -> tuple[int, ...]:
-        if not 0 <= rank <= MAX_RANK:
+        if not 0 <= rank <= 0xFFFF:
             raise self._damaged(f"an array has {rank:,} axes")
         sizes = self._unpack(f"<{rank}{code}")
         require_size(sizes, "an array", self._path, stored=True)
@@ -137,25 +139,30 @@ class _Reader:
         return InvalidError("bad_weights", cause, advice=_ADVICE, file=self._path)
 
 
-def _read_npz(content: memoryview, path: Path) -> Arrays:
-    """MXNet 2 writes NumPy's format, and never compresses it, so no array is larger than the file."""
+def _read_npz(content: bytes, path: Path, on_disk: Path) -> Arrays:
+    """MXNet 2 writes NumPy's format."""
+    require_nodes(content.count(_ZIP_ENTRY), path)
     arrays = {}
     try:
         with zipfile.ZipFile(io.BytesIO(content)) as archive:
-            if sum(member.file_size for member in archive.infolist()) > 100 * len(content):
-                raise ValueError("it unpacks to more than 100 times its size")
+            require_unpacked(sum(member.file_size for member in archive.infolist()), on_disk)
             for member in archive.infolist():
-                arrays[member.filename.removesuffix(".npy")] = _read_npy(io.BytesIO(archive.read(member)))
+                if member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):  # only these stop at a size
+                    raise ValueError("it is compressed in a way that NumPy does not use")
+                with archive.open(member) as file:
+                    unpacked = io.BytesIO(file.read(member.file_size))
+                arrays[member.filename.removesuffix(".npy")] = _read_npy(unpacked, path)
     except (zipfile.BadZipFile, zlib.error, ValueError, EOFError, RuntimeError, OSError) as error:
         cause = f"this zip archive is not a set of NumPy arrays ({error})."
         raise InvalidError("bad_weights", cause, advice="Pass the model's .params file.", file=path) from None
     return arrays
 
 
-def _read_npy(file: io.BytesIO) -> Array:
+def _read_npy(file: io.BytesIO, path: Path) -> Array:
     is_first_version = np.lib.format.read_magic(file) == (1, 0)
     read_header = np.lib.format.read_array_header_1_0 if is_first_version else np.lib.format.read_array_header_2_0
     shape, column_major, dtype = read_header(file)
+    require_size(shape, "an array", path, stored=True)
     if dtype not in map(np.dtype, DTYPES):
         raise ValueError(f"MXNet has no type {dtype}")
     return np.frombuffer(file.read(), dtype).reshape(shape, order="F" if column_major else "C")

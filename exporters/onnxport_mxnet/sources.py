@@ -26,6 +26,7 @@ class File:
 
     path: Path
     unpacked: memoryview | None = None
+    archive: Path | None = None
 
     @property
     def start(self) -> bytes:
@@ -57,7 +58,7 @@ def find_source(job: Job) -> Source:
     params = None
     if is_archive(given.start):
         members = read_archive(path).items()
-        nearby = [File(path.joinpath(*name.parts[name.is_absolute() :]), content) for name, content in members]
+        nearby = [File(path.joinpath(*name.parts[name.is_absolute() :]), content, path) for name, content in members]
         symbol = _only_symbol(nearby, path)
     else:
         nearby = [File(other) for other in sorted(path.parent.glob("[!.]*"))]
@@ -68,7 +69,11 @@ def find_source(job: Job) -> Source:
     if job.weights is None:
         params = params or _only_params(nearby, symbol)
     else:
-        params = None if job.weights == "none" else _named_params(job.weights, nearby)
+        named = None if job.weights == "none" else _named_params(job.weights, nearby)
+        if params and named and named.path.resolve() != params.path.resolve():
+            cause = "the source is a weight file already, and --weights names another."
+            raise UsageError("unused_option", cause, advice=f"Pass {symbol.path} as the source.", file=path)
+        params = named
     shapes = next((file for file in nearby if _are_shapes_of(file, symbol, nearby)), None)
     on_disk = [file.path for file in (symbol, params, shapes) if file and file.unpacked is None]
     files = on_disk if path in on_disk else [path, *on_disk]

@@ -9,7 +9,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from onnxport.graph import require_nodes
+import numpy as np
+
+from onnxport.graph import require_nesting, require_nodes
 from onnxport.plugin import InvalidError
 
 Port = tuple[int, int]
@@ -21,6 +23,7 @@ _BOOKKEEPING = re.compile(r"__.*__|cudnn_.*|ctx_group|.*lr_mult|.*wd_mult|force_
 _OF_VARIABLES = ("__shape__", "__dtype__", "__lr_mult__")
 _WORDS = {"true": True, "false": False, "none": None}
 _INTEGER = re.compile(r"[-+]?[0-9]{1,19}L?")
+_STRING = re.compile(r'"(?:[^"\\]++|\\.)*+"?', re.DOTALL)
 _SORTS = ("sort", "argsort", "topk")
 """For these, an `axis` of None is not the default."""
 
@@ -57,14 +60,22 @@ def read_symbol(content: memoryview, path: Path) -> Symbol:
     try:
         raw = bytes(content)
         text = raw.decode(json.detect_encoding(raw))
+        _require_modest(text, path)
         return _parse(json.loads(text), text, path)
     except json.JSONDecodeError as error:
         cause = f"the JSON is damaged at line {error.lineno}, column {error.colno} ({error.msg})."
-    except RecursionError:
-        cause = "the JSON is nested too deeply to be a symbol file."
     except ValueError as error:
         cause = f"this is not an MXNet symbol file: {error}."
     raise InvalidError("bad_symbol", cause, advice="Pass the model's -symbol.json file, whole.", file=path)
+
+
+def _require_modest(text: str, path: Path) -> None:
+    """Parsed JSON takes many times the memory of its text, so the limits are checked first."""
+    require_nodes(text.count('"inputs"'), path)
+    outside_strings = np.frombuffer(_STRING.sub("", text).encode(errors="replace"), np.uint8)
+    brackets = outside_strings[np.isin(outside_strings, list(b"[]{}"))]
+    steps = np.isin(brackets, list(b"[{")).astype(np.int8) * 2 - 1
+    require_nesting(int(steps.cumsum(dtype=np.int32).max(initial=0)), path)
 
 
 def _parse(document: Any, text: str, path: Path) -> Symbol:

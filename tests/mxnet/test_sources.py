@@ -1,8 +1,10 @@
 """Finding a model's files, and what is said when they are missing or damaged."""
 
 import gzip
+import io
 import json
 import tarfile
+import zipfile
 from pathlib import Path
 
 import pytest
@@ -65,10 +67,64 @@ def test_a_damaged_archive_is_refused(damage):
 
 
 def test_an_archive_that_declares_a_huge_member_is_refused():
-    member = tarfile.TarInfo("m-0001.params")
-    member.size = 2**32
-    Path("model.tar.gz").write_bytes(gzip.compress(member.tobuf() + params(WEIGHTS)))
+    huge = tarfile.TarInfo("m-0001.params")
+    huge.size = 2**32
+    Path("model.tar.gz").write_bytes(gzip.compress(huge.tobuf() + params(WEIGHTS)))
     assert failure(export("model.tar.gz", framework="mxnet"))[:2] == ("invalid", "limit_exceeded")
+
+
+def member(name, content=b"", **headers):
+    entry = tarfile.TarInfo(name)
+    entry.size, entry.pax_headers = len(content), headers
+    return entry.tobuf(tarfile.PAX_FORMAT) + content + bytes(-len(content) % 512)
+
+
+def sparse(name, content, size):
+    """As `tar --sparse` stores a file with a hole at its end."""
+    return member(name, content, **{"GNU.sparse.map": f"0,{len(content)}", "GNU.sparse.size": str(size)})
+
+
+@pytest.mark.parametrize(
+    "members",
+    [
+        lambda: [sparse(f"m-{epoch}.params", params(WEIGHTS), 100 << 20) for epoch in range(3)],
+        lambda: [member("notes", comment="x" * (9 << 20))],
+        lambda: [member("m-shapes.json", b"[" + b"[]," * (3 << 20) + b"[]]")],
+    ],
+    ids=["sparse members", "a long header", "long JSON"],
+)
+def test_a_small_archive_that_would_take_much_memory_is_refused(members):
+    Path("model.tar.gz").write_bytes(gzip.compress(b"".join([*members(), member("m-symbol.json", symbol(DENSE))]), 1))
+    assert codes(export("model.tar.gz").problems) == ["limit_exceeded"]
+    assert codes(onnxport.inspect("model.tar.gz").problems) == ["limit_exceeded"]
+
+
+def test_a_sparse_member_within_the_limit_is_read():
+    weights = sparse("m-0001.params", params(WEIGHTS), 1 << 20)
+    Path("model.tar").write_bytes(member("m-symbol.json", symbol(DENSE)) + weights)
+    assert results(export("model.tar")) == {"fc": SCORES}
+
+
+@pytest.mark.slow
+def test_zipped_weights_are_held_to_the_limit_of_the_archive_around_them():
+    with zipfile.ZipFile(file := io.BytesIO(), "w") as weights:
+        weights.writestr("padding.npy", bytes(4 << 20))
+        weights.writestr("zeros.npy", bytes(300 << 20), zipfile.ZIP_DEFLATED)
+    Path("model.tar.gz").write_bytes(archive(FILES | {"m-0001.params": file.getvalue()}))
+    assert failure(export("model.tar.gz"))[1] == "limit_exceeded"
+
+
+def test_a_graph_past_the_node_limit_is_refused_before_it_is_parsed():
+    Path("m-symbol.json").write_text('{"nodes": [' + '{"op": "null", "inputs": []},' * 500_001)
+    assert failure(export())[1] == "limit_exceeded"
+
+
+def test_weights_that_would_go_unused_are_refused():
+    save(DENSE)
+    Path("m-0002.params").write_bytes(DOUBLED)
+    assert failure(export("m-0001.params", weights="m-0002.params"))[:2] == ("usage", "unused_option")
+    save(("relu y data", {}))
+    assert failure(export(weights="m-0002.params"))[:2] == ("usage", "unused_option")
 
 
 def test_another_archive_is_not_taken_for_a_model():
@@ -124,7 +180,7 @@ def test_a_pointer_in_place_of_the_weights_is_named():
     ("text", "said"),
     [
         (symbol(DENSE)[:-9], "damaged at line 1"),
-        (b"[" * 100_000, "nested too deeply"),
+        (b"[" * 65 + b"]" * 65, "65 levels of nesting pass the limit"),
         (b'{"nodes": [{"op": "relu", "name": "r", "inputs": [[0, 0]]}], "heads": [[0, 0]]}', "no earlier node"),
         (b'{"nodes": [{"op": "null", "name": "x", "inputs": []}], "heads": []}', "no outputs"),
         (b'{"nodes": [{"op": "null", "inputs": []}], "heads": [[0, 0]]}', "node 0 has no valid 'name'"),

@@ -1,6 +1,5 @@
 """Reading every version of the weight file, and refusing damaged ones."""
 
-import io
 import struct
 from pathlib import Path
 
@@ -54,11 +53,16 @@ def test_bfloat16_is_widened():
     assert read(params({"w": stored}))["w"].tolist() == [1, -2.5]
 
 
+def zipped(**arrays):
+    with open("m.params", "wb") as file:
+        np.savez(file, **arrays)
+    return Path("m.params").read_bytes()
+
+
 def test_the_zip_format_of_mxnet_2_is_read_and_never_unpickled():
-    np.savez(file := io.BytesIO(), **{"arg:w": np.asfortranarray(MATRIX)})
-    assert read(file.getvalue())["w"].tolist() == MATRIX.tolist()
-    np.savez(file := io.BytesIO(), w=np.array([{}]))
-    assert code_of(file.getvalue()) == "bad_weights"
+    assert read(zipped(**{"arg:w": np.asfortranarray(MATRIX)}))["w"].tolist() == MATRIX.tolist()
+    assert code_of(zipped(w=np.array([{}]))) == "bad_weights"
+    assert code_of(zipped(w=np.zeros([1] * 33))) == "limit_exceeded"
 
 
 def test_a_file_cut_anywhere_is_reported_as_cut():
