@@ -176,9 +176,8 @@ class CntkGraph(SourceGraph):
             notes.note_padding(job, network, self.nodes, self._axes)
             notes.note_uneven(job, boundary.uneven_outputs(self._scene))
         elif not boundary.length_inputs and not boundary.length_outputs(self._scene):
-            job.warn(
-                "no_sequences", "--arg lengths=True adds nothing, since no input has a sequence axis that matters."
-            )
+            cause = "--arg lengths=True would add nothing, since no input has a sequence axis that matters."
+            raise UsageError("unused_option", cause, advice="Leave it out.", file=network.file)
 
 
 def _operators(graph: onnx.GraphProto) -> set[str]:

@@ -151,3 +151,8 @@ def reduces_batch(node: SourceNode) -> bool:
     if node.type == "ReduceElements":
         return any(axis in (ALL_AXES, BATCH_AXIS) for axis in axes_of(node))
     return node.type == "SumAll"
+
+
+def has_relative_regions(node: SourceNode) -> bool:
+    """CNTK 2.1 changed regions from shares of the image to pixels, and began to store their scale."""
+    return node.type == "ROIPooling" and "spatialScale" not in node.attributes

@@ -8,7 +8,7 @@ from pathlib import Path
 from onnxport.graph import Origin
 from onnxport.plugin import Job, Probe, Reference, ReferenceFailed, WorkerReference
 from onnxport_cntk.boundary import Boundary
-from onnxport_cntk.network import IDENTITIES, Network, Variable, reach
+from onnxport_cntk.network import IDENTITIES, Network, Variable, has_relative_regions, reach
 from onnxport_cntk.ops.table import Scene
 
 WORKER = Path(__file__).parent / "worker" / "reference.py"
@@ -58,6 +58,7 @@ def cntk_reference(job: Job, scene: Scene, boundary: Boundary, origins: Mapping[
         "noise": [variable.uid for variable in noise.values()],
         "is_v1": network.format.startswith("CNTK v1"),
         "has_rnn_stack": any(node.type == "OptimizedRNNStack" for node in network.nodes),
+        "has_relative_regions": any(map(has_relative_regions, network.nodes)),
     }
     uids = {name: variable.uid for name, variable in fed.items()}
     return WorkerReference(job, "cntk", WORKER, model, uids | boundary.length_inputs, probes)

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 
 from onnxport.graph import Dim, Value
 from onnxport.plugin import Role
-from onnxport_cntk.network import IDENTITIES, Network
+from onnxport_cntk.network import IDENTITIES, Network, has_relative_regions
 
 _MOVES = (*IDENTITIES, "Reshape", "Slice", "Splice", "Squeeze", "TransposeAxes", "Cast", "GatherPacked")
 
@@ -29,8 +29,10 @@ def role_of(network: Network, tensor: str, values: Mapping[str, Value], inputs: 
         elif node.type == "ToSequence" and not copies.isdisjoint(node.inputs[1:]):
             return _lengths(values[node.inputs[0]].shape[1], inputs)
         elif node.type == "ROIPooling" and node.inputs[1] in copies:
+            if has_relative_regions(node):
+                return Role("boxes", 0.6)  # a start and a size, which together seldom reach past the image
             side = min(size if isinstance(size, int) else 8 for size in values[node.inputs[0]].shape[-2:])
-            return Role("boxes", max(side - 1, 0.5) / (node.attributes.get("spatialScale") or 1 / 16))
+            return Role("boxes", max(side - 1, 0.5) / node.attributes["spatialScale"])
     return Role("index", min(limit if isinstance(limit, int) else 1 for limit in limits)) if limits else None
 
 

@@ -114,7 +114,7 @@ class _Reader:
         return None if rank == -1 else self._sizes(rank, "q")
 
     def _sizes(self, rank: int, code: str) -> tuple[int, ...]:
-        if not 0 <= rank <= 0xFFFF:
+        if not 0 <= rank <= 0xFF:
             raise self._damaged(f"an array has {rank:,} axes")
         sizes = self._unpack(f"<{rank}{code}")
         require_size(sizes, "an array", self._path, stored=True)

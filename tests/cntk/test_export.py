@@ -8,6 +8,7 @@ import onnx
 import pytest
 
 import onnxport
+from onnxport._formats.wire import field_header
 from onnxport._runtime.ort import Session
 from tests.cntk.large_container import to_large_container
 from tests.cntk.recorded import MODELS, UNUSUAL
@@ -198,3 +199,13 @@ def test_a_users_converter_stands_in_for_a_user_function(tmp_path):
     left = [problem.op for problem in onnxport.inspect("refused", converters="mine.py").unsupported]
     assert "RandomDistribution" in left
     assert DOUBLER not in left
+
+
+@pytest.mark.slow
+def test_a_graph_past_the_node_limit_is_refused_before_it_is_decoded(tmp_path):
+    def field(number, payload):
+        return field_header(number, len(payload)) + payload
+
+    undecodable = field(1, field(15, b""))
+    entry = field(1, b"primitive_functions") + field(2, field(11, undecodable * 500_001))
+    assert codes(export_bytes(b"\x08\x01" + field(2, entry), tmp_path).problems) == ["limit_exceeded"]

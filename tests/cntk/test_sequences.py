@@ -49,8 +49,9 @@ def test_each_sequence_axis_gets_one_input_for_its_lengths(tmp_path):
 
 
 def test_lengths_for_a_model_with_no_sequences(tmp_path):
-    report = exported("idle_sequence_axis", tmp_path, args={"lengths": True})
-    assert (len(report.inputs), codes(report.warnings)) == (1, ["no_sequences"])
+    report = MODELS["idle_sequence_axis"].export(tmp_path, args={"lengths": True})
+    assert report.status == "usage"
+    assert codes(report.problems) == ["unused_option"]
 
 
 @pytest.mark.parametrize("name", ["greedy_decoder", "decoder_as_long_as_its_input", "ragged_attention_decoder"])

@@ -15,7 +15,7 @@ WITHOUT_REFERENCE = ("LookupTable", "PerDimMeanVarDeNormalization", "RowRepeat")
 
 def export(folder, content, **options):
     (folder / "model.dnn").write_bytes(content)
-    return onnxport.export(folder / "model.dnn", folder / "model.onnx", verify="off", **options)
+    return onnxport.export(folder / "model.dnn", folder / "model.onnx", **{"verify": "off", **options})
 
 
 def check(folder, content, inputs, outputs, **options):
@@ -149,19 +149,31 @@ def test_deep_chains_need_no_recursion(in_loop, tmp_path):
     check(tmp_path, w.encode(OutputNodes=[y]), {"x": data}, {"y": data.cumsum(1) if in_loop else data})
 
 
-def test_a_huge_declared_shape_is_refused_unallocated(tmp_path):
+@pytest.mark.parametrize("sizes", [(2**30, 2**30), (1,) * 33])
+def test_a_huge_declared_shape_is_refused_unallocated(sizes, tmp_path):
     w = Writer(14)
-    w.node("InputValue", payload=pack("QQ", 0, 0) + shape(2**30, 2**30) + pack("If", 0, 0), name="x")
+    w.node("InputValue", payload=pack("QQ", 0, 0) + shape(*sizes) + pack("If", 0, 0), name="x")
     w.node("Tanh", "x")
     assert codes(export(tmp_path, w.encode()).problems) == ["limit_exceeded"]
 
 
-@pytest.mark.parametrize(("version", "warned"), [(15, True), (26, False)])
-def test_regions_in_an_old_file_meant_something_else(version, warned, tmp_path):
+@pytest.mark.parametrize(
+    ("version", "regions"),
+    [
+        (25, [[0.125, 0.25, 0.5, 0.5], [0.7, 0.4, 0, 0.01]]),
+        (26, [[16, 16, 64, 32], [96, 32, 96, 32]]),
+    ],
+)
+@pytest.mark.parametrize(
+    "options", [*TARGETS[:3], pytest.param({"verify": "require"}, marks=pytest.mark.live("cntk"), id="live")]
+)
+def test_regions_mean_what_they_did_in_the_files_version(version, regions, options, tmp_path):
+    """No CNTK before 2.1 installs, so its result is worked out from its source. Both lists cover the same cells."""
     w = Writer(version)
-    payload = shape(2, 2) + w.since(26, pack("id", 1, 1 / 16))
-    w.node("ROIPooling", w.input("image", 6, 6, 2), w.input("regions", 4, 3), payload=payload)
-    assert ("old_roi_coordinates" in codes(export(tmp_path, w.encode()).raise_for_status().warnings)) == warned
+    payload = shape(2, 1) + w.since(26, pack("id", 1, 1 / 16))
+    w.node("ROIPooling", w.input("image", 8, 4, 1), w.input("regions", 4, 2), payload=payload, name="pooled")
+    inputs = {"image": np.arange(32, dtype=np.float32).reshape(1, 1, 4, 8), "regions": np.float32([regions])}
+    check(tmp_path, w.encode(), inputs, {"pooled": np.float32([[[[[18, 20]]], [[[22, 22]]]]])}, **options)
 
 
 def test_a_reshape_that_stacks_frames_is_unsupported(tmp_path):

@@ -5,16 +5,12 @@ from __future__ import annotations
 import numpy as np
 
 from onnxport.graph import Builder, Dim, InvalidNode, Op, Unsupported, Value, Window
+from onnxport_cntk.network import has_relative_regions
 from onnxport_cntk.ops.geometry import Slide, make_window, note_grid, overhang, read_slides, require_channels_first
 from onnxport_cntk.ops.table import Operand, expand, merged, operands, ops, per_sample
 
 _MAX, _AVERAGE = 0, 1
 _MOST_POOLED_AXES = 3  # in ONNX Runtime
-_OLD_REGIONS = (
-    "this file is from before CNTK 2.1, which took regions as (x, y, width, height) in fractions of the image."
-    " The ONNX model reads them as CNTK 2.7 does: as corners (x1, y1, x2, y2), in pixels of an image 16 times the size"
-    " of the feature map. Convert your regions before you feed them."
-)
 
 
 def _kind(op: Op, *allowed: int) -> int:
@@ -98,11 +94,9 @@ def unpooling(b: Builder, op: Op) -> Value:
 
 @ops.register("ROIPooling")
 def roi_pooling(b: Builder, op: Op) -> Value:
-    """Max pooling over regions given as (x1, y1, x2, y2), as CNTK 2.1 and later read them."""
+    """Max pooling. A region is its corners in pixels or, before CNTK 2.1, its start and size in shares of the image."""
     _kind(op, _MAX)
-    size, scale = op.integers("roiOutputShape")[::-1], op.number("spatialScale", 1 / 16)
-    if not op.has("spatialScale"):
-        op.warn("old_roi_coordinates", _OLD_REGIONS)
+    size, scale = op.integers("roiOutputShape")[::-1], op.number("spatialScale", 1)
     x, regions = operands(op, 2)
     if x.rank != 3 or regions.rank != 2 or regions.static[1] != 4 or len(size) != 2 or min(size) < 1 or not scale > 0:
         raise InvalidNode(f"the regions {regions.value} of {x.value} cannot be pooled to {size}")
@@ -111,6 +105,8 @@ def roi_pooling(b: Builder, op: Op) -> Value:
     def pool(images: Value) -> Value:
         batch, channels = images.shape[:2]
         boxes = b.reshape(expand(b, regions.value, [*x.dynamic, count, 4]), [batch, count, 4])
+        if has_relative_regions(op.node):
+            boxes = _as_corners(b, boxes, images)
         numbers = b.op("NonZero", b.full([batch], 1, np.float32), shape=[1, batch])
         owners = b.expand(b.reshape(b.cast(numbers, boxes.dtype), [batch, 1, 1]), [batch, count, 1])
         rows = b.reshape(b.concat([owners, boxes], 2), [-1, 5])
@@ -118,3 +114,10 @@ def roi_pooling(b: Builder, op: Op) -> Value:
         return b.reshape(y, [batch, count, channels, *size])
 
     return per_sample(b, x, pool)
+
+
+def _as_corners(b: Builder, boxes: Value, images: Value) -> Value:
+    """The first and last cells of regions that are (x, y, width, height) in shares of the image. None is empty."""
+    extent = b.cast(b.shape_tensor(images.shape[:1:-1] * 2), boxes.dtype)
+    start, size = b.split(b.op("Floor", b.add(b.mul(boxes, extent), 0.5)), [2, 2], 2)
+    return b.concat([start, b.add(start, b.op("Relu", b.sub(size, 1)))], 2)

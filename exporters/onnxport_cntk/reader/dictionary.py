@@ -9,7 +9,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from onnxport.graph import Array, require_nesting, require_size, wire
+from onnxport.graph import Array, require_nesting, require_nodes, require_size, wire
 from onnxport.plugin import UnsupportedError
 from onnxport_cntk.network import ALL_AXES, ALL_STATIC_AXES, BATCH_AXIS, DATA_TYPES, END_AXIS, SEQUENCE, Axis
 
@@ -103,6 +103,8 @@ class _Decoder:
                 return _axis(part)
             case 11:
                 require_nesting(depth + 1, self._file)
+                for count, _ in enumerate(part.fields(), 1):  # the nodes are such a list, and decoding them is slow
+                    require_nodes(count, self._file)
                 return [self._value(item, depth + 1) for item in part.fields()]
             case 12:
                 require_nesting(depth + 1, self._file)

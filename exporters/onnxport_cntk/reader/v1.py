@@ -62,7 +62,7 @@ class _Record:
 
 
 def read(data: memoryview, file: Path) -> Network:
-    cursor = Cursor(data)
+    cursor = Cursor(data, file)
     cursor.expect("BCN")
     if cursor.accept("BVersion"):
         cursor.version = cursor.i64()

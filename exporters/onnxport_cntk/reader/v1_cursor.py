@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import re
 import struct
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from onnxport.graph import MAX_RANK, Array, wire
+from onnxport.graph import Array, require_size, wire
 
 _LONGEST_TEXT = 1 << 16
 _WIDE_TEXT = re.compile(rb"(?:..)*?\0\0", re.DOTALL)
@@ -20,8 +21,8 @@ def wide(text: str) -> bytes:
 
 
 class Cursor:
-    def __init__(self, data: memoryview) -> None:
-        self.data = data
+    def __init__(self, data: memoryview, file: Path) -> None:
+        self.data, self._file = data, file
         self.position = 0
         self.version = 1
         self.double = False
@@ -65,8 +66,9 @@ class Cursor:
         return [bool(byte) for byte in self.take(self.axis_count(self.count()))]
 
     def axis_count(self, count: int) -> int:
-        if not 0 <= count <= MAX_RANK:
+        if not 0 <= count <= 0xFF:
             raise wire.WireError(f"a list has {count:,} axes", self.position)
+        require_size([1] * count, "a shape", self._file)
         return count
 
     def _terminated(self, pattern: re.Pattern[bytes]) -> memoryview:
@@ -119,6 +121,7 @@ class Cursor:
         rows, columns = self.i64(), self.i64()
         if width not in (4, 8) or not (0 <= rows < 2**32 and 0 <= columns < 2**32):
             raise wire.WireError(f"a matrix has {rows} by {columns} elements of {width} bytes", start)
+        require_size([rows * columns], "a matrix", self._file, stored=True)
         elements = np.frombuffer(self.take(rows * columns * width), f"<f{width}")
         self.expect("EMAT")
         return elements.reshape(columns, rows) if elements.size else elements

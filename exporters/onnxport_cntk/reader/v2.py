@@ -83,7 +83,6 @@ class _Lowering:
             self._add_leaf(leaf)
         for record in self._items(root, "primitive_functions", dict):
             self._add_function(record)
-        require_nodes(len(self._functions), network.file)
         outputs = {uid: self._outputs(function) for uid, function in self._functions.items()}
         for uid, function in self._functions.items():
             self._owners |= dict.fromkeys(outputs[uid], function)

@@ -42,6 +42,7 @@ class _Source:
         self.noise: List[str] = model["noise"]
         self.is_v1: bool = model["is_v1"]
         self.has_rnn_stack: bool = model["has_rnn_stack"]
+        self.has_relative_regions: bool = model["has_relative_regions"]
         self._function = cntk.Function.load(model["file"])
         if model["placeholders"]:
             self._close(model["placeholders"])
@@ -99,9 +100,11 @@ class _Program:
         function = cntk.combine([cntk.alias(source.variable(uid)) for uid in uids])
         names = {source.variable(uid).uid: uid for uid in source.axes}
         self._arguments = {names.get(variable.uid, variable.uid): variable for variable in function.arguments}
-        if source.is_v1 or source.noise or source.has_rnn_stack:
+        if source.is_v1 or source.noise or source.has_rnn_stack or source.has_relative_regions:
             old = dict(self._arguments, **{uid: source.variable(uid) for uid in source.noise})
             function = function.clone("share", {variable: _input_like(variable, uid) for uid, variable in old.items()})
+            if source.has_relative_regions:
+                function = _with_relative_regions(function)
             if source.has_rnn_stack:
                 function = cntk.misc.convert_optimized_rnnstack(function)
             self._arguments = {variable.name: variable for variable in function.arguments}
@@ -119,6 +122,19 @@ class _Program:
         }
         _, answers = self._function.forward(values, self._outputs)
         return {uid: (output, answers[output]) for uid, output in zip(self.uids, self._outputs)}
+
+
+def _with_relative_regions(function: Any) -> Any:
+    """CNTK 2.7 reads every region as corners, so those of an older file are worked out as CNTK 2.0 did it."""
+    replacements = {}
+    for node in cntk.logging.depth_first_search(function, lambda x: getattr(x, "op_name", "") == "ROIPooling"):
+        image, regions = node.inputs
+        height, width = image.shape[-2:]
+        cells = cntk.round(regions * np.array([width, height] * 2, regions.dtype))
+        start, size = cells[:, :2], cntk.element_max(cells[:, 2:], 1)
+        corners = cntk.splice(start, start + size - 1)
+        replacements[node.output] = cntk.roipooling(image, corners, cntk.MAX_POOLING, node.shape[-2:], 1).output
+    return function.clone("share", replacements)
 
 
 def _input_like(variable: Any, name: str) -> Any:
