@@ -4,11 +4,13 @@ from __future__ import annotations
 
 from abc import abstractmethod
 from collections import Counter
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import ClassVar, Literal
+
+import numpy as np
 
 from onnxport._base.job import Job
 from onnxport._base.problems import (
@@ -69,6 +71,8 @@ class SourceGraph:
     preprocessing: Preprocessing | None = None
     tries_sizes: bool = False
     """Whether to find, by extra walks at fixed sizes, an example height and width that the network can take."""
+    sample: Callable[[TensorSpec, tuple[int, ...], np.random.Generator], Array | None] | None = None
+    """Makes a valid test input that no `Role` describes: see `Conversion.sample`."""
 
     def convert(self) -> Conversion:
         """Convert with a dynamic batch if the graph allows, or raise an error that lists everything in the way."""
@@ -200,6 +204,7 @@ class SourceGraph:
             labels=self.labels,
             preprocessing=self.preprocessing,
             roles={str(value.name): roles[name] for name, value in inputs.items() if name in roles},
+            sample=self.sample,
         )
         if self.job.wants_reference:
             try:
