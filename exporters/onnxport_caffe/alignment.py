@@ -42,7 +42,7 @@ def align_crops(layers: Sequence[Layer], is_v1: bool, job: Job) -> None:
     crops = [x for x in layers if x.type == "AutoCrop" or (x.type == "Crop" and "offset" not in x.attributes)]
     if not crops:
         return
-    asked = job.setting("crop", "", ("aligned", "corner"))
+    asked = job.setting("crop", "", ("aligned", "corner")) if any(x.type == "Crop" for x in crops) else ""
     is_stock = any("crop_param" in layer.block for layer in layers)  # the forks cannot read that block
     is_guess = not (asked or is_v1)
     aligns = asked == "aligned" if asked else not is_stock and (is_v1 or any(map(_pads_past_kernel, layers)))

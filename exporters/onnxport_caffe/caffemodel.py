@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Iterator
 from contextlib import suppress
 from itertools import islice
 
 import numpy as np
 
-from onnxport.graph import Array, StrPath, map_file, require_size, wire
+from onnxport.graph import Array, StrPath, map_file, require_nodes, require_size, wire
 from onnxport.plugin import InvalidError
 
 # Field numbers of caffe.proto.
@@ -33,15 +34,21 @@ def is_caffemodel(path: StrPath) -> bool:
     return False
 
 
+def net_fields(path: StrPath) -> Iterator[wire.Field]:
+    """The outermost fields of the file, nearly all of which are layers."""
+    for count, field in enumerate(wire.fields(map_file(path))):
+        require_nodes(count, path)
+        yield field
+
+
 def read_blobs(path: StrPath) -> dict[str, list[Array]]:
     """The blobs of each layer that has any, by layer name, as read-only float32 views of the mapped file.
 
     Old files give every blob four axes: a bias is (1, 1, 1, N). Of two layers with one name, the last wins.
     """
-    data = map_file(path)
     layers = {}
     with wire.parsing(path, "a .caffemodel"):
-        for field in wire.fields(data):
+        for field in net_fields(path):
             if field.number in (_V1_LAYER, _LAYER):
                 name, blobs = _read_layer(field, _CURRENT if field.number == _LAYER else _V1, path)
                 if blobs:
@@ -52,7 +59,7 @@ def read_blobs(path: StrPath) -> dict[str, list[Array]]:
 def holds_graph(path: StrPath) -> bool:
     """Caffe saves each layer's type and blobs' names beside its weights. Some other tools save only the weights."""
     with suppress(wire.WireError):
-        for field in wire.fields(map_file(path)):
+        for field in net_fields(path):
             if field.number in _TOP and any(part.number == _TOP[field.number] for part in field.fields()):
                 return True
     return False

@@ -15,7 +15,9 @@ from onnxport.plugin import (
     Problem,
     Reference,
     SourceGraph,
+    TensorSpec,
     UnsupportedError,
+    UsageError,
 )
 from onnxport_caffe import forks, inputs, sources
 from onnxport_caffe.alignment import align_crops
@@ -24,9 +26,11 @@ from onnxport_caffe.ops import ops
 from onnxport_caffe.ops.table import Context
 from onnxport_caffe.outputs import drop_heads
 from onnxport_caffe.preprocessing import preprocessing_of
-from onnxport_caffe.reader import Layer, read_net
+from onnxport_caffe.reader import QUANTIZE, Layer, read_net
 from onnxport_caffe.reference import Model, caffe_reference
 from onnxport_caffe.saved_net import OWN_TYPES, UNKNOWN_FIELD
+from onnxport_caffe.stages import choose_stages
+from onnxport_caffe.states import States
 from onnxport_caffe.weights import Weights
 
 _TRIAL_OPSET = 18
@@ -43,12 +47,13 @@ class CaffeGraph(SourceGraph):
     def __init__(self, job: Job, *, fits_weights: bool = True) -> None:
         source = sources.find_source(job)
         is_binary = sources.kind_of(source) == "caffemodel"
-        self.net = read_net(source, job, is_binary=is_binary)
+        self.net, self._open_stages = choose_stages(read_net(source, job, is_binary=is_binary), job)
         self.caffemodel = sources.find_caffemodel(job, self.net.path)
         self.saved: dict[str, list[Array]] = sources.read_weights(self.caffemodel) if self.caffemodel else {}
         self._fits_weights, self._seeded = fits_weights, False
-        if unknown := self.net.unknown_fields:
-            job.warn("unknown_field", f"Caffe has no network setting {listing(unknown)}, so it was ignored.")
+        if self.net.message.boolean(QUANTIZE):
+            message = "the model is the float network. TI's Caffe would also simulate 8-bit rounding, for `quantize`."
+            job.warn("float_network", f"{message} `onnxport optimize --precision int8` quantises the ONNX model.")
 
         self._inputs, layers = inputs.split_inputs(self.net, job)
         layers, unread = drop_heads(layers, job)
@@ -71,6 +76,7 @@ class CaffeGraph(SourceGraph):
             outputs=outputs,
             name=self.net.name,
             trained="untrained" if job.weights == sources.UNTRAINED else "trained",
+            sample=lambda spec, shape, rng: self._context.states.sample(spec, shape, rng),
         )
         align_crops(layers, self.net.version == "V1", job)
         forks.choose_by_shapes(layers, job, lambda: self._count_misfits(layers))
@@ -105,6 +111,9 @@ class CaffeGraph(SourceGraph):
         inspection = super().inspect()
         if self.job.weights and self.caffemodel and self._weights.missing:
             self.job.warnings.extend(self.missing_weights(self._weights).problems)
+        states = [TensorSpec(state.name, state.shape, "float32") for state in self._context.states.inputs]
+        inspection.inputs = [*inspection.inputs, *states]
+        inspection.unsupported = [*inspection.unsupported, *self._unknown_settings()]
         return inspection
 
     def walk(self, walker: Walker, outputs: Mapping[str, str]) -> dict[str, Value]:
@@ -112,12 +121,14 @@ class CaffeGraph(SourceGraph):
         stored = {spec.name: spec.shape for spec in self.input_specs(False)}
         on_trial = any(value.known and value.shape != stored[value.name] for value in walker.b.inputs)
         nodes = [self._for_users_converter(layer, walker) for layer in self.layers]
-        walker.walk(nodes, list(outputs), Context(self.job, self._weights, on_trial))
+        states = States([*walker.values, *(name for layer in nodes for name in layer.outputs)])
+        self._context = Context(self.job, self._weights, on_trial, states)
+        walker.walk(nodes, list(outputs), self._context)
         for layer, reason in hazards(self.layers):
             walker.refuse(layer, reason)
         for fault in walker.faults()[:1]:
             self._suspect_forks(fault, walker)
-        return {name: walker.values[name] for name in outputs}
+        return {name: walker.values[name] for name in outputs} | states.outputs
 
     def _suspect_forks(self, fault: Problem, walker: Walker) -> None:
         """At the prototxt's own sizes the network ran in its fork, so a misfit comes from our reading of that fork."""
@@ -141,11 +152,28 @@ class CaffeGraph(SourceGraph):
         return replace(layer, inputs=[*layer.inputs, *blobs])
 
     def obstacles(self, walker: Walker) -> list[OnnxportError]:
-        if any(map(_has_numbered_settings, self.layers)):
+        if any(map(_has_numbered_settings, self.layers)) or (self.net.unknown_fields and not self.net.message.line):
             self.job.warn("needs_prototxt", "a .caffemodel only numbers a fork's settings. Pass the prototxt instead.")
-        if not self._weights.missing:
-            return []
-        return [self.missing_weights(self._weights) if self.caffemodel else sources.weights_not_named(self.net.path)]
+        errors: list[OnnxportError] = [UnsupportedError.of(unknown)] if (unknown := self._unknown_settings()) else []
+        if self._weights.missing and self.caffemodel:
+            errors.append(self.missing_weights(self._weights))
+        elif self._weights.missing:
+            errors.append(sources.weights_not_named(self.net.path))
+        elif self.job.weights and self.saved and self.saved.keys().isdisjoint(x.name for x in self.net.layers):
+            cause, advice = "the network has none of the layers in this file.", "Leave out --weights."
+            errors.append(UsageError("unused_option", cause, advice=advice, file=self.caffemodel))
+        return errors
+
+    def _unknown_settings(self) -> list[Problem]:
+        """Such a setting is a fork's, which may change the result, or a misspelling, which may hide a layer."""
+        advice = "Correct its spelling, or remove it from the prototxt if it does not change the result."
+        return [
+            Problem("unsupported_attribute", f"Caffe has no network setting {name}. {advice}", str(self.net.path))
+            for name in self.net.unknown_fields
+        ]
+
+    def questions(self, walker: Walker) -> list[UsageError]:
+        return [*self._open_stages, *self._context.questions[:1]]
 
     def count_parameters(self, walker: Walker) -> int | None:
         if all(walker.values[name].known for layer in self.layers for name in layer.outputs):
@@ -157,8 +185,11 @@ class CaffeGraph(SourceGraph):
         converted = any(blob.flags.writeable and blob.size for blobs in self.saved.values() for blob in blobs)
         file = None if self._seeded or converted else self.caffemodel
         own = [x for x in self.layers if walker.registry.key_of(x) in self.users_converters.converters]
-        model = Model(self.net, self.layers, self._weights.arrays, file, own)
-        return caffe_reference(self.job, model, inputs, self.outputs, walker.origins)
+        states, arrays = self._context.states, self._weights.arrays
+        layers = [states.exposed(layer) for layer in self.layers]
+        arrays = arrays | {new.block: arrays.get(old.block, []) for old, new in zip(self.layers, layers, strict=True)}
+        model = Model(self.net, layers, arrays, file, own)
+        return caffe_reference(self.job, model, inputs, [*self.outputs, *states.outputs], walker.origins)
 
     def missing_weights(self, weights: Weights) -> OnnxportError:
         names = [layer.name for layer in weights.missing]

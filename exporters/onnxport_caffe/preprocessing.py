@@ -5,6 +5,8 @@ from __future__ import annotations
 from contextlib import suppress
 from pathlib import Path, PurePosixPath
 
+import numpy as np
+
 from onnxport.graph import Array, Message
 from onnxport.plugin import InvalidError, Preprocessing
 from onnxport_caffe.caffemodel import read_lone_blob
@@ -33,13 +35,13 @@ def steps_in_words(layer: Layer) -> list[str]:
 
 
 def preprocessing_of(layer: Layer) -> Preprocessing | None:
-    """None unless the layer states a mean or a scale, and all of it is known. A mean image gives its channel means."""
+    """None unless the layer states a mean or a scale that the metadata can hold. A mean image must be one colour."""
     settings = data_settings(layer)
     means, scale, crop = settings.numbers("mean_value"), settings.number("scale", 1), settings.integer("crop_size")
     resize = [settings.integer(f"new_{side}") for side in ("height", "width")]
     if "mean_file" in settings:
         image = _mean_image(Path(layer.block.file), settings.text("mean_file"))
-        if image is None:
+        if image is None or np.ptp(image, (1, 2)).max() > 1:
             return None
         means, resize = image.mean((1, 2), dtype=float).tolist(), list(image.shape[1:])
     if len(means) not in (0, 1, 3) or not (means or scale != 1) or not scale > 0:

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Collection
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal
 
-from onnxport.graph import Message, SourceNode, listing, require_nodes, textproto
-from onnxport.plugin import InvalidError, Job, UsageError
+from onnxport.graph import Message, SourceNode, require_nodes, textproto
+from onnxport.plugin import InvalidError, Job
 from onnxport_caffe import legacy, templates
 from onnxport_caffe.saved_net import read_saved_net
 
@@ -20,6 +21,12 @@ _TRAINING = {"loss_weight", "propagate_down", "blobs_lr", "weight_decay", "blob_
 _PRECISION = {f"{way}_{what}" for way in ("forward", "backward") for what in ("type", "math")}
 _NET_FIELDS |= {f"default_{name}" for name in _PRECISION} | {"global_grad_scale", "global_grad_scale_adaptive"}
 _TRAINING |= _PRECISION
+# These settings of Intel's, NVIDIA's and yjxiong's forks concern only speed, memory or training.
+_NET_FIELDS |= {"engine", "bn_stats_batch_size", "compile_net_state", "mem_param", "reduce_buckets"}
+_NET_FIELDS |= {"default_conv_algos_override", "default_cudnn_math_override", "eltwise_mem_sharing"}
+QUANTIZE = "quantize"
+"""With this setting, TI's fork simulates how its chips would round the float network."""
+_NET_FIELDS |= {QUANTIZE}
 
 # A layer's settings are in the block named after its type, such as `inner_product_param`, or else in these.
 _BLOCK_OF = {
@@ -55,11 +62,24 @@ class Net:
     path: Path
     message: Message
     version: Literal["V0", "V1", "current"]
-    layers: list[Layer]
-    idle: list[Layer]
-    """The data layers of other phases and stages."""
+    blocks: list[Message]
+    """Every layer of the file, in the current format."""
     originals: dict[Message, list[Message]]
     """For the block of each layer of an older file, the blocks that it was made from."""
+    stages: frozenset[str] = frozenset()
+
+    @cached_property
+    def layers(self) -> list[Layer]:
+        return [_node(block) for block in self.blocks if _runs_in_test(block, self.stages)]
+
+    @cached_property
+    def idle(self) -> list[Layer]:
+        """The data layers of other phases and stages."""
+        return [_node(x) for x in self.blocks if not _runs_in_test(x, self.stages) and "bottom" not in x]
+
+    @property
+    def rules(self) -> list[Message]:
+        return [rule for block in self.blocks for key in sorted(_RULES) for rule in block.messages(key)]
 
     @property
     def name(self) -> str:
@@ -94,29 +114,10 @@ def read_net(path: Path, job: Job, *, is_binary: bool = False) -> Net:
     require_nodes(len(blocks or old), path)
     version: Literal["V0", "V1", "current"] = "current" if blocks else "V0" if any(map(legacy.is_v0, old)) else "V1"
     originals = legacy.upgrade(old)
-    blocks = blocks or list(originals)
-    stages = _stages(message, blocks, job)
-    layers = [_node(block) for block in blocks if _runs_in_test(block, stages)]
-    idle = [_node(block) for block in blocks if not _runs_in_test(block, stages) and "bottom" not in block]
-    return Net(path, message, version, layers, idle, originals)
+    return Net(path, message, version, blocks or list(originals), originals)
 
 
-def _stages(net: Message, blocks: list[Message], job: Job) -> set[str]:
-    """Caffe takes stages from the file and from its caller. DIGITS runs a finished model in the stage `deploy`."""
-    rules = [rule for block in blocks for key in sorted(_RULES) for rule in block.messages(key)]
-    named = dict.fromkeys(name for rule in rules for name in rule.texts("stage") + rule.texts("not_stage"))
-    own, asked = set(net.message("state").texts("stage")), job.setting("stage", "")
-    if asked and asked not in named:
-        known = f"Its stages are {listing(named)}." if named else "It has no stages, so leave the option out."
-        raise UsageError("bad_arg", f"--arg stage: the network has no stage {asked!r}.", advice=known)
-    if asked or own or not named:
-        return own | {asked}
-    if "deploy" not in named:
-        job.warn("no_stage", f"the network was read in none of its stages ({listing(named)}). Pass --arg stage=NAME.")
-    return {"deploy"}
-
-
-def _runs_in_test(block: Message, stages: set[str]) -> bool:
+def _runs_in_test(block: Message, stages: frozenset[str]) -> bool:
     def meets(rule: Message) -> bool:
         return (
             rule.enum("phase", ("TRAIN", "TEST"), "TEST") == "TEST"

@@ -9,7 +9,8 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from onnxport.graph import Message, map_file, require_nodes, wire
+from onnxport.graph import Message, wire
+from onnxport_caffe.caffemodel import net_fields
 
 # Each entry is NUMBER:name:type. The type is a message's name, or s (string), f (float), i (integer), or - (skipped).
 _DATA = "1:source:s 2:scale:f 3:mean_file:s 4:batch_size:i 5:crop_size:i 6:mirror:i"
@@ -133,9 +134,7 @@ def own_settings(layer: Message) -> Message:
 def read_saved_net(path: Path) -> Message:
     """The network as it was before Caffe inserted Splits, and as it runs in the test phase."""
     with wire.parsing(path, "a .caffemodel"):
-        fields = list(wire.fields(map_file(path)))
-        require_nodes(len(fields), path)
-        net = _decode(fields, "net", path)
+        net = _decode(list(net_fields(path)), "net", path)
     for key in net.fields.keys() & {"layer", "layers"}:
         net.fields[key] = [_for_testing(block) for block in _without_splits(net.messages(key))]
     return net

@@ -1,7 +1,7 @@
 """The networks that are recorded from Caffe 1.0."""
 
 import itertools
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -143,11 +143,30 @@ def _recurrent():
     markers = [[0, 1], [1, 1], [0, 0.5], [1, 1]]
     for kind, states in ("LSTM", "h c"), ("RNN", "h"):
         sequence = {"x": (4, 2, 3, 2), "cont": markers}
-        yield case(kind, layer(kind, "num_output: 3", "x cont"), **sequence)
-        yield case(f"{kind} with a static input", layer(kind, "num_output: 3", "x cont s"), **sequence, s=(2, 5))
+        yield case(kind, layer(kind, "num_output: 3", "x cont"), **sequence | {"cont": [[0, 0], *markers[1:]]})
+        static = case(f"{kind} with a static input", layer(kind, "num_output: 3", "x cont s"), **sequence, s=(2, 5))
+        yield replace(static, options={"args": {"state": "reset"}})
         tops = " ".join(f"last_{state}" for state in states.split())
         exposed = layer(kind, "num_output: 3 expose_hidden: true", f"x cont {states}", f"y {tops}")
         yield case(f"{kind} with its state", exposed, **sequence, **dict.fromkeys(states.split(), (1, 2, 3)))
+
+
+class Stream(Case):
+    """Its feeds are successive calls of one loaded network."""
+
+
+def streams():
+    stacked = layer("LSTM", "num_output: 3", "x cont", "a") + layer("RNN", "num_output: 2", "a cont")
+    constant = layer("DummyData", "shape { dim: [2, 2] } data_filler { value: 1 }", "", "cont")
+
+    def calls(name, markers, text=stacked, **options):
+        feeds = [{"x": noise((len(cont), 2, 3), seed), "cont": np.float32(cont)} for seed, cont in enumerate(markers)]
+        feeds = [{"x": feed["x"]} if constant in text else feed for feed in feeds]
+        return Stream(name, declare(**{key: array.shape for key, array in feeds[0].items()}) + text, feeds, options)
+
+    yield calls("one step", [[[0, 0]], [[1, 1]], [[1, 0]], [[1, 1]]])
+    yield calls("two steps", [[[0, 0], [1, 1]], [[1, 0], [1, 1]], [[1, 1], [0, 1]]], args={"state": "carry"})
+    yield calls("markers that are always 1", np.ones((3, 2, 2)), constant + stacked)
 
 
 def _networks():
@@ -159,7 +178,7 @@ def _networks():
         x=(2, 3),
     )
     yield case("one axis padded", layer("Pooling", "kernel_h: 3 kernel_w: 1 stride: 2 pad_h: 1 pad_w: 0"))
-    yield case(
+    rules = case(
         "rules",
         layer("TanH", tops="a", extra="include { phase: TRAIN }"),
         layer("Sigmoid", tops="a", extra="include { phase: TRAIN } include { phase: TEST }"),
@@ -167,6 +186,7 @@ def _networks():
         layer("AbsVal", tops="c", extra='include { not_stage: "other" min_level: 1 }'),
         layer("ReLU", tops="d", extra='include { stage: "other" }'),
     )
+    yield replace(rules, options={"args": {"stage": "none"}})
     yield case(
         "fully convolutional",
         layer("Convolution", "num_output: 2 kernel_size: 3 pad: 3", "x", "a"),

@@ -21,6 +21,7 @@ from tests.support.recording import digest, record_main
 
 HERE = Path(__file__).parent
 LAYERS, GEOMETRY = HERE / "layers.json.xz", HERE / "geometry.json.xz"
+STREAMS = HERE / "streams.json.xz"
 OPENCV = "opencv-python-headless==4.10.0.84"
 _SHAPE_ONLY = {"Crop": ["a"], "PriorBox": ["x", "image"], "PriorBoxClustered": ["x", "image"], "Interp": ["like"]}
 
@@ -44,7 +45,10 @@ def fixture(case, weights, outputs):
 def from_caffe(networks, seeds=None):
     """A fixture for each case, or None where Caffe refuses it. The seeds are those of the random weights."""
     seeded = zip(networks, seeds or range(len(networks)), strict=True)
-    request = [{"text": case.stock_twin or case.text, "feeds": case.feeds, "seed": seed} for case, seed in seeded]
+    request = [
+        {"text": c.stock_twin or c.text, "feeds": c.feeds, "seed": seed, "is_stream": isinstance(c, cases.Stream)}
+        for c, seed in seeded
+    ]
     replies = workers.call(store.require("caffe"), HERE / "record_worker.py", request)
     return [
         reply and fixture(case, reply["caffemodel"].tobytes(), reply["outputs"])
@@ -96,12 +100,13 @@ def groups():
         (LAYERS, from_opencv, [*fork_cases.opencv_cases(), *stand_in_cases.opencv_cases()]),
         (LAYERS, all_from_statements, [*fork_cases.stated_cases(), *stand_in_cases.stated_cases()]),
         (GEOMETRY, all_from_caffe, list(cases.geometry_cases())),
+        (STREAMS, all_from_caffe, list(cases.streams())),
     ]
 
 
 def digests():
     """For each file, the digest of each case. A NumPy statement is left out, since a test can simply run it again."""
-    found = {LAYERS: {}, GEOMETRY: {}}
+    found = {LAYERS: {}, GEOMETRY: {}, STREAMS: {}}
     for path, _, networks in groups():
         for case in networks:
             assert case.name not in found[path], f"Two cases are named {case.name!r}. Rename one."

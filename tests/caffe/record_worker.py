@@ -45,7 +45,8 @@ def _record(caffe, case):
     net.save("net.caffemodel")
     outputs = []
     for feed in case["feeds"]:
-        net = caffe.Net("net.prototxt", caffe.TEST, weights="net.caffemodel")
+        if not (outputs and case["is_stream"]):
+            net = caffe.Net("net.prototxt", caffe.TEST, weights="net.caffemodel")
         for name, array in feed.items():
             net.blobs[name].reshape(*array.shape)
             net.blobs[name].data[...] = array

@@ -143,6 +143,7 @@ def _small_layers():
     halved = "kernel_size: [2, 1, 2] stride: [2, 1, 2]"
     yield one("Pooling", halved, x=VOLUME, statement=lambda x: x.reshape(2, 2, 2, 2, 5, 3, 2).max((3, 6)))
     yield stated("NdPooling", "kernel_shape { dim: [2, 2, 3] } stride_shape { dim: [1, 2, 2] }", x=VOLUME)
+    yield stated("NdPooling", "pool: AVE kernel_shape { dim: [3, 2, 3] } stride_shape { dim: [2, 2, 2] }", x=VOLUME)
     yield stated(
         "PSROIPooling", "spatial_scale: 0.25 output_dim: 1 group_size: 2", "x rois", x=(2, 4, 6, 8), rois=REGIONS
     )
@@ -202,6 +203,9 @@ def _proposals():
     yield proposal(
         "Proposal", "ratio: [0.333, 1.5] scale: [1, 3] post_nms_topn: 30", rpn(4, (60, 75, 1.5, 1)), **native
     )
+    native |= {"scales": [20, 33], "in_pixels": True}
+    settings = "ratio: [0.333, 1.5] scale: [20, 33] post_nms_topn: 30"
+    yield with_args(proposal("Proposal", settings, rpn(4, (60, 75, 1.5, 1)), **native), scales="pixels")
 
 
 def _detections():

@@ -1,5 +1,6 @@
 """The forms in which a Caffe model is published."""
 
+import shlex
 import sys
 from pathlib import Path
 
@@ -27,7 +28,7 @@ from tests.caffe.building import (
 from tests.caffe.test_bad_input import assert_refused
 from tests.caffe.test_layers import FIXTURES, STOCK_NAMES
 from tests.caffe.test_networks import TRAINING, shapes, warning
-from tests.support.running import assert_computes, codes
+from tests.support.running import assert_computes, cli, codes
 
 IN_TRAINING = "BatchNorm in training"
 SAVED_BY_CAFFE = [
@@ -154,12 +155,79 @@ def test_the_deploy_stage_is_read_unless_another_is_named(export):
     assert "val, deploy" in export(STAGED, args={"stage": "test"}).problems[0].message
 
 
+def staged(*rules):
+    """Each rule gets a layer that multiplies by its number, counted from 2."""
+    scalings = (layer("Power", f"scale: {n}", "y", "y", f"by{n}", rule) for n, rule in enumerate(rules, 2))
+    return declare(x=(1, 1)) + layer("AbsVal") + "".join(scalings)
+
+
+@pytest.mark.slow
+def test_stages_that_give_different_models_are_asked_about_and_each_command_works(export):
+    report = export(staged('include { stage: "a" }', 'include { stage: "a" stage: "b" }', 'exclude { stage: "a" }'))
+    assert_refused(report, "usage", "ambiguous_stage")
+    assert codes(onnxport.inspect("net.prototxt").raise_for_status().warnings) == ["ambiguous_stage"]
+    commands = [shlex.split(line) for line in report.problems[0].details if "onnxport export" in line]
+    assert [command[-1] for command in commands] == ["stage=none", "stage=a", "stage=a,b"]
+    for command, factor in zip(commands, (4, 2, 6), strict=True):
+        assert cli(*command[1:]).returncode == 0
+        assert_computes("net.onnx", [{"inputs": {"x": np.float32([[1]])}, "outputs": {"y": np.float32([[factor]])}}])
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        'state { stage: "a" }' + staged('include { stage: "a" }'),
+        staged() + layer("EuclideanLoss", "", "y x", "loss", extra='include { stage: "val" }'),
+        declare(x=(1, 1)) + layer("AbsVal", tops="a", extra='include { stage: "whole" }') + layer("ReLU", "", "a"),
+    ],
+    ids=["the file names one", "only a loss depends on it", "only one leaves a network"],
+)
+def test_stages_are_not_asked_about_needlessly(export, text):
+    assert list(shapes(export(text).raise_for_status().outputs)) == ["y"]
+
+
+def test_an_unknown_setting_of_the_network_is_refused_since_it_may_hide_a_layer(export):
+    misspelt = layer("Softmax", "", "fc").replace("layer", "layr")
+    assert_refused(export(SMALL + misspelt, SMALL_WEIGHTS), "unsupported", "unsupported_attribute", "layr")
+    assert codes(onnxport.inspect("net.prototxt").raise_for_status().unsupported) == ["unsupported_attribute"]
+    assert export('engine: "MKL2017"' + SMALL).raise_for_status().warnings == []
+    assert codes(export("quantize: true " + SMALL).raise_for_status().warnings) == ["float_network"]
+
+
+def test_weights_for_a_network_that_takes_none_are_refused(export):
+    assert_refused(export(staged(), SMALL_WEIGHTS, weights="net.caffemodel"), "usage", "unused_option")
+
+
+@pytest.mark.parametrize(
+    "layout",
+    [
+        {"shape": (2**26,)},
+        {"shape": (1,), "maxshape": (None,), "chunks": (2**26,)},
+        {"shape": (2**18,), "chunks": (1,)},
+    ],
+)
+def test_hdf5_blobs_that_the_file_does_not_store_count_together(export, layout):
+    with h5py.File("net.caffemodel.h5", "w") as file:
+        for index in range(3):
+            file.create_dataset(f"data/conv/{index}", dtype="f4", **layout)
+    assert_refused(export(SMALL), "invalid", "limit_exceeded")
+    assert codes(onnxport.inspect("net.prototxt").problems) == ["limit_exceeded"]
+
+
+@pytest.mark.slow
+def test_weights_past_the_node_limit_are_refused(export):
+    assert_refused(export(SMALL, field(100, b"") * 500_002), "invalid", "limit_exceeded")
+
+
 def test_a_data_layers_mean_and_scale_go_into_the_metadata(export):
     export(TRAINING, SMALL_WEIGHTS).raise_for_status()
     steps = read_metadata(onnx.load("net.onnx")).preprocessing
     assert (list(steps.size), steps.channels, steps.scale, list(steps.mean)) == ([4, 4], "BGR", 0.5, [64])
 
     from_file = TRAINING.replace("mean_value: 128", 'mean_file: "/elsewhere/mean.binaryproto"')
+    export(from_file).raise_for_status()
+    assert read_metadata(onnx.load("net.onnx")).preprocessing is None
+    Path("mean.binaryproto").write_bytes(blob(np.arange(75).reshape(1, 3, 5, 5)))
     export(from_file).raise_for_status()
     assert read_metadata(onnx.load("net.onnx")).preprocessing is None
     Path("mean.binaryproto").write_bytes(blob(np.broadcast_to([[[[2]], [[4]], [[6]]]], (1, 3, 5, 5))))

@@ -161,3 +161,19 @@ def test_a_detector_takes_any_image_size(export, name, opset):
 
 def test_a_sink_is_dropped(export):
     assert list(shapes(export(declare(x=(1, 2)) + layer("ReLU") + layer("MatWrite", "", "y", "")).outputs)) == ["y"]
+
+
+def test_proposal_scales_that_may_be_pixels_are_asked_about(export):
+    inputs = declare(**{name: np.shape(value) for name, value in rpn(2).items()})
+    text = inputs + layer("Proposal", "ratio: 1 scale: [32, 64]", "s d info")
+    assert_refused(export(text), "usage", "ambiguous_scales", "--arg scales=multiples", "--arg scales=pixels")
+    assert export(text, args={"scales": "multiples"}).ok
+    assert export(text.replace("32, 64", "8, 32")).ok
+
+
+def test_video_caffes_pooling_rounds_up(export):
+    """By `compute_output_shape` in its cudnn_ndpooling_layer.cpp, 3 cells give 2."""
+    settings = "kernel_shape { dim: [1, 1, 2] } stride_shape { dim: [1, 1, 2] }"
+    export(declare(x=(1, 1, 1, 1, 3)) + layer("NdPooling", settings)).raise_for_status()
+    x, y = np.float32([[[[[1, 2, 3]]]]]), np.float32([[[[[2, 3]]]]])
+    assert_computes("net.onnx", [{"inputs": {"x": x}, "outputs": {"y": y}}])

@@ -83,7 +83,7 @@ def spatial_pyramid(b: Builder, op: Op) -> Value:
 
 @ops.register("Pooling3D", "NdPooling")
 def video_pooling(b: Builder, op: Op) -> Value:
-    """C3D's, which rounds the output size up, and video-caffe's, which rounds it down."""
+    """C3D's and video-caffe's. Both round the output size up."""
     (x,) = op.take(1)
     maximum, (kernel, strides, pads, _) = _takes_maximum(op), window_settings(op)
     if op.flag("global_pooling", False):
@@ -91,4 +91,4 @@ def video_pooling(b: Builder, op: Op) -> Value:
     if op.type == "Pooling3D" and any(pads):
         raise Unsupported("C3D's versions disagree on padded pooling")
     strides, pads = (setting * len(kernel) if len(setting) == 1 else setting for setting in (strides, pads))
-    return _pool(b, x, Window(kernel, strides, pads, pads), maximum, ceil=op.type == "Pooling3D")
+    return _pool(b, x, Window(kernel, strides, pads, pads), maximum)

@@ -10,16 +10,18 @@ import math
 from collections.abc import Sequence
 
 from onnxport.graph import Builder, InvalidNode, Op, Value
-from onnxport_caffe.ops.table import learned, ops, require_same
+from onnxport_caffe.ops.table import Context, learned, ops, require_same
 
 
 class _Recurrence:
     """What both layers share: the bottoms, the blobs, and the part of each step that does not depend on the state."""
 
-    def __init__(self, b: Builder, op: Op, gates: int, states: int, *, projects: bool = False) -> None:
+    def __init__(self, b: Builder, op: Op, gates: int, states: Sequence[str], *, projects: bool = False) -> None:
         self.size, self.exposed = op.integer("num_output"), op.flag("expose_hidden", False)
         op.ignore("debug_info")
-        given = states if self.exposed else 0
+        self._op, context = op, op.context(Context)
+        asked = "" if self.exposed else context.job.setting("state", "", ("carry", "reset"))
+        given = len(states) if self.exposed else 0
         x, markers, *rest = op.take(2 + given, 3 + given)
         static = rest.pop(0) if len(rest) > given else None
         if x.rank < 3:
@@ -43,22 +45,23 @@ class _Recurrence:
             require_same(static.shape[:1], x.shape[1:2], op)
             driven = b.add(driven, b.dense(static, self.blobs["static_weight"], None, 1, transposed=True))
         self.sequences = [driven, b.unsqueeze(markers, [2])]
-        self.initial = [b.squeeze(state, [0]) for state in rest] or [b.full([x.shape[1], self.size], 0)] * states
-        if not self.exposed:
-            message = "every run starts from a zero state, where Caffe carries on from its last run."
-            op.warn("recurrent_state", f"{message} To pass the state along, set expose_hidden.")
+        self.initial = [b.squeeze(state, [0]) for state in rest] or context.states.first(
+            b, op, asked, states, self.size
+        )
 
     def drive(self, b: Builder, hidden: Value, driven: Value, marker: Value) -> Value:
         return b.gemm(b.mul(hidden, marker), self.blobs["state_weight"], driven, transposed=True)
 
     def tops(self, b: Builder, outputs: Value, last: Sequence[Value]) -> list[Value]:
-        return [outputs, *(b.unsqueeze(state, [0]) for state in last if self.exposed)]
+        states = [b.unsqueeze(state, [0]) for state in last]
+        self._op.context(Context).states.keep(self._op, states)
+        return [outputs, *states] if self.exposed else [outputs]
 
 
 @ops.register("LSTM")
 def lstm(b: Builder, op: Op) -> list[Value]:
     """With sequence markers, a static input and `expose_hidden`. Becomes a Scan."""
-    layer = _Recurrence(b, op, gates=4, states=2)
+    layer = _Recurrence(b, op, gates=4, states=("hidden", "cell"))
 
     def step(states: list[Value], items: list[Value]) -> tuple[list[Value], list[Value]]:
         (hidden, cell), (driven, marker) = states, items
@@ -75,7 +78,7 @@ def lstm(b: Builder, op: Op) -> list[Value]:
 @ops.register("RNN")
 def rnn(b: Builder, op: Op) -> list[Value]:
     """As LSTM. The state goes through a second tanh layer on its way out."""
-    layer = _Recurrence(b, op, gates=1, states=1, projects=True)
+    layer = _Recurrence(b, op, gates=1, states=("hidden",), projects=True)
 
     def step(states: list[Value], items: list[Value]) -> tuple[list[Value], list[Value]]:
         hidden = b.op("Tanh", layer.drive(b, states[0], *items))

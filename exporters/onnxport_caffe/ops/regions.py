@@ -33,6 +33,8 @@ class _Proposals:
     nms_thresh: float | None = None
     """None where overlapping boxes are all kept."""
     is_native: bool = False
+    in_pixels: bool = False
+    """Whether the scales are sizes in pixels, and not multiples of `base_size`."""
 
     def __post_init__(self) -> None:
         sizes = [self.feat_stride, self.base_size, *self.scales, *self.ratios]
@@ -46,7 +48,11 @@ class _Proposals:
             return np.asarray(np.floor(x + 0.5) if self.is_native else np.round(x))
 
         ratios: Array = np.array(self.ratios, np.float32 if self.is_native else np.float64)
-        widths = whole(np.sqrt(self.base_size**2 / ratios))
+        widths = np.sqrt(self.base_size**2 / ratios)
+        if self.in_pixels:
+            shares = np.stack([widths, widths * ratios], 1) / self.base_size
+            return np.asarray(whole(shares[:, None] * np.array(self.scales)[:, None]), np.float32).reshape(-1, 2)
+        widths = whole(widths)
         sides = np.stack([widths, whole(widths * ratios)], 1)
         return np.asarray(sides[:, None] * np.array(self.scales)[:, None], np.float32).reshape(-1, 2)
 
@@ -65,7 +71,9 @@ def ssh_proposal(b: Builder, op: Op) -> list[Value]:
 
 @ops.register("Proposal")
 def native_proposal(b: Builder, op: Op) -> list[Value]:
-    """PVANet's, at opset 11 or newer. A box that is too small gets the score 0."""
+    """PVANet's or caffe-windows', at opset 11 or newer. A box that is too small gets the score 0."""
+    context = op.context(Context)
+    unit = context.job.setting("scales", "", ("multiples", "pixels"))
     settings = _Proposals(
         feat_stride=op.integer("feat_stride", 16),
         base_size=op.integer("base_size", 16),
@@ -76,7 +84,15 @@ def native_proposal(b: Builder, op: Op) -> list[Value]:
         nms_thresh=op.number("nms_thresh", 0.7),
         min_size=op.integer("min_size", 16),
         is_native=True,
+        in_pixels=unit == "pixels",
     )
+    if not unit and (min(settings.scales, default=0) >= 16 or max(settings.scales, default=0) >= 64):
+        question = f"the scales of the layer {op.node.name!r} are large enough to be sizes in pixels, and forks differ."
+        readings = {
+            "For multiples of base_size, as in PVANet's Caffe": ["--arg", "scales=multiples"],
+            "For pixels, as in happynear/caffe-windows": ["--arg", "scales=pixels"],
+        }
+        context.questions.append(context.job.ask("ambiguous_scales", question, readings, where=op.node.where))
     return _propose(b, op, settings)
 
 

@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
 from onnxport.graph import Array, Builder, Dim, InvalidNode, Message, Op, Registry, Unsupported, Value, require_size
-from onnxport.plugin import Job
+from onnxport.plugin import Job, UsageError
 from onnxport_caffe.forks import MISFIT
 from onnxport_caffe.reader import Layer
+from onnxport_caffe.states import States
 from onnxport_caffe.weights import Weights
 
 ops = Registry(
@@ -31,6 +32,9 @@ class Context:
     weights: Weights
     unasked_batch: bool
     """The batch was made dynamic on trial. A layer that objects raises `InvalidNode`, and it is fixed again."""
+    states: States = field(default_factory=States)
+    questions: list[UsageError] = field(default_factory=list)
+    """What a converter could not decide. It goes on with one reading, and the export then stops to ask."""
 
     def __copy__(self) -> Context:
         """A converter that runs on guessed shapes gets a copy, and must not claim the real weights."""

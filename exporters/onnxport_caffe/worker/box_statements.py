@@ -139,6 +139,8 @@ def proposal(layer: Stated, scores: Any, deltas: Any, info: Any) -> Any:
         height = whole(ratio.dtype.type(width) * ratio)
         for scale in given["scales"]:
             across, down = (width * scale - 1) / 2, (height * scale - 1) / 2
+            if given.get("in_pixels"):
+                across, down = (whole(side - 1) / 2 for side in (scale / np.sqrt(ratio), scale * np.sqrt(ratio)))
             anchors.append([middle - across, middle - down, middle + across, middle + down])
     ys, xs = np.indices(scores.shape[2:]) * given["feat_stride"]
     boxes = (np.stack([xs, ys, xs, ys], 2)[:, :, None] + anchors).reshape(-1, 4).astype(np.float32)

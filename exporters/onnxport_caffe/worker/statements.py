@@ -147,7 +147,7 @@ def pooling(layer: Stated, x: Any) -> Any:
     if layer.one("global_pooling"):
         kernel, strides, pads = x.shape[2:], [1] * (x.ndim - 2), [0] * (x.ndim - 2)
     elif layer.kind == "NdPooling":
-        kernel, rounds_up = layer.one("kernel_shape"), False
+        kernel = layer.one("kernel_shape")
         strides, pads = layer.one("stride_shape", [1] * len(kernel)), layer.one("pad_shape", [0] * len(kernel))
     elif layer.reading.get("per_axis"):
         given = layer.all("kernel_size"), layer.all("stride", [1]), layer.all("pad", [0])
@@ -162,7 +162,7 @@ def pooling(layer: Stated, x: Any) -> Any:
     starts = []
     for size, extent, stride, pad in zip(x.shape[2:], kernel, strides, pads):
         count = int((np.ceil if rounds_up else np.floor)((size + 2 * pad - extent) / stride)) + 1
-        count -= any(pads) and (count - 1) * stride >= size + pad
+        count -= bool(pad if layer.kind == "NdPooling" else any(pads)) and (count - 1) * stride >= size + pad
         starts.append(np.arange(count) * stride - pad)
     y = np.full(x.shape[:2] + tuple(map(len, starts)), 0 if is_mean else -np.inf, np.float32)
     divisor, mask = np.zeros(y.shape[2:]), np.zeros_like(y)

@@ -1,0 +1,93 @@
+"""The state that an LSTM or RNN without `expose_hidden` keeps from one call to the next.
+
+Caffe carries it on wherever the first step's marker is not 0. An ONNX model remembers nothing, so it either takes the
+state in and gives it out, or accepts only calls that start new sequences.
+"""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from onnxport.graph import Array, Builder, Dim, Message, Names, Op, Unsupported, Value, listing
+from onnxport.plugin import TensorSpec
+from onnxport_caffe.reader import Layer
+
+
+class States:
+    def __init__(self, taken: Iterable[str] = ()) -> None:
+        self.inputs: list[Value] = []
+        self.outputs: dict[str, Value] = {}
+        self._names = Names()
+        for name in set(taken):
+            self._names.claim(name)
+        self._carried: dict[Message, dict[str, str]] = {}
+        """For the block of each layer whose state is passed along, the output that goes with each input."""
+        self._steps: dict[Value, Dim] = {}
+        """The inputs of markers that must start with zeros, and their numbers of steps."""
+
+    def first(self, b: Builder, op: Op, asked: str, parts: Sequence[str], size: int) -> list[Value]:
+        """The state before the first step: a (batch, size) value for each of its `parts`. `asked` is `--arg state`."""
+        markers = op.inputs[1]
+        steps, batch = markers.shape
+        if asked == "reset" or (not asked and markers.is_constant and not markers.array[0].any()):
+            return [b.full([batch, size], 0)] * len(parts)
+        if not asked and steps != 1 and (source := _reshaped_input(b, markers)):
+            self._steps[source] = steps
+            message = (
+                f"each call must start new sequences, so the model fails unless {source.name!r} starts with zeros."
+            )
+            op.warn("new_sequences", f"{message} To continue a sequence in a later call, pass --arg state=carry.")
+            # The first marker picks a row of a table that holds only the zero state, so a runtime refuses a 1.
+            rows = b.cast(b.squeeze(b.slice(markers, {0: slice(1)}), [0]), np.int64)
+            return [b.gather(b.const(np.zeros((1, size)), np.float32, "state_for_a_first_marker_of_0"), rows)] * len(
+                parts
+            )
+
+        if isinstance(batch, str) and not any(x.known and batch in x.shape for x in b.inputs):
+            raise Unsupported("its state becomes an input, whose size must be known: give fixed sizes in --input")
+        inputs = [b.input(self._names.claim(f"{op.node.name}_{part}"), [1, batch, size]) for part in parts]
+        self.inputs += inputs
+        self._carried[_block(op)] = pairs = {str(x.name): self._names.claim(f"{x.name}_next") for x in inputs}
+        message = f"the state of {op.node.name!r} became the input {listing(pairs)}. Feed zeros at first, and then"
+        op.warn("recurrent_state", f"{message} the last call's {listing(pairs.values())}.")
+        return [b.squeeze(x, [0]) for x in inputs]
+
+    def keep(self, op: Op, last: Sequence[Value]) -> None:
+        """Make the state after the last step an output, if the state before the first is an input."""
+        self.outputs.update(zip(self._carried.get(_block(op), {}).values(), last, strict=False))
+
+    def exposed(self, layer: Layer) -> Layer:
+        """The layer for the reference: with `expose_hidden`, if the ONNX model passes its state along."""
+        if (pairs := self._carried.get(layer.block)) is None:
+            return layer
+        inputs, outputs = [*layer.inputs, *pairs], [*layer.outputs, *pairs.values()]
+        block, settings = copy.copy(layer.block), copy.copy(layer.block.message("recurrent_param"))
+        settings.fields = settings.fields | {"expose_hidden": ["true"]}
+        block.fields = block.fields | {"recurrent_param": [settings]}
+        block.fields |= {"bottom": [name.encode() for name in inputs], "top": [name.encode() for name in outputs]}
+        return replace(layer, inputs=inputs, outputs=outputs, block=block)
+
+    def sample(self, spec: TensorSpec, shape: tuple[int, ...], rng: np.random.Generator) -> Array | None:
+        """Test markers whose first step is all zeros, for an input that needs them."""
+        for source, steps in self._steps.items():
+            if source.name == spec.name:
+                markers = rng.random(shape) < 0.75
+                markers.reshape(steps if isinstance(steps, int) else shape[0], -1)[0] = False
+                return markers
+        return None
+
+
+def _block(op: Op) -> Message:
+    assert isinstance(op.node, Layer)
+    return op.node.block
+
+
+def _reshaped_input(b: Builder, value: Value) -> Value | None:
+    """The input of the model that holds the same numbers in the same order."""
+    while maker := value.made_by("Reshape", "Flatten"):
+        value = maker.inputs[0]
+    return value if value in b.inputs else None
