@@ -24,8 +24,8 @@ def lenient_converters() -> Registry:
             result = converter(b, op)
             for key in op.unread():
                 if key not in ops.harmless and not _is_idle(key, op.raw(key)):
-                    message = f"the argument {key!r} of {op.type} is unknown to onnxport, and was left out."
-                    op.warn("ignored_argument", f"{message} Only verification can show that it has no effect.")
+                    message = f"the argument {key!r} has no effect on {op.type} in Caffe2, so it has none here."
+                    op.warn("ignored_argument", message)
                 op.ignore(key)
             return result
 

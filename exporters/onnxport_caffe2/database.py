@@ -43,9 +43,10 @@ class Database:
         self.path = path
         self.blobs: dict[str, list[Blob]] = defaultdict(list)
         with wire.parsing(path, "a Caffe2 minidb"):
-            for key, blob in _records(map_file(path)):
-                self.blobs[key.partition("#%")[0]].append(blob)
-                require_nodes(len(self.blobs), path)
+            for count, _ in enumerate(_records(map_file(path)), 1):
+                require_nodes(count, path)
+            for key, fields in _records(map_file(path)):
+                self.blobs[key.partition("#%")[0]].append(grouped(fields))
 
     def fill(self, key: str, name: str) -> Loaded:
         """The blob `key` as an operator that writes `name`."""
@@ -95,14 +96,14 @@ def _declared(name: str, shape: object) -> TensorSpec:
     return TensorSpec(name, tuple(shape) if is_shape and isinstance(shape, list) else None, "float32")
 
 
-def _records(data: memoryview) -> Iterator[tuple[str, Blob]]:
+def _records(data: memoryview) -> Iterator[tuple[str, Iterator[wire.Field]]]:
     position = 0
     while position < len(data):
         key, value = struct.unpack_from("<ii", data, position) if position + 8 <= len(data) else (0, 0)
         start = position + 8 + key
         if key <= 0 or value <= 0 or start + value > len(data):
             raise wire.WireError("a record is cut short", position)
-        yield str(data[position + 8 : start], "utf-8", "replace"), grouped(wire.fields(data, start, start + value))
+        yield str(data[position + 8 : start], "utf-8", "replace"), wire.fields(data, start, start + value)
         position = start + value
 
 

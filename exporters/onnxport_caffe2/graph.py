@@ -87,6 +87,7 @@ class Caffe2Graph(SourceGraph):
         for node in plan.init.values():
             walker.convert(node)
         self._stored = [walker.values[n.outputs[0]] for n in plan.init.values() if not n.inputs and n.outputs]
+        self._first_states = {name: walker.values[name] for name in plan.states}
         walker.values |= {name: walker.b.unknown() for name in plan.missing} | inputs
 
         walker.file = str(plan.source.predict.path)
@@ -109,6 +110,22 @@ class Caffe2Graph(SourceGraph):
             return []
         message = f"the net needs weights ({listing(plan.missing, 3)}). Pass the init net that holds them with --init."
         return [UsageError("no_weights", message, file=plan.source.predict.path)]
+
+    def questions(self, walker: Walker) -> list[UsageError]:
+        states = {name: value for name, value in self._first_states.items() if value.known}
+        if not self._plan.states or self.job.setting("state", "", ("reset",)) or not states:
+            return []
+        inputs = [f"{name}={','.join(map(str, x.shape)) or '()'}:{x.dtype}" for name, x in states.items()]
+        outputs = [name for name in dict.fromkeys([*self.outputs, *states]) if name not in self.job.outputs]
+        passing = [
+            word for flag, group in (("--input", inputs), ("--output", outputs)) for x in group for word in (flag, x)
+        ]
+        readings = {
+            "To pass them in and out, beginning with what the init net stores": passing,
+            "To start every call from the stored values": ["--arg", "state=reset"],
+        }
+        question = f"the net overwrites stored blobs that its next call would read: {listing(states)}."
+        return [self.job.ask("state_between_calls", question, readings)]
 
     def count_parameters(self, walker: Walker) -> int | None:
         complete = not self._plan.missing and all(value.known for value in self._stored)

@@ -18,6 +18,7 @@ _ONE_RESULT = {
     *("RoIPool", "Int8Concat", "Int8Reshape"),
 }
 """Their further outputs, such as Dropout's mask, serve the backward pass."""
+_KEEP_VALUES = {"Reshape", "Flatten", "Squeeze", "ExpandDims", "Cast", "Copy", "Alias", "StopGradient"}
 
 
 def without_losses(net: Net) -> tuple[list[SourceNode], set[str]]:
@@ -55,6 +56,16 @@ def choose_outputs(net: Net, nodes: Sequence[SourceNode], lost: set[str], job: J
         message = f"the net declares no usable output, so its last results were taken: {listing(outputs)}."
         job.warn("outputs_inferred", f"{message} Choose others with --output.")
     return outputs
+
+
+def changed_blobs(nodes: Sequence[SourceNode]) -> set[str]:
+    """Those that the net writes, unless it only reshapes them in place or keeps them for training."""
+    return {
+        name
+        for node in nodes
+        for name in node.outputs[: 1 if node.type in _ONE_RESULT else None]
+        if node.type not in _KEEP_VALUES or name not in node.inputs[:1]
+    }
 
 
 def _unread(nodes: Sequence[SourceNode]) -> list[str]:

@@ -8,7 +8,7 @@ from onnxport.graph import BATCH, SourceNode, counted, listing, match_inputs, ne
 from onnxport.plugin import InvalidError, Job, TensorSpec, UsageError
 from onnxport_caffe2 import untrained
 from onnxport_caffe2.inputs import Input, fed_from_outside, find_inputs
-from onnxport_caffe2.outputs import choose_outputs, without_losses
+from onnxport_caffe2.outputs import changed_blobs, choose_outputs, without_losses
 from onnxport_caffe2.sources import Source
 
 Steps = dict[int, SourceNode]
@@ -26,6 +26,8 @@ class Plan:
     outputs: list[str]
     missing: list[str]
     """Weights that no init net makes."""
+    states: list[str]
+    """Stored blobs that the net reads and then changes, so that each call in Caffe2 depends on the last."""
 
     @property
     def shapes_are_the_models(self) -> bool:
@@ -70,9 +72,15 @@ def make_plan(source: Source, job: Job) -> Plan:
         init |= loads
         if source.init and not loads and job.weights != "none":
             raise _foreign_weights(source, missing, len(weights))
+    named_init = job.init or (job.weights if job.weights != "none" else None)
+    if named_init and fills and not init and fills.keys().isdisjoint(name for node in nodes for name in node.inputs):
+        cause, advice = "the net reads nothing that this file fills.", "Leave it out, or check the predict net."
+        raise UsageError("unused_option", cause, advice=advice, file=named_init)
     if job.weights == "none":
         init = _draw_weights(source, init, missing)
-    return Plan(source, init, predict, inputs, given, outputs, missing)
+    changed = changed_blobs(nodes)
+    states = [name for name in weights if name in fills and name in changed]
+    return Plan(source, init, predict, inputs, given, outputs, missing, states)
 
 
 def _require_modest_fills(nodes: list[SourceNode]) -> None:

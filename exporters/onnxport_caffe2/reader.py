@@ -45,6 +45,8 @@ class Net:
     outputs: list[str] = field(default_factory=list)
     content: bytes | None = None
     """The serialised net, if it is only a part of its file."""
+    size: int = 0
+    """The number of its operators, with those of the nets inside them."""
 
     def written(self) -> list[str]:
         return list(dict.fromkeys(name for node in self.nodes for name in node.outputs))
@@ -94,7 +96,8 @@ def _add_operator(net: Net, node: Operator, arguments: Iterable[tuple[str, Argum
         node.inputs = [*node.inputs, *(name for name in net.written() if name in node.outputs)]
     node.name = node.name or next(iter(node.outputs), node.type)
     net.nodes.append(node)
-    require_nodes(len(net.nodes), net.path)
+    net.size += 1 + sum(inner.size for inner in attributes.values() if isinstance(inner, Net))
+    require_nodes(net.size, net.path)
 
 
 def grouped(parts: Iterable[wire.Field]) -> dict[int, list[wire.Field]]:
@@ -114,7 +117,10 @@ def _last_text(parts: list[wire.Field]) -> str:
 
 def _binary_net(parts: Iterable[wire.Field], path: Path, depth: int) -> Net:
     require_nesting(depth, path)
-    found = grouped(parts)
+    found: dict[int, list[wire.Field]] = defaultdict(list)
+    for part in parts:
+        found[part.number].append(part)
+        require_nodes(len(found[2]), path)  # before any is decoded
     net = Net(path, False, _last_text(found[1]), [], _texts(found[7]), _texts(found[8]))
     for operator in found[2]:
         op = grouped(operator.fields())

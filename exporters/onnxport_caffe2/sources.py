@@ -42,7 +42,8 @@ def load(job: Job) -> Source:
         raise UsageError("no_source", "a Caffe2 model is read from files. Pass --predict and --init.")
     if is_database(Path(named)):
         if init_name:
-            job.warn("unused_option", "the database holds its own weights, so the init net was ignored.")
+            cause, advice = "the database holds its own weights.", f"Leave out {'--init' if job.init else '--weights'}."
+            raise UsageError("unused_option", cause, advice=advice, file=named)
         return Source(*Database(Path(named)).model(), [])
     init = _read_init(Path(init_name)) if init_name else None
     if Path(named).is_dir():

@@ -27,3 +27,9 @@ def test_a_database_that_is_cut_short_or_holds_no_net(tmp_path):
     short, weights = (onnxport.inspect(tmp_path / name).problems[0] for name in ("short", "weights"))
     assert "cut short" in short.message
     assert "as --weights" in weights.message
+
+
+def test_an_init_net_beside_a_whole_model_is_refused(tmp_path):
+    report = FIXTURES[0].export(tmp_path, source="model.minidb", weights="params.minidb")
+    assert report.status == "usage"
+    assert report.problems[0].code == "unused_option"

@@ -9,7 +9,7 @@ import onnxport
 from tests.caffe2.cases.networks import NHWC_BLOCK, PYTORCH_SHUFFLE
 from tests.caffe2.models import classifier, export, failure, graph, save
 from tests.caffe2.nets import fill, op
-from tests.support.running import assert_computes, codes
+from tests.support.running import assert_computes, cli, codes
 
 ONES = np.ones((1, 2), np.float32)
 
@@ -117,6 +117,33 @@ def test_arguments_that_caffe2_ignores_are_noted(folder):
     (warning,) = export(inputs="2").warnings
     assert (warning.code, warning.op, "'alfa'" in warning.message) == ("ignored_argument", "LeakyRelu", True)
     assert_computes("model.onnx", [{"inputs": {"x": np.float32([-100, 1])}, "outputs": {"y": np.float32([-1, 1])}}])
+
+
+@pytest.mark.slow
+def test_a_stored_blob_that_each_call_changes_is_asked_about_and_each_command_works(folder):
+    """The net adds its input to a total, and gives twice the total."""
+    nodes, x = [op("Add", "x total", "total"), op("Scale", "total", scale=2.0)], np.float32([[1, 2]])
+    save(folder, nodes, [fill("total", np.float32([[10, 10]]))], outputs=["y"])
+    report = export(inputs="x=1,2")
+    assert failure(report)[:2] == ("usage", "state_between_calls")
+    assert codes(onnxport.inspect(folder).raise_for_status().warnings) == ["state_between_calls"]
+    passing, resetting = (shlex.split(line)[1:] for line in report.problems[0].details if "onnxport export" in line)
+    assert cli(*resetting).returncode == 0
+    assert_computes("model.onnx", [{"inputs": {"x": x}, "outputs": {"y": np.float32([[22, 24]])}}])
+    assert cli(*passing).returncode == 0
+    second = {"inputs": {"x": x, "total_1": x + 10}, "outputs": {"y": np.float32([[24, 28]]), "total": 2 * x + 10}}
+    assert_computes("model.onnx", [second])
+
+
+def test_a_weight_that_is_reshaped_in_place_is_no_state(folder):
+    nodes = [op("Reshape", "w", "w old", shape=[1, 2]), op("Add", "x w")]
+    save(folder, nodes, [fill("w", np.float32([1, 2]))], outputs=["y"])
+    assert export(inputs="x=1,2").ok
+
+
+def test_an_init_net_that_would_go_unused_is_refused(folder):
+    save(folder, [op("Relu")], [fill("w", np.float32([1, 2]))], outputs=["y"])
+    assert failure(export("predict_net.pb", init="init_net.pb", inputs="2"))[:2] == ("usage", "unused_option")
 
 
 @pytest.mark.parametrize(

@@ -203,6 +203,12 @@ def test_nets_nested_too_deeply(folder):
     assert failure(export())[1] == "limit_exceeded"
 
 
+@pytest.mark.slow
+def test_a_net_past_the_node_limit_is_refused_before_it_is_decoded(folder):
+    Path("predict_net.pb").write_bytes(encode([op("Relu")]) + b"\x12\x00" * 500_000)
+    assert failure(export("predict_net.pb", framework="caffe2"))[1] == "limit_exceeded"
+
+
 def test_untrained_weights_are_drawn_only_when_asked_for(folder):
     predict, trained = classifier()
     kinds = ["XavierFill", "UniformFill", "MSRAFill", "GaussianFill"]

@@ -170,14 +170,16 @@ def average_pool(b: Builder, op: Op) -> Value:
 @ops.register("Int8LeakyRelu", "Int8Sigmoid", "Int8Softmax")
 def tabulated(b: Builder, op: Op) -> Value:
     """Caffe2 uses a table, so a rare value may be one step off."""
-    return _output_grid(b, op).snap(b, _in_floats(b, op, op.inputs))
+    return _output_grid(b, op).snap(b, _in_floats(b, op, op.inputs, axis=1))  # Int8Softmax does not read its `axis`
 
 
 def _own_arguments(op: Op) -> dict[str, object]:
-    """What PyTorch's quantised exporter writes and only the Int8 operators read, in the float operators' terms."""
+    """Where an Int8 operator reads other arguments than its float twin, what they mean in the twin's terms."""
     if op.type == "Int8Slice" and all(map(op.has, ("dim", "start_idx", "end_idx"))):
         axis = op.inputs[0].axis(op.integer("dim"))
         return {"starts": [0] * axis + [op.integer("start_idx")], "ends": [-1] * axis + [op.integer("end_idx")]}
+    if op.type == "Int8Concat":
+        return {"add_axis": 0}
     if op.type != "Int8ResizeNearest":
         return {}
     op.ignore("order")  # it is always NHWC

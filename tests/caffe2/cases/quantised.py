@@ -85,6 +85,12 @@ CASES = [
     ),
     int8_case("Int8 softmax", op("Int8Softmax", "q", "p", **PROBABILITY), x=(4, 3)),
     int8_case(
+        "Int8 arguments with no effect",
+        op("Int8Softmax", "q", "p", axis=2, **PROBABILITY),
+        op("Int8Concat", "q q", "joined", axis=1, add_axis=1, **INPUT),
+        x=(2, 2, 2, 2),
+    ),
+    int8_case(
         "Int8 moves",
         op("Int8Relu", "q", "relu", **INPUT),
         *(op(f"Int8{kind}", "q", kind, kernel=2, order="NHWC", **INPUT) for kind in ("MaxPool", "MaxPoolRelu")),
