@@ -203,6 +203,16 @@ def test_nets_nested_too_deeply(folder):
     assert failure(export())[1] == "limit_exceeded"
 
 
+def test_branches_too_deep_to_convert_in_time_are_refused(folder):
+    net = (op("Relu"),)
+    for _ in range(40):
+        net = (op("If", "c", "", then_net=net),)
+    Path("predict_net.pb").write_bytes(encode(net, outputs=["y"]))
+    status, _, message = failure(export(inputs=["c=1:bool", "x=2"]))
+    assert status == "unsupported"
+    assert "8 Ifs" in message
+
+
 @pytest.mark.slow
 def test_a_net_past_the_node_limit_is_refused_before_it_is_decoded(folder):
     Path("predict_net.pb").write_bytes(encode([op("Relu")]) + b"\x12\x00" * 500_000)

@@ -11,6 +11,9 @@ from onnxport.graph import Builder, Dim, InvalidNode, Op, SourceNode, UnknownSha
 from onnxport_caffe2.ops.table import ops
 from onnxport_caffe2.reader import Net
 
+_MOST_NESTED = 8
+"""Each branch is converted twice, so the time doubles with each level."""
+
 
 @dataclass(frozen=True)
 class Surroundings:
@@ -18,6 +21,8 @@ class Surroundings:
 
     walker: Walker
     read_later: Collection[str]
+    depth: int = 0
+    """The number of Ifs around it."""
 
 
 @ops.register("IsEmpty")
@@ -32,6 +37,8 @@ def branch(b: Builder, op: Op) -> list[Value | None]:
     if not isinstance(nets[0], Net) or not isinstance(nets[1], Net | None) or not op.inputs:
         raise InvalidNode("it lacks its condition or its then_net")
     b.require_opset(11, "If")
+    if around.depth >= _MOST_NESTED:
+        raise Unsupported(f"more than {_MOST_NESTED} Ifs inside one another")
     names = [name for name in dict.fromkeys(op.node.outputs) if name in around.read_later]
     outside = dict(zip(op.node.inputs, op.inputs, strict=True))
     branches: list[list[SourceNode]] = [net.nodes if net else [] for net in nets]
@@ -39,7 +46,7 @@ def branch(b: Builder, op: Op) -> list[Value | None]:
     made: list[list[Value | None]] = []
 
     def rehearse(nodes: Sequence[SourceNode]) -> list[Value]:
-        made.append(_run(around.walker, nodes, outside, names))
+        made.append(_run(around, nodes, outside, names))
         return []
 
     for nodes in branches:  # these graphs are thrown away, once they have shown each result's type
@@ -49,7 +56,7 @@ def branch(b: Builder, op: Op) -> list[Value | None]:
     types = [_common_type([value for value in pair if value], all(pair)) for pair in zip(*made, strict=True)]
 
     def build(nodes: Sequence[SourceNode]) -> list[Value]:
-        results = zip(_run(around.walker, nodes, outside, names), types, strict=True)
+        results = zip(_run(around, nodes, outside, names), types, strict=True)
         return [value or _without_rows(b, dtype, shape) for value, (dtype, shape) in results]
 
     then_body, else_body = (b.subgraph([], lambda nodes=nodes: build(nodes)) for nodes in branches)
@@ -59,13 +66,14 @@ def branch(b: Builder, op: Op) -> list[Value | None]:
 
 
 def _run(
-    walker: Walker, nodes: Sequence[SourceNode], outside: dict[str, Value], names: Sequence[str]
+    around: Surroundings, nodes: Sequence[SourceNode], outside: dict[str, Value], names: Sequence[str]
 ) -> list[Value | None]:
+    walker = around.walker
     outer, walker.values = walker.values, dict(outside)
     try:
         read = {*names, *(name for node in nodes for name in node.inputs)}
         for position in needed(nodes, names)[0]:
-            walker.convert(nodes[position], context=Surroundings(walker, read))
+            walker.convert(nodes[position], context=Surroundings(walker, read, around.depth + 1))
         return [walker.values.get(name) for name in names]
     finally:
         walker.values = outer
