@@ -37,22 +37,16 @@ class States:
             return [b.full([batch, size], 0)] * len(parts)
         if not asked and steps != 1 and (source := _reshaped_input(b, markers)):
             self._steps[source] = steps
-            message = (
-                f"each call must start new sequences, so the model fails unless {source.name!r} starts with zeros."
-            )
-            op.warn("new_sequences", f"{message} To continue a sequence in a later call, pass --arg state=carry.")
-            # The first marker picks a row of a table that holds only the zero state, so a runtime refuses a 1.
-            rows = b.cast(b.squeeze(b.slice(markers, {0: slice(1)}), [0]), np.int64)
-            return [b.gather(b.const(np.zeros((1, size)), np.float32, "state_for_a_first_marker_of_0"), rows)] * len(
-                parts
-            )
+            message = f"each call must start new sequences: the model fails unless the first step of {source.name!r}"
+            op.warn("new_sequences", f"{message} is 0. To continue a sequence in a later call, pass --arg state=carry.")
+            return [_zeros_or_failure(b, markers, size)] * len(parts)
 
         if isinstance(batch, str) and not any(x.known and batch in x.shape for x in b.inputs):
             raise Unsupported("its state becomes an input, whose size must be known: give fixed sizes in --input")
         inputs = [b.input(self._names.claim(f"{op.node.name}_{part}"), [1, batch, size]) for part in parts]
         self.inputs += inputs
         self._carried[_block(op)] = pairs = {str(x.name): self._names.claim(f"{x.name}_next") for x in inputs}
-        message = f"the state of {op.node.name!r} became the input {listing(pairs)}. Feed zeros at first, and then"
+        message = f"the state of {op.node.name!r} is passed in as {listing(pairs)}. Feed zeros at first, and then"
         op.warn("recurrent_state", f"{message} the last call's {listing(pairs.values())}.")
         return [b.squeeze(x, [0]) for x in inputs]
 
@@ -84,6 +78,15 @@ class States:
 def _block(op: Op) -> Message:
     assert isinstance(op.node, Layer)
     return op.node.block
+
+
+def _zeros_or_failure(b: Builder, markers: Value, size: int) -> Value:
+    """The first marker picks a row of a table that holds only the zero state, so a runtime refuses a 1."""
+    rows = b.cast(b.squeeze(b.slice(markers, {0: slice(1)}), [0]), np.int64)
+    layer, b.layer = b.layer, f"{b.layer}_first_marker_must_be_0"  # the runtime's error quotes this name
+    zeros = b.gather(b.const(np.zeros((1, size)), np.float32), rows)
+    b.layer = layer
+    return zeros
 
 
 def _reshaped_input(b: Builder, value: Value) -> Value | None:

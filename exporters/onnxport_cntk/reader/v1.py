@@ -85,7 +85,7 @@ def read(data: memoryview, file: Path) -> Network:
 
 
 def _read_nodes(cursor: Cursor, file: Path) -> dict[str, _Record]:
-    count = cursor.count()
+    count = cursor.i64()
     require_nodes(count, file)
     cursor.expect("BNodeList")
     if cursor.version < 7:
