@@ -72,10 +72,6 @@ def make_plan(source: Source, job: Job) -> Plan:
         init |= loads
         if source.init and not loads and job.weights != "none":
             raise _foreign_weights(source, missing, len(weights))
-    named_init = job.init or (job.weights if job.weights != "none" else None)
-    if named_init and fills and not init and fills.keys().isdisjoint(name for node in nodes for name in node.inputs):
-        cause, advice = "the net reads nothing that this file fills.", "Leave it out, or check the predict net."
-        raise UsageError("unused_option", cause, advice=advice, file=named_init)
     if job.weights == "none":
         init = _draw_weights(source, init, missing)
     changed = changed_blobs(nodes)

@@ -141,11 +141,6 @@ def test_a_weight_that_is_reshaped_in_place_is_no_state(folder):
     assert export(inputs="x=1,2").ok
 
 
-def test_an_init_net_that_would_go_unused_is_refused(folder):
-    save(folder, [op("Relu")], [fill("w", np.float32([1, 2]))], outputs=["y"])
-    assert failure(export("predict_net.pb", init="init_net.pb", inputs="2"))[:2] == ("usage", "unused_option")
-
-
 @pytest.mark.parametrize(
     ("node", "reason"),
     [
