@@ -22,7 +22,7 @@ _PRECISION = {f"{way}_{what}" for way in ("forward", "backward") for what in ("t
 _NET_FIELDS |= {f"default_{name}" for name in _PRECISION} | {"global_grad_scale", "global_grad_scale_adaptive"}
 _TRAINING |= _PRECISION
 # These settings of Intel's, NVIDIA's and yjxiong's forks concern only speed, memory or training.
-_NET_FIELDS |= {"engine", "bn_stats_batch_size", "compile_net_state", "mem_param", "reduce_buckets"}
+_NET_FIELDS |= {"engine", "compile_net_state", "multinode", "mem_param", "reduce_buckets"}
 _NET_FIELDS |= {"default_conv_algos_override", "default_cudnn_math_override", "eltwise_mem_sharing"}
 QUANTIZE = "quantize"
 """With this setting, TI's fork simulates how its chips would round the float network."""
