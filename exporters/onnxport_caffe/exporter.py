@@ -7,6 +7,8 @@ from onnxport.plugin import GraphExporter, Inspection, Job, SourceGraph
 
 
 class CaffeExporter(GraphExporter):
+    uses = ("weights", "python", "converters", "state")
+
     def recognises(self, job: Job) -> bool:
         from onnxport_caffe.sources import kind_of
 

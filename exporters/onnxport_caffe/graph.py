@@ -18,6 +18,7 @@ from onnxport.plugin import (
     TensorSpec,
     UnsupportedError,
     UsageError,
+    unused_option,
 )
 from onnxport_caffe import forks, inputs, sources
 from onnxport_caffe.alignment import align_crops
@@ -124,6 +125,7 @@ class CaffeGraph(SourceGraph):
         states = States([*walker.values, *(name for layer in nodes for name in layer.outputs)])
         self._context = Context(self.job, self._weights, on_trial, states)
         walker.walk(nodes, list(outputs), self._context)
+        self.states = states.pairs
         for layer, reason in hazards(self.layers):
             walker.refuse(layer, reason)
         for fault in walker.faults()[:1]:
@@ -160,8 +162,7 @@ class CaffeGraph(SourceGraph):
         elif self._weights.missing:
             errors.append(sources.weights_not_named(self.net.path))
         elif self.job.weights and self.saved and self.saved.keys().isdisjoint(x.name for x in self.net.layers):
-            cause, advice = "the network has none of the layers in this file.", "Leave out --weights."
-            errors.append(UsageError("unused_option", cause, advice=advice, file=self.caffemodel))
+            errors.append(unused_option("--weights", f"the network has none of the layers in {self.caffemodel}"))
         return errors
 
     def _unknown_settings(self) -> list[Problem]:

@@ -12,7 +12,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from onnxport.graph import Array, Builder, Dim, Message, Names, Op, Unsupported, Value, listing
+from onnxport.graph import Array, Builder, Dim, Message, Names, Op, Unsupported, Value
 from onnxport.plugin import TensorSpec
 from onnxport_caffe.reader import Layer
 
@@ -29,8 +29,13 @@ class States:
         self._steps: dict[Value, Dim] = {}
         """The inputs of markers that must start with zeros, and their numbers of steps."""
 
-    def first(self, b: Builder, op: Op, asked: str, parts: Sequence[str], size: int) -> list[Value]:
-        """The state before the first step: a (batch, size) value for each of its `parts`. `asked` is `--arg state`."""
+    @property
+    def pairs(self) -> dict[str, str]:
+        """The output that goes with each input."""
+        return {name: output for pairs in self._carried.values() for name, output in pairs.items()}
+
+    def first(self, b: Builder, op: Op, asked: str | None, parts: Sequence[str], size: int) -> list[Value]:
+        """The state before the first step: a (batch, size) value for each of its `parts`. `asked` is `--state`."""
         markers = op.inputs[1]
         steps, batch = markers.shape
         if asked == "reset" or (not asked and markers.is_constant and not markers.array[0].any()):
@@ -38,16 +43,14 @@ class States:
         if not asked and steps != 1 and (source := _reshaped_input(b, markers)):
             self._steps[source] = steps
             message = f"each call must start new sequences: the model fails unless the first step of {source.name!r}"
-            op.warn("new_sequences", f"{message} is 0. To continue a sequence in a later call, pass --arg state=carry.")
+            op.warn("new_sequences", f"{message} is 0. To continue a sequence in a later call, pass --state carry.")
             return [_zeros_or_failure(b, markers, size)] * len(parts)
 
         if isinstance(batch, str) and not any(x.known and batch in x.shape for x in b.inputs):
             raise Unsupported("its state becomes an input, whose size must be known: give fixed sizes in --input")
         inputs = [b.input(self._names.claim(f"{op.node.name}_{part}"), [1, batch, size]) for part in parts]
         self.inputs += inputs
-        self._carried[_block(op)] = pairs = {str(x.name): self._names.claim(f"{x.name}_next") for x in inputs}
-        message = f"the state of {op.node.name!r} is passed in as {listing(pairs)}. Feed zeros at first, and then"
-        op.warn("recurrent_state", f"{message} the last call's {listing(pairs.values())}.")
+        self._carried[_block(op)] = {str(x.name): self._names.claim(f"{x.name}_out") for x in inputs}
         return [b.squeeze(x, [0]) for x in inputs]
 
     def keep(self, op: Op, last: Sequence[Value]) -> None:

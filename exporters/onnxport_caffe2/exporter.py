@@ -4,7 +4,7 @@ from onnxport.plugin import GraphExporter, Job, SourceGraph
 
 
 class Caffe2Exporter(GraphExporter):
-    uses = ("weights", "predict", "init", "python", "converters")
+    uses = ("weights", "predict", "init", "python", "converters", "state")
 
     def recognises(self, job: Job) -> bool:
         from onnxport_caffe2.recognition import is_caffe2

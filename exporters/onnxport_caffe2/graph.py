@@ -113,7 +113,7 @@ class Caffe2Graph(SourceGraph):
 
     def questions(self, walker: Walker) -> list[UsageError]:
         states = {name: value for name, value in self._first_states.items() if value.known}
-        if not self._plan.states or self.job.setting("state", "", ("reset",)) or not states:
+        if not states or self.job.state == "reset":
             return []
         inputs = [f"{name}={','.join(map(str, x.shape)) or '()'}:{x.dtype}" for name, x in states.items()]
         outputs = [name for name in dict.fromkeys([*self.outputs, *states]) if name not in self.job.outputs]
@@ -122,10 +122,10 @@ class Caffe2Graph(SourceGraph):
         ]
         readings = {
             "To pass them in and out, beginning with what the init net stores": passing,
-            "To start every call from the stored values": ["--arg", "state=reset"],
+            "To start every call from the stored values": ["--state", "reset"],
         }
         question = f"the net overwrites stored blobs that its next call would read: {listing(states)}."
-        return [self.job.ask("state_between_calls", question, readings)]
+        return [self.job.ask("keeps_state", question, readings)]
 
     def count_parameters(self, walker: Walker) -> int | None:
         complete = not self._plan.missing and all(value.known for value in self._stored)

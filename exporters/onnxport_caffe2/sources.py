@@ -9,7 +9,7 @@ from pathlib import Path
 import onnx
 
 from onnxport.graph import DTYPES, listing, require_size
-from onnxport.plugin import InvalidError, Job, TensorSpec, UsageError
+from onnxport.plugin import InvalidError, Job, TensorSpec, UsageError, unused_option
 from onnxport_caffe2.database import Database, Loaded, with_loads_resolved
 from onnxport_caffe2.reader import Net, read_net
 from onnxport_caffe2.recognition import is_database, is_net, is_text, nets_in
@@ -42,8 +42,7 @@ def load(job: Job) -> Source:
         raise UsageError("no_source", "a Caffe2 model is read from files. Pass --predict and --init.")
     if is_database(Path(named)):
         if init_name:
-            cause, advice = "the database holds its own weights.", f"Leave out {'--init' if job.init else '--weights'}."
-            raise UsageError("unused_option", cause, advice=advice, file=named)
+            raise unused_option("--init" if job.init else "--weights", f"{named} holds its own weights")
         return Source(*Database(Path(named)).model(), [])
     init = _read_init(Path(init_name)) if init_name else None
     if Path(named).is_dir():

@@ -21,6 +21,7 @@ from onnxport.plugin import (
     SourceInput,
     TensorSpec,
     UsageError,
+    unused_option,
 )
 from onnxport_cntk import inputs, notes
 from onnxport_cntk.axes import Axes
@@ -176,8 +177,7 @@ class CntkGraph(SourceGraph):
             notes.note_padding(job, network, self.nodes, self._axes)
             notes.note_uneven(job, boundary.uneven_outputs(self._scene))
         elif not boundary.length_inputs and not boundary.length_outputs(self._scene):
-            cause = "--arg lengths=True would add nothing, since no input has a sequence axis that matters."
-            raise UsageError("unused_option", cause, advice="Leave it out.", file=network.file)
+            raise unused_option("--arg lengths", "no input has a sequence axis that matters")
 
 
 def _operators(graph: onnx.GraphProto) -> set[str]:

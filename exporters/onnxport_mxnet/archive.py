@@ -10,26 +10,20 @@ from contextlib import contextmanager
 from pathlib import Path, PurePosixPath
 from typing import IO, cast
 
-from onnxport.graph import head
+from onnxport.graph import head, require_unpacked
 from onnxport.plugin import InvalidError
 from onnxport_mxnet.recognition import GZIP_MAGIC, is_params, is_symbol
 
 SHAPES_SUFFIX = "-shapes.json"
 _CHUNK = 1 << 20
-_FREE_BYTES, _MOST_GROWTH = 1 << 28, 100
-"""Trained weights hardly compress, so no real model grows by this much."""
 _MOST_PARSED = 1 << 23
 """Headers and JSON take many times their size once they are parsed, so they have a lower limit."""
 
 
-def require_unpacked(size: int, archive: Path) -> None:
-    _require(size, _FREE_BYTES + _MOST_GROWTH * archive.stat().st_size, "it unpacks to", archive)
-
-
-def _require(size: int, limit: int, what: str, archive: Path) -> None:
-    if size > limit:
-        cause, advice = f"{what} more than the limit of {limit:,} bytes.", "Unpack it, or save it without compression."
-        raise InvalidError("limit_exceeded", cause, advice=advice, file=archive)
+def _require_parsable(size: int, what: str, archive: Path) -> None:
+    if size > _MOST_PARSED:
+        cause = f"{what} more than the limit of {_MOST_PARSED:,} bytes."
+        raise InvalidError("limit_exceeded", cause, advice="Unpack it, and pass the symbol file.", file=archive)
 
 
 class _Bounded:
@@ -46,7 +40,7 @@ class _Bounded:
         require_unpacked(self._unpacked, self.path)
 
     def read(self, size: int) -> bytes:
-        _require(self._stream.tell() - self._stored, _MOST_PARSED, "its headers take", self.path)
+        _require_parsable(self._stream.tell() - self._stored, "its headers take", self.path)
         return self._stream.read(size)
 
 
@@ -71,7 +65,7 @@ def _model_files(stream: _Bounded) -> Iterator[tuple[PurePosixPath, bytes, IO[by
                 start = content.read(4096)
                 is_json = is_symbol(start) or name.name.endswith(SHAPES_SUFFIX)
                 if is_json:
-                    _require(member.size, _MOST_PARSED, f"its file {name.name} takes", stream.path)
+                    _require_parsable(member.size, f"its file {name.name} takes", stream.path)
                 if is_json or is_params(start, name.name):
                     yield name, start, content
 

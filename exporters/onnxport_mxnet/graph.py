@@ -20,6 +20,7 @@ from onnxport.plugin import (
     Role,
     SourceGraph,
     UsageError,
+    unused_option,
 )
 from onnxport_mxnet.inputs import declared_shape, describe_input, find_role
 from onnxport_mxnet.nodes import MxnetNode, name_nodes
@@ -56,10 +57,8 @@ class MxnetGraph(SourceGraph):
         weights = {n: a for n, a in (stored | self._made).items() if n in graph.variables and n not in declared}
         self._missing = expected_weights(graph) - weights.keys() - declared
         if job.weights and stored and not self._missing and graph.variables.keys().isdisjoint(stored | self._made):
-            cause = "the graph has none of the weights in this file."
-            raise UsageError(
-                "unused_option", cause, advice="Leave out --weights, or check the graph.", file=job.weights
-            )
+            reason = f"the graph has none of the weights in {job.weights}"
+            raise unused_option("--weights", reason, "Leave it out, or check the graph.")
         names = [name for name in graph.variables if name not in weights and name not in self._missing]
         if all(re.fullmatch(r"data[0-9]", name) for name in names):  # Gluon numbers the arguments of `forward`
             names.sort()

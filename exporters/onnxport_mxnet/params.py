@@ -12,9 +12,8 @@ from typing import Any
 
 import numpy as np
 
-from onnxport.graph import Array, Arrays, require_nodes, require_size
+from onnxport.graph import Array, Arrays, require_nodes, require_size, require_unpacked
 from onnxport.plugin import InvalidError
-from onnxport_mxnet.archive import require_unpacked
 from onnxport_mxnet.recognition import PARAMS_MAGIC, ZIP_MAGIC
 
 DTYPES = ("<f4", "<f8", "<f2", "u1", "<i4", "i1", "<i8", "?", "<i2", "<u2", "<u4", "<u8")

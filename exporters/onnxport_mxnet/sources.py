@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from onnxport.graph import MAX_RANK, head, listing, map_file, require_file
-from onnxport.plugin import InvalidError, Job, UsageError
+from onnxport.plugin import InvalidError, Job, UsageError, unused_option
 from onnxport_mxnet.archive import SHAPES_SUFFIX, read_archive
 from onnxport_mxnet.recognition import is_archive, is_params, is_symbol
 
@@ -71,8 +71,7 @@ def find_source(job: Job) -> Source:
     else:
         named = None if job.weights == "none" else _named_params(job.weights, nearby)
         if params and named and named.path.resolve() != params.path.resolve():
-            cause = "the source is a weight file already, and --weights names another."
-            raise UsageError("unused_option", cause, advice=f"Pass {symbol.path} as the source.", file=path)
+            raise unused_option("--weights", f"{path} is a weight file already", f"Pass {symbol.path} as the source.")
         params = named
     shapes = next((file for file in nearby if _are_shapes_of(file, symbol, nearby)), None)
     on_disk = [file.path for file in (symbol, params, shapes) if file and file.unpacked is None]

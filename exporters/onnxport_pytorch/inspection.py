@@ -17,14 +17,14 @@ def describe(job: Job, *, own_process: bool = False) -> Inspection:
     try:
         subject = load(job, own_process=own_process)
     except (UnavailableError, UsageError) as error:
-        if error.problems[0].code not in ("weights_unavailable", "input_transform_unknown"):
+        code = error.problems[0].code
+        if code == "partial_model":
+            job.warn(code, f"{error.cause}.")
+            subject = load(replace(job, args={**job.args, "partial": True}))
+        elif code in ("weights_unavailable", "input_transform_unknown"):
+            subject = load(replace(job, weights=UNTRAINED))
+        else:
             raise
-        subject = load(replace(job, weights=UNTRAINED))
-    except UsageError as error:
-        if error.problems[0].code != "partial_model":
-            raise
-        job.warn("partial_model", f"{error.cause}.")
-        subject = load(replace(job, args={**job.args, "partial": True}))
     subject.trained = "unknown"  # nothing will be compared, so untrained weights may stay as they are
     subject.doubt, subject.may_keep_state = None, False
     layers = [part for part in subject.module.modules() if not list(part.children())]

@@ -73,6 +73,8 @@ class SourceGraph:
     """Whether to find, by extra walks at fixed sizes, an example height and width that the network can take."""
     sample: Callable[[TensorSpec, tuple[int, ...], np.random.Generator], Array | None] | None = None
     """Makes a valid test input that no `Role` describes: see `Conversion.sample`."""
+    states: dict[str, str] = field(default_factory=dict)
+    """Set by `walk` if the model carries state between calls: see `Conversion.states`."""
 
     def convert(self) -> Conversion:
         """Convert with a dynamic batch if the graph allows, or raise an error that lists everything in the way."""
@@ -205,6 +207,7 @@ class SourceGraph:
             preprocessing=self.preprocessing,
             roles={str(value.name): roles[name] for name, value in inputs.items() if name in roles},
             sample=self.sample,
+            states=self.states,
         )
         if self.job.wants_reference:
             try:

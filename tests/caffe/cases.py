@@ -145,7 +145,7 @@ def _recurrent():
         sequence = {"x": (4, 2, 3, 2), "cont": markers}
         yield case(kind, layer(kind, "num_output: 3", "x cont"), **sequence | {"cont": [[0, 0], *markers[1:]]})
         static = case(f"{kind} with a static input", layer(kind, "num_output: 3", "x cont s"), **sequence, s=(2, 5))
-        yield replace(static, options={"args": {"state": "reset"}})
+        yield replace(static, options={"state": "reset"})
         tops = " ".join(f"last_{state}" for state in states.split())
         exposed = layer(kind, "num_output: 3 expose_hidden: true", f"x cont {states}", f"y {tops}")
         yield case(f"{kind} with its state", exposed, **sequence, **dict.fromkeys(states.split(), (1, 2, 3)))
@@ -165,7 +165,7 @@ def streams():
         return Stream(name, declare(**{key: array.shape for key, array in feeds[0].items()}) + text, feeds, options)
 
     yield calls("one step", [[[0, 0]], [[1, 1]], [[1, 0]], [[1, 1]]])
-    yield calls("two steps", [[[0, 0], [1, 1]], [[1, 0], [1, 1]], [[1, 1], [0, 1]]], args={"state": "carry"})
+    yield calls("two steps", [[[0, 0], [1, 1]], [[1, 0], [1, 1]], [[1, 1], [0, 1]]], state="carry")
     yield calls("markers that are always 1", np.ones((3, 2, 2)), constant + stacked)
 
 

@@ -31,15 +31,15 @@ def test_passing_the_state_along_gives_caffes_successive_results(fixture, target
     for run in fixture.runs:
         results = session.run(run["inputs"] | state)
         np.testing.assert_allclose(results["y"], run["outputs"]["y"], atol=1e-5)
-        state = {name: results[f"{name}_next"] for name in state}
+        state = {name: results[f"{name}_out"] for name in state}
 
 
 def test_inspect_shows_the_state_and_reset_leaves_it_out(export):
-    report = export(declare(x=(1, 2, 4), cont=(1, 2)) + LSTM, weights="none", args={"state": "reset"})
+    report = export(declare(x=(1, 2, 4), cont=(1, 2)) + LSTM, weights="none", state="reset")
     assert list(shapes(report.inputs + report.outputs)) == ["x", "cont", "y"]
     found = onnxport.inspect("net.prototxt").raise_for_status()
     assert list(shapes(found.inputs)) == ["x", "cont", "lstm_hidden", "lstm_cell"]
-    assert list(shapes(found.outputs)) == ["y", "lstm_hidden_next", "lstm_cell_next"]
+    assert list(shapes(found.outputs)) == ["y", "lstm_hidden_out", "lstm_cell_out"]
 
 
 @pytest.mark.parametrize("options", [{"verify": "off"}, pytest.param({}, marks=pytest.mark.live("caffe"))])

@@ -42,7 +42,7 @@ class Case:
     tolerance: float = 1e-5
     outputs: list | None = None
     """By default, every blob whose name starts with y."""
-    args: dict | None = None
+    state: str | None = None
 
     def __post_init__(self):
         written = [name for node in self.nodes for name in node.outputs]
@@ -66,7 +66,7 @@ class Case:
     def fixture(self, results=()):
         runs = [{"inputs": feed, "outputs": result} for feed, result in zip(self.feeds, results, strict=False)]
         options = {"predict": "predict_net.pb", "init": "init_net.pb", "inputs": self.inputs, "outputs": self.outputs}
-        options |= {"args": self.args} if self.args else {}
+        options |= {"state": self.state} if self.state else {}
         operators = sorted({node.type for node in self.init + self.nodes})
         return Fixture(self.name, self.files(), options, runs, self.least_opset, self.tolerance, operators)
 
@@ -76,8 +76,8 @@ class Case:
         return {**nets, "feeds": self.feeds, "outputs": self.outputs}
 
 
-def case(name, *nodes, least_opset=9, tolerance=1e-5, outputs=None, args=None, **tensors):
-    return Case(name, list(nodes), tensors, least_opset, tolerance, outputs, args)
+def case(name, *nodes, least_opset=9, tolerance=1e-5, outputs=None, state=None, **tensors):
+    return Case(name, list(nodes), tensors, least_opset, tolerance, outputs, state)
 
 
 def _stand_in(node):

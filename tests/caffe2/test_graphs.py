@@ -125,8 +125,8 @@ def test_a_stored_blob_that_each_call_changes_is_asked_about_and_each_command_wo
     nodes, x = [op("Add", "x total", "total"), op("Scale", "total", scale=2.0)], np.float32([[1, 2]])
     save(folder, nodes, [fill("total", np.float32([[10, 10]]))], outputs=["y"])
     report = export(inputs="x=1,2")
-    assert failure(report)[:2] == ("usage", "state_between_calls")
-    assert codes(onnxport.inspect(folder).raise_for_status().warnings) == ["state_between_calls"]
+    assert failure(report)[:2] == ("usage", "keeps_state")
+    assert codes(onnxport.inspect(folder).raise_for_status().warnings) == ["keeps_state"]
     passing, resetting = (shlex.split(line)[1:] for line in report.problems[0].details if "onnxport export" in line)
     assert cli(*resetting).returncode == 0
     assert_computes("model.onnx", [{"inputs": {"x": x}, "outputs": {"y": np.float32([[22, 24]])}}])

@@ -20,7 +20,6 @@ class _Recurrence:
         self.size, self.exposed = op.integer("num_output"), op.flag("expose_hidden", False)
         op.ignore("debug_info")
         self._op, context = op, op.context(Context)
-        asked = "" if self.exposed else context.job.setting("state", "", ("carry", "reset"))
         given = len(states) if self.exposed else 0
         x, markers, *rest = op.take(2 + given, 3 + given)
         static = rest.pop(0) if len(rest) > given else None
@@ -46,7 +45,7 @@ class _Recurrence:
             driven = b.add(driven, b.dense(static, self.blobs["static_weight"], None, 1, transposed=True))
         self.sequences = [driven, b.unsqueeze(markers, [2])]
         self.initial = [b.squeeze(state, [0]) for state in rest] or context.states.first(
-            b, op, asked, states, self.size
+            b, op, context.job.state, states, self.size
         )
 
     def drive(self, b: Builder, hidden: Value, driven: Value, marker: Value) -> Value:

@@ -100,7 +100,7 @@ CASES = [
         op("Tanh", "y", "y"),
         x=("batch", 2, 2),
         w=(4, 3),
-        args={"state": "reset"},
+        state="reset",
     ),
     case(
         "text classifier",
