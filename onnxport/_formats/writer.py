@@ -28,6 +28,8 @@ def write_model(model: onnx.ModelProto, weights: Mapping[str, Array], path: Path
     shell = onnx.ModelProto()
     shell.CopyFrom(model)
     arrays = dict(weights)
+    if shell.ir_version == 3:
+        _list_as_inputs(shell.graph, arrays)
     for index in reversed(range(len(shell.graph.initializer))):
         tensor = shell.graph.initializer[index]
         if external and tensor.data_type != tensor.STRING and tensor.ByteSize() >= LARGE:
@@ -44,6 +46,14 @@ def write_model(model: onnx.ModelProto, weights: Mapping[str, Array], path: Path
         for header, array in records:
             file.write(header)
             _write_array(file, array)
+
+
+def _list_as_inputs(graph: onnx.GraphProto, arrays: Mapping[str, Array]) -> None:
+    """IR 3 demands that each weight is an input too."""
+    listed = {info.name for info in graph.input}
+    for tensor in (*graph.initializer, *(_describe(name, array) for name, array in arrays.items())):
+        if tensor.name not in listed:
+            graph.input.append(onnx.helper.make_tensor_value_info(tensor.name, tensor.data_type, list(tensor.dims)))
 
 
 def _length(graph: bytes, records: list[tuple[bytes, Array]]) -> int:

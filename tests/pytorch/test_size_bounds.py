@@ -68,6 +68,16 @@ def test_what_onnx_follows_at_any_size_gets_no_bound():
 
 def test_data_on_both_sides_of_a_branch_is_refused():
     data = [torch.ones(1, 8), torch.ones(1, 400)]
-    assert "another branch" in refused(
-        "usage", "data_does_not_fit", Lambda(lambda x: x.clone() if x.shape[1] > 300 else x * 1), data=data, opset=13
-    )
+    model = Lambda(lambda x: x.clone() if x.shape[1] > 300 else x * 1)
+    assert "another branch" in refused("usage", "data_does_not_fit", model, data=data, opset=13)
+
+
+def test_a_portable_file_with_weights_is_guarded_too():
+    class Branching(torch.nn.Linear):
+        def forward(self, x):
+            return super().forward(x * 0.5 if x.shape[0] > 300_000 else x)
+
+    model = Branching(600, 3)
+    exported(model, "rows,600", dims={"rows": 8}, data=[torch.ones(8, 600)], portable=True)
+    assert metadata().limits == {"rows": 300_001}
+    assert_agrees(model, (5, 600))

@@ -6,8 +6,6 @@ What remains out of those runtimes' reach is reported. docs/runtimes.md says whi
 
 from __future__ import annotations
 
-import onnx
-
 from onnxport._base.job import Job
 from onnxport._exporting.contract import Conversion
 
@@ -22,14 +20,3 @@ def make_portable(conversion: Conversion, job: Job) -> None:
         if obstacle not in job.warnings:
             job.warnings.append(obstacle)
     conversion.model.ir_version = 3
-    _list_weights_as_inputs(conversion)
-
-
-def _list_weights_as_inputs(conversion: Conversion) -> None:
-    """IR 3 demands it."""
-    graph = conversion.model.graph
-    listed = {info.name for info in graph.input}
-    weights = [(tensor.name, tensor.data_type, list(tensor.dims)) for tensor in graph.initializer]
-    for name, array in conversion.weights.items():
-        weights.append((name, onnx.helper.np_dtype_to_tensor_dtype(array.dtype), list(array.shape)))
-    graph.input.extend(onnx.helper.make_tensor_value_info(*weight) for weight in weights if weight[0] not in listed)
