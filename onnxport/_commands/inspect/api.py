@@ -89,9 +89,11 @@ def inspect(
                 "--input": inputs,
                 "--dim": dims,
                 "--output": outputs,
-            }
-            given |= {"--arg": args, "--call": call, "--opset": opset, "--portable": portable, "--python": python}
-            given |= {
+                "--arg": args,
+                "--call": call,
+                "--opset": opset,
+                "--portable": portable,
+                "--python": python,
                 "--converters": converters,
                 "--trust-pickle": trust_pickle,
                 "--batch-statistics": batch_statistics,
