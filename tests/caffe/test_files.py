@@ -50,7 +50,7 @@ def write_hdf5(path, layers):
 
 @pytest.mark.parametrize("fixture", SAVED_BY_CAFFE, ids=lambda fixture: fixture.name)
 def test_a_caffemodel_holds_its_graph(fixture):
-    assert_reproduces(fixture, source="net.caffemodel", opset=18)
+    assert_reproduces(fixture, source="net.caffemodel", opset=18, args={})  # Caffe saved only the stage that it ran
 
 
 def test_a_caffemodel_saved_in_training_is_read_for_testing(tmp_path):

@@ -95,8 +95,9 @@ def test_wrong_options(options, code, words):
     assert words in report.problems[0].message
 
 
-def test_weights_are_not_read():
-    assert any("--weights" in warning.message for warning in export("trained", weights="none").warnings)
+def test_weights_are_refused_since_the_file_holds_its_own():
+    (problem,) = export("trained", weights="none").problems
+    assert (problem.code, problem.where) == ("unused_option", "--weights")
 
 
 def test_every_refusal_is_listed_and_no_user_code_is_imported(tmp_path):
