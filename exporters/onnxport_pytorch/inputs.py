@@ -14,6 +14,7 @@ import torch
 
 from onnxport._base.specs import dynamic_axes
 from onnxport._formats.recording import POSITION, by_name, feed_from
+from onnxport._runtime.user_code import named_parameters
 from onnxport._verify.data import specs_from_data
 from onnxport.graph import BATCH, Dim, did_you_mean, listing
 from onnxport.plugin import Job, TensorSpec, UsageError
@@ -146,7 +147,7 @@ def _check_constants(
         if any(str(spec.name).partition(".")[0] == name for spec in given):
             raise UsageError("bad_call", f"--call and --input both give {name!r}. Leave out one of them.")
         forward = subject.module.forward
-        takes_any = not subject.is_scripted and inspect.getfullargspec(inspect.unwrap(forward)).varkw
+        takes_any = not subject.is_scripted and named_parameters(forward) is None
         if name not in parameters and not takes_any:
             message = f"--call names {name!r}, but the model takes: {listing(parameters)}."
             raise UsageError("bad_call", message + did_you_mean(name, parameters))

@@ -4,8 +4,12 @@ from __future__ import annotations
 
 import hashlib
 import inspect
+import sys
 from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
+from typing import Any
+from unittest import mock
 
 import numpy as np
 import torch
@@ -28,6 +32,27 @@ class Doubt:
 
     def question(self, job: Job) -> UsageError:
         return about_weights(job, self.names, was_training_skipped=self.was_training_skipped)
+
+
+@contextmanager
+def noting_unloaded() -> Iterator[dict[torch.Tensor, bytes]]:
+    """The parameters that the user's `load_state_dict` passes over, each with its digest at that time."""
+    unloaded, load = dict[torch.Tensor, bytes](), torch.nn.Module.load_state_dict
+
+    def noting(module: torch.nn.Module, *arguments: Any, **keywords: Any) -> Any:
+        result = load(module, *arguments, **keywords)
+        parameters, missing = dict(module.named_parameters(remove_duplicate=False)), set(result.missing_keys)
+        if "-packages" not in sys._getframe(1).f_code.co_filename:
+            fresh = (t for name, t in parameters.items() if name in missing and t.requires_grad and t not in loaded)
+            unloaded.update({tensor: digest(tensor) for tensor in fresh if tensor not in unloaded})
+        loaded.update(tensor for name, tensor in parameters.items() if name not in missing)
+        for tensor in loaded & unloaded.keys():
+            del unloaded[tensor]
+        return result
+
+    loaded: set[torch.Tensor] = set()
+    with mock.patch.object(torch.nn.Module, "load_state_dict", noting):
+        yield unloaded
 
 
 def held_arrays(module: torch.nn.Module) -> Held:

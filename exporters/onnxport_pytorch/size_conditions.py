@@ -27,7 +27,7 @@ _READS = {
     torch.SymInt: ("__int__", "__index__"),
     torch.SymFloat: ("__int__", "__float__"),
 }
-_PASS_A_SIZE_ON = (torch.__file__, inspect.getfile(torch.SymInt))
+_PASS_A_SIZE_ON = (torch.__file__, inspect.getfile(torch.SymInt), __file__)
 _SAME = {"Add": "Add", "Mul": "Mul", "And": "Mul", "Max": "Max", "Or": "Max", "Min": "Min"}
 _SAME |= dict.fromkeys(("Pow", "PowByNatural", "FloatPow"), "Pow") | dict.fromkeys(
     ("IntTrueDiv", "FloatTrueDiv"), "Div"
@@ -91,10 +91,17 @@ def symbolic_conditions(flat: Flat, feed: Arrays, files: Iterable[str]) -> list[
 
 @contextmanager
 def _keeping_symbols(files: Iterable[str]) -> Iterator[None]:
-    """Python's `len` and `int` can give only a plain number, so these files get versions that pass a symbol on."""
+    """Python's `len`, `int` and `range` need plain numbers, so these files get versions that take symbols."""
 
     def length(item: Any) -> Any:
         return item.shape[0] if isinstance(item, torch.Tensor) and item.dim() else len(item)
+
+    def steps(*arguments: Any) -> Any:
+        """A loop over pieces depends on how many there are, and not on the exact size."""
+        if not any(isinstance(argument, torch.SymInt) for argument in arguments):
+            return range(*arguments)
+        start, stop, step = (0, *arguments, 1) if len(arguments) == 1 else (*arguments, 1)[:3]
+        return [start + index * step for index in range(-((start - stop) // step))]
 
     class Whole(type):
         def __call__(cls, *arguments: Any) -> Any:
@@ -104,7 +111,7 @@ def _keeping_symbols(files: Iterable[str]) -> Iterator[None]:
         def __instancecheck__(cls, item: object) -> bool:
             return isinstance(item, builtins.int | torch.SymInt)
 
-    wanted, stand_ins = set(files), {"len": length, "int": Whole("int", (), {})}
+    wanted, stand_ins = set(files), {"len": length, "range": steps, "int": Whole("int", (), {})}
     modules = [vars(m) for m in list(sys.modules.values()) if getattr(m, "__dict__", {}).get("__file__") in wanted]
     with ExitStack() as undo:
         for namespace, name in ((namespace, name) for namespace in modules for name in stand_ins):

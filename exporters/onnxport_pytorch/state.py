@@ -6,14 +6,21 @@ itself leave fake tensors there.
 
 from __future__ import annotations
 
+import argparse
 import inspect
+import sys
+import types
 from collections import deque
 from collections.abc import Iterator
 from typing import Any
 
 import torch
+from torch.utils import _pytree as pytree
+
+from onnxport_pytorch.random_weights import digest
 
 _CONTAINERS = (dict, list, set, deque)
+_NAMESPACES = (argparse.Namespace, types.SimpleNamespace)
 _LARGEST_COPY = 1 << 26
 _DEEPEST = 4
 _ABSENT = object()
@@ -56,7 +63,7 @@ class Snapshot:
                     self._remember(part, depth + 1)
         elif hasattr(type(item), "cache_clear"):
             self._caches.append(item)
-        elif _is_own(type(item)) and hasattr(item, "__dict__"):  # a helper object, such as a cache of anchors
+        elif (isinstance(item, _NAMESPACES) or _is_own(type(item))) and hasattr(item, "__dict__"):  # a helper object
             self._remember(item.__dict__, depth + 1)
 
     def _remember_code(self, item: Any) -> None:
@@ -68,6 +75,16 @@ class Snapshot:
                 if (value := item.__globals__.get(name, _ABSENT)) is not _ABSENT:
                     self._globals.append((item.__globals__, name, value))
                     self._remember_code(value)
+
+    def moved(self) -> Iterator[tuple[Any, Any]]:
+        """Each holder and key whose value has changed since. A tensor that has changed in place has the key `...`."""
+        for container, content in self._contents:
+            if isinstance(content, dict):
+                yield from ((container, k) for k, now in dict.items(container) if _has_moved(now, content.get(k)))
+            elif not isinstance(container, set) and _has_moved(list(container), content):
+                yield from ((container, index) for index in range(len(container)))
+        yield from ((table, name) for table, name, value in self._globals if _has_moved(table.get(name), value))
+        yield from ((tensor, ...) for tensor, values in self._tensors if _has_moved(tensor, values))
 
     def restore(self) -> bool:
         """Returns whether anything had changed."""
@@ -103,6 +120,20 @@ def _differs(container: Any, content: Any) -> bool:
     return any(now is not before for now, before in zip(container, content, strict=True))
 
 
+def _has_moved(now: Any, before: Any) -> bool:
+    """Only tensors and numbers count, and only by their values."""
+    if now is before:
+        return False
+    first, second = (
+        [leaf for leaf in pytree.tree_leaves(item) if isinstance(leaf, torch.Tensor | int | float)]
+        for item in (now, before)
+    )
+    return len(first) != len(second) or any(
+        digest(a) != digest(b) if isinstance(a, torch.Tensor) and isinstance(b, torch.Tensor) else repr(a) != repr(b)
+        for a, b in zip(first, second, strict=True)
+    )
+
+
 def _is_lazy(module: torch.nn.Module) -> bool:
     """Its first run makes its parameters, and that must last."""
     return isinstance(module, torch.nn.modules.lazy.LazyModuleMixin)
@@ -112,6 +143,8 @@ def _is_own(definition: Any) -> bool:
     """Whether a class or function is the user's, and not Python's or an installed library's."""
     members = vars(definition).values() if inspect.isclass(definition) else [definition]
     files = [member.__code__.co_filename for member in members if inspect.isfunction(member)]
+    if not files and inspect.isclass(definition):
+        files = [getattr(sys.modules.get(definition.__module__), "__file__", None) or "<frozen"]
     return any("-packages" not in file and not file.startswith(_NOT_OWN) for file in files)
 
 

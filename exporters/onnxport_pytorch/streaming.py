@@ -17,13 +17,14 @@ from onnxport._verify.measure import relative_error
 from onnxport._verify.values import resized
 from onnxport.graph import Array, Arrays, Dim
 from onnxport.plugin import Job, OnnxportError, TensorSpec
+from onnxport_pytorch.disturbance import Disturbance
 from onnxport_pytorch.inputs import Signature
 from onnxport_pytorch.io_wrapper import Flat, Slot, to_array
 from onnxport_pytorch.loaded_model import Subject, seeded
 from onnxport_pytorch.random_weights import digest
+from onnxport_pytorch.state import Snapshot
 
 _NOISE = 1e-5
-_MANY_CALLS = 1_000_003
 _OF_EVERY_MODULE = set(vars(torch.nn.Module()))
 _Results = list[list[Array]]
 _Attribute = tuple[str, str]
@@ -48,11 +49,12 @@ class Stream:
         if self._subject.is_scripted or not slots:
             raise self._question(attributes, can_carry=False)
         is_zero = self._reproduces(slots, truth, from_zeros=True)
-        if not is_zero and not self._reproduces(slots, truth, from_zeros=False):
+        if not (is_zero or self._reproduces(slots, truth, from_zeros=False)) or self._reads_more_than(slots):
             raise self._question(attributes, can_carry=False)
         for slot in list(slots):  # some are only written
             fewer = [other for other in slots if other is not slot]
-            slots = fewer if fewer and self._reproduces(fewer, truth, from_zeros=is_zero) else slots
+            if fewer and self._reproduces(fewer, truth, from_zeros=is_zero) and not self._reads_more_than(fewer):
+                slots = fewer
         if not is_zero and self._job.state != "carry":
             raise self._question([(slot.path, slot.attribute) for slot in slots], can_carry=True)
         flat = self._flat_with(slots)
@@ -60,7 +62,7 @@ class Stream:
 
     def _call(self, flat: Flat, feed: Arrays) -> list[Array]:
         with seeded():  # noise is no state
-            return [to_array(tensor).copy() for tensor in flat(*flat.tensors(feed))]
+            return [to_array(tensor).copy() for tensor in flat(*(tensor.clone() for tensor in flat.tensors(feed)))]
 
     def _calls(self, flat: Flat) -> _Results:
         with self._subject.evaluating():
@@ -77,15 +79,29 @@ class Stream:
             return snapshot.restore() or versions != [t._version for t in tensors if not t.is_inference()]
 
     def _remembers(self) -> bool:
-        """A cache changes the model too, but not its results. A counter may do so only after many calls."""
+        """A cache changes the model too, but not its results."""
         with self._subject.evaluating():
-            first = self._call(self._flat, self._feed)
-            before = self._attributes()
-            later = [self._call(self._flat, feed) for feed in self._feeds[1:]][-1]
-            for (path, name), count in self._attributes().items():
-                if type(count) is int and count != before.get((path, name)):
-                    setattr(self._subject.module.get_submodule(path), name, count + _MANY_CALLS)
-            return not _same([first, first], [later, self._call(self._flat, self._feed)])
+            afresh = self._call(self._flat, self._feeds[1])
+        first, second, _, last = self._calls(self._flat)
+        return not _same([first, afresh], [last, second]) or self._reads_more_than([])
+
+    def _reads_more_than(self, slots: Sequence[Slot]) -> bool:
+        """Whether a call reads anything that changes from call to call, apart from the slots."""
+        flat = self._flat_with(slots) if slots else self._flat
+        with self._subject.evaluating():
+            self._call(self._flat, self._feeds[0])
+            after_one = Snapshot(self._subject.module)
+            self._call(self._flat, self._feeds[1])
+            if not (places := list(after_one.moved())):
+                return False
+            feed, after_two = self._feeds[2] | self._start(slots, from_zeros=False), Snapshot(self._subject.module)
+            want = self._call(flat, feed)
+            after_two.restore()
+            disturbance = Disturbance(places)
+            try:
+                return not _same([want], [self._call(flat, feed)]) or disturbance.has_asked_a_counter
+            except (RuntimeError, ValueError, LookupError):  # as when a counter is an index
+                return True
 
     def _attributes(self) -> dict[_Attribute, Any]:
         found: dict[_Attribute, Any] = {}

@@ -25,7 +25,7 @@ from onnxport_pytorch.internals import script_registry
 from onnxport_pytorch.io_wrapper import Flat
 from onnxport_pytorch.libraries import cause_of
 from onnxport_pytorch.tidy import Exported
-from onnxport_pytorch.trace_hazards import judge_trace
+from onnxport_pytorch.trace_hazards import judge_trace, noting_counts
 
 NAME = "TorchScript"
 _NEWEST_OPSET = 20
@@ -35,11 +35,11 @@ _REMOVED_BY_PASSES = ("Int", "Float", "Bool", "ScalarImplicit", "copy", "warn", 
 
 def export_traced(job: Job, flat: Flat, feed: Arrays) -> Exported:
     """Run the model once and record what it does. A model that is scripted already keeps its branches and loops."""
-    with warnings.catch_warnings(record=True) as caught:
+    with warnings.catch_warnings(record=True) as caught, noting_counts() as counts:
         warnings.simplefilter("always")
         model = _convert(job, flat, feed)
     hazards = [found for found in caught if found.category is torch.jit.TracerWarning]
-    doubtful, conditions = judge_trace(job, flat, feed, hazards)
+    doubtful, conditions = judge_trace(job, flat, feed, hazards, counts)
     return Exported(model, _path_finder(flat), infer_shapes=True, doubtful_sizes=doubtful, conditions=conditions)
 
 

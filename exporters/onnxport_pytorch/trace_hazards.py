@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 import inspect
+import sys
 import traceback
 import warnings
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import Any
+from unittest import mock
 
 import torch
 from torch.overrides import TorchFunctionMode
@@ -14,6 +17,7 @@ from torch.utils import _pytree as pytree
 from torch.utils.weak import WeakIdKeyDictionary
 
 from onnxport._base.conditions import SizeCondition
+from onnxport._verify.data import sizes_in
 from onnxport.graph import Arrays, listing
 from onnxport.plugin import Job, UnsupportedError
 from onnxport_pytorch.faults import Line, frozen_axis, is_users, only_checks, show_line
@@ -25,36 +29,58 @@ _READS = ("__bool__", "__int__", "__float__", "__index__", "__array__", "item", 
 _SHAPE_ONLY = ("zeros_like", "ones_like", "empty_like", "full_like", "new_zeros", "new_ones", "new_full", "new_tensor")
 
 
+@contextmanager
+def noting_counts() -> Iterator[set[Line]]:
+    """The lines that may use a tensor as a plain count, as `range(x.shape[1])` does. The tracer gives no warning."""
+    lines, index = set[Line](), torch.Tensor.__index__
+
+    def noting(tensor: torch.Tensor) -> int:
+        frame = sys._getframe(1)
+        if is_users(frame.f_code.co_filename):
+            lines.add((frame.f_code.co_filename, frame.f_lineno))
+        return int(index(tensor))
+
+    with mock.patch.object(torch.Tensor, "__index__", noting):
+        yield lines
+
+
 def judge_trace(
-    job: Job, flat: Flat, feed: Arrays, caught: Sequence[warnings.WarningMessage]
+    job: Job, flat: Flat, feed: Arrays, caught: Sequence[warnings.WarningMessage], counts: Collection[Line]
 ) -> tuple[dict[str, list[int]], list[SizeCondition]]:
     """Refuse a trace that is known to hold for the example alone. Returns the sizes to verify, and the conditions."""
     frozen = {(w.filename, w.lineno): str(w.message) for w in caught if "registered as constants" not in str(w.message)}
     frozen = {line: text for line, text in frozen.items() if not only_checks(line)}
-    if not frozen:
-        return {}, []
+    if frozen or counts:
+        _refuse_value_reads(flat, feed, [*frozen, *(line for line in counts if not only_checks(line))])
+    axes, own = flat.signature.axes, {line: text for line, text in frozen.items() if is_users(line[0])}
+    doubtful, conditions = size_findings(flat, feed, own, counts) if axes and (own or counts) else ({}, [])
+    sizes, counted = sizes_in(feed, flat.signature.specs), set(map(show_line, counts))
+    as_numbers = [show_line(line) for line, text in frozen.items() if "boolean" not in text]
+    as_numbers += [str(c.where) for c in conditions if c.where in counted and any(c.freezes(a, sizes) for a in sizes)]
+    if axes and as_numbers and not job.wants_reference:
+        cause = f"tracing made a size a constant at {listing(as_numbers)}, and only verification can show it harmless"
+        raise frozen_axis(axes[0], cause)
+    return doubtful, conditions
+
+
+def _refuse_value_reads(flat: Flat, feed: Arrays, lines: Sequence[Line]) -> None:
     with flat.left_unchanged(), _ValueReads(tensors := flat.tensors(feed)) as reads:
         flat(*tensors)
-    if by_value := [show_line(line) for line in frozen if line in reads.lines]:
+    if by_value := [show_line(line) for line in dict.fromkeys(lines) if line in reads.lines]:
         message = (
             f"Python reads a value that depends on the input at {listing(by_value)}, so the file would hold only what "
             "happened for one example. Use torch.where or torch.cond there."
         )
         raise UnsupportedError("data_dependent", message, where=by_value[0])
-    axes = flat.signature.axes
-    as_numbers = [show_line(line) for line, text in frozen.items() if "boolean" not in text]
-    if axes and as_numbers and not job.wants_reference:
-        cause = f"tracing made a size a constant at {listing(as_numbers)}, and only verification can show it harmless"
-        raise frozen_axis(axes[0], cause)
-    own = {line: text for line, text in frozen.items() if is_users(line[0])}
-    return size_findings(flat, feed, own) if axes and own else ({}, [])
 
 
 def size_findings(
-    flat: Flat, feed: Arrays, frozen: Mapping[Line, str]
+    flat: Flat, feed: Arrays, frozen: Mapping[Line, str], counts: Collection[Line]
 ) -> tuple[dict[str, list[int]], list[SizeCondition]]:
     """`frozen` has the tracer's warning for each line of the model at which Python made something of a size."""
-    conditions = symbolic_conditions(flat, feed, {file for file, _ in frozen})
+    conditions = symbolic_conditions(flat, feed, {file for file, _ in (*frozen, *counts)})
+    if not frozen:  # any other question was asked by code that a trace does not reach
+        return {}, [condition for condition in conditions if condition.where in set(map(show_line, counts))]
     branches = any("boolean" in text for text in frozen.values())
     doubtful, bounds = branching_sizes(flat, feed) if branches else ({}, [])
     exact = {condition.where for condition in conditions}  # fake tensors do not reach every line

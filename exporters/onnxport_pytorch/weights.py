@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import Counter, OrderedDict
 from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass, replace
+from typing import Any
 
 import torch
 
@@ -120,15 +121,17 @@ class _Candidate:
 def choose_weights(job: Job, module: torch.nn.Module, saved: object) -> _Candidate:
     """The set that `--weights FILE:KEY` names, or else the one that fits. Several that fit and differ are a question.
 
-    An averaged set often has only the parameters, and then gets its buffers from the fullest set.
+    An averaged set often has only the parameters that were trained, and then gets the rest from the fullest set.
     """
     own, parameters = module.state_dict(keep_vars=True), {name for name, _ in module.named_parameters()}
     candidates = [found for place, table in tables(saved) for found in _candidates(place, table, own, parameters)]
+    candidates += _renamed_averages(module, saved)
     if not candidates:
         message = "this file holds no state dict. Pass the one with the weights."
         raise InvalidError("no_weights", message, file=job.weights)
     fullest = max(candidates, key=lambda candidate: candidate.matches)
-    whole = [found for found in candidates if parameters and parameters <= found.state.keys()]
+    trained = {name for name, tensor in module.named_parameters() if tensor.requires_grad} or parameters
+    whole = [found for found in candidates if trained and trained <= found.state.keys()]
     fitting = whole or [found for found in candidates if found.matches == fullest.matches]
     if job.weights_key is not None:
         named = [found for found in fitting if f"{found.label}.".startswith(f"{job.weights_key}.")]
@@ -140,8 +143,8 @@ def choose_weights(job: Job, module: torch.nn.Module, saved: object) -> _Candida
         raise _ask(job, "ambiguous_weights", "it holds several different sets of weights that fit the model.", fitting)
     if chosen.left_out and len(fitting) == 1 and job.weights_key is None:
         job.warn("other_weights", f"used the weights under {chosen.label}, and left out {listing(chosen.left_out, 4)}.")
-    buffers = {key: tensor for key, tensor in fullest.state.items() if key in own and key not in parameters}
-    return replace(chosen, state={**buffers, **chosen.state})
+    others = {key: tensor for key, tensor in fullest.state.items() if key in own and key not in trained}
+    return replace(chosen, state={**others, **chosen.state})
 
 
 def _ask(job: Job, code: str, question: str, fitting: list[_Candidate]) -> UsageError:
@@ -156,17 +159,43 @@ def _are_equal(first: State, second: State) -> bool:
     return all(first[key].shape == second[key].shape and bool((first[key] == second[key]).all()) for key in shared)
 
 
-def tables(saved: object, place: str = "", depth: int = 0) -> Iterator[tuple[str, State]]:
+def tables(saved: object) -> Iterator[tuple[str, State]]:
     """Every dictionary of tensors in a checkpoint, with the keys that lead to it."""
+    for place, item in _containers(saved):
+        if isinstance(item, Mapping) and any(isinstance(k, str) and torch.is_tensor(v) for k, v in item.items()):
+            yield place, item
+
+
+def _containers(saved: object, place: str = "", depth: int = 0) -> Iterator[tuple[str, Any]]:
     if isinstance(saved, torch.nn.Module):
         saved = saved.state_dict()
-    if not isinstance(saved, Mapping):
-        return
-    if any(isinstance(key, str) and isinstance(value, torch.Tensor) for key, value in saved.items()):
+    if isinstance(saved, Mapping | list | tuple):
         yield place, saved
-    if depth < _DEEPEST:
-        for key, value in saved.items():
-            yield from tables(value, f"{place}.{key}" if place else str(key), depth + 1)
+        for key, value in (
+            () if depth == _DEEPEST else saved.items() if isinstance(saved, Mapping) else enumerate(saved)
+        ):
+            yield from _containers(value, f"{place}.{key}" if place else str(key), depth + 1)
+
+
+def _renamed_averages(module: torch.nn.Module, saved: object) -> Iterator[_Candidate]:
+    """Libraries keep averaged weights as a list in the order of the parameters, or under names without their dots."""
+    every = dict(module.named_parameters())
+    trained = {name: tensor for name, tensor in every.items() if tensor.requires_grad}
+    for place, item in (
+        _containers(saved) if trained and not any(map(torch.nn.parameter.is_lazy, every.values())) else ()
+    ):
+        for own in (every, trained) if len(trained) < len(every) else (every,):
+            shapes, names = [tensor.shape for tensor in own.values()], [name.replace(".", "") for name in own]
+            options = {"": item}
+            if isinstance(item, Mapping):
+                keys = item if names != list(own) else ()
+                prefixes = (
+                    key.removesuffix(names[0]) for key in keys if isinstance(key, str) and key.endswith(names[0])
+                )
+                options = {prefix: [item.get(prefix + name) for name in names] for prefix in prefixes}
+            for prefix, tensors in options.items():
+                if len(tensors) == len(shapes) and [getattr(t, "shape", None) for t in tensors] == shapes:
+                    yield _Candidate(place, prefix, dict(zip(own, tensors, strict=True)), len(own), [], None)
 
 
 def _candidates(place: str, table: State, own: Collection[str], parameters: Collection[str]) -> Iterator[_Candidate]:

@@ -41,13 +41,17 @@ def limit_sizes(conversion: Conversion, sizes: Mapping[str, int], job: Job) -> d
 
     Returns the least size that fails on each axis. Afterwards the conversion's `conditions` are those guarded.
     """
-    untried = Plan(conversion.model, conversion, sizes).untried()
+    plan, further = Plan(conversion.model, conversion, sizes), dict[str, list[int]]()
+    untried = plan.untried()
+    for axis, size in sizes.items():
+        if any(condition.freezes(axis, sizes) for condition in conversion.conditions):
+            most = plan.largest_affordable(axis)  # the frozen number may count only when the size is large
+            further[axis] = [other for other in (size * 16, size * 256) if other < most]
+            untried[axis] = min(untried.get(axis, most + 1), most + 1)
     every = [*conversion.conditions, *(SizeCondition(("Less", axis, size)) for axis, size in untried.items())]
     conversion.conditions, limits = guard(conversion.model, every, sizes, job)
-    further = {axis: [size - 1] for axis, size in limits.items()}
-    for axis, size in sizes.items():
-        if any(condition.freezes(axis, sizes) for condition in every):  # the number may count only when it is large
-            further[axis] = [*further.get(axis, ()), *(size * factor for factor in (16, 256, 4096))]
+    for axis, size in limits.items():
+        further.setdefault(axis, []).append(size - 1)
     doubtful = conversion.doubtful_sizes
     conversion.doubtful_sizes = {axis: [*doubtful.get(axis, ()), *further.get(axis, ())] for axis in sizes}
     if limits:
@@ -70,7 +74,7 @@ def guard(
         code = f"the code at {reasons[axis]} takes another branch" if reasons[axis] else "the source may change course"
         others = ", ".join(f"{other} is {sizes[other]:,}" for other in limits if other != axis)
         message = f"{code} once {axis} reaches {size:,}{f' while {others}' if others else ''}, so the file fails there."
-        job.warn("size_limit", f"{message} For larger inputs, export another with --dim {axis}={size}.", where=axis)
+        job.warn("size_limit", f"{message} For a larger input, export a file with its size in --input.", where=axis)
     if guarded:
         bounds_text = " or ".join(f"{axis} reaches {size}" for axis, size in limits.items())
         _Guard(model.graph).add(guarded, f"the source model may compute something else once {bounds_text}")
@@ -84,7 +88,7 @@ def _require_data_within(conversion: Conversion, job: Job) -> None:
         for condition in (c for c in conversion.conditions if not c.holds(sizes_in(feed, specs))):
             place = f" at {condition.where}" if condition.where else ""
             message = f"at the sizes of this input the model's code takes another branch{place} than the exported one."
-            advice = "Export one file for each branch, with inputs on one side of it, or choose the side with --dim."
+            advice = "Leave this input out, and export another file for it, with its sizes in --input."
             raise UsageError("data_does_not_fit", message, advice=advice, file=name)
 
 

@@ -26,9 +26,9 @@ def about_weights(job: Job, names: Sequence[str], *, was_training_skipped: bool)
         message = f"the code draws random values, which {job.weights} does not hold, for {what}."
         advice = "Have the model save them with its weights, or seed the code as it was seeded for training."
         return UsageError("random_weights", message, advice=advice, file=job.source)
-    cause = "the script's training was skipped, so nothing has trained"
+    cause = "the script's training was skipped" if was_training_skipped else "the code loads no trained values"
     readings = {"For your trained weights": ["--weights", "FILE"], "For untrained ones": ["--weights", "none"]}
-    message = f"{cause if was_training_skipped else 'each build draws new random values for'} {what}."
+    message = f"{cause} for {what}."
     return job.ask("no_weights", message, readings)
 
 

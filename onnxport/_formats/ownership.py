@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable, Iterator, Sequence
+import re
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -37,14 +38,20 @@ def refuse_overwrite(output: Path, inputs: Iterable[StrPath | None]) -> None:
         raise _not_ours(output, f"it holds the weights of {listing(model.name for model in models)}.")
 
 
+def refuse_other_kind(output: Path, kind: str, suffixes: Collection[str], start: bytes = b"(?!)") -> None:
+    """A file is taken for an earlier output if it has one of the `suffixes`, or starts with the pattern `start`."""
+    content = head(destination(output))
+    if content and output.suffix.lower() not in suffixes and not re.match(start, content, re.DOTALL):
+        raise _not_ours(output, f"it is not {kind}.")
+
+
 def refuse_model_overwrite(model: Path, inputs: Sequence[StrPath | None]) -> None:
-    """The same for a model and its data file. A file of another kind, under another extension, is no earlier model."""
+    """Both of those, for a model and its data file."""
     refuse_overwrite(model, inputs)
     if model.name:
         _refuse_input(data_path(model), inputs)
-    real = str(destination(model))
-    if model.suffix.lower() != ".onnx" and head(real) and not looks_like_onnx(real):
-        raise _not_ours(model, "it is not an ONNX model.")
+    if not looks_like_onnx(str(destination(model))):
+        refuse_other_kind(model, "an ONNX model", [".onnx"])
 
 
 def _refuse_input(output: Path, inputs: Iterable[StrPath | None]) -> None:

@@ -39,6 +39,10 @@ def read_labels(path: StrPath) -> list[str]:
     if not any(names):
         message = 'holds no labels that can be read. Write one a line, or JSON like ["cat", "dog"] or {"0": "cat"}.'
         raise InvalidError("bad_labels", message, file=path)
+    numbers = [int(match[1]) for name in names if (match := re.match(r"(\d{1,7})[\s:,]+\S", name))]
+    if len(numbers) == len(names) and numbers != sorted(numbers) and max(numbers) - min(numbers) == len(names) - 1:
+        message = "its lines are numbered, but in another order. Sort them by number, or remove the numbers."
+        raise InvalidError("bad_labels", message, file=path)
     return [name[match.end() :] if (match := _SYNSET.match(name)) else name for name in names]
 
 

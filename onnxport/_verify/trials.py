@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 import math
+from bisect import bisect_left
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
@@ -88,6 +89,9 @@ class Plan:
             if axis in self.sizes
         }
         return {axis: min(sizes) for axis, sizes in costly.items() if sizes}
+
+    def largest_affordable(self, axis: str) -> int:
+        return bisect_left(range(1 << 40), True, key=lambda size: not self._is_affordable(axis, size)) - 1
 
     def changed_axes(self, feed: Arrays) -> dict[str, int]:
         """The dynamic axes that a feed does not have at their example sizes."""

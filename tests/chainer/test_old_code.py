@@ -38,7 +38,7 @@ def test_computes_what_chainer_1_does(model, tmp_path):
 @pytest.mark.parametrize(
     ("name", "words"),
     [
-        ("batch statistics", "the argument `test` was set to True"),
+        ("batch statistics", "the argument `test` is False by default"),
         ("batch statistics by default", "and Chainer 2 would not at net.py:11"),
     ],
 )

@@ -238,3 +238,23 @@ def test_random_networks_match_or_are_refused():
     counts, wrong = survey(make_fixtures(range(10)))
     assert not wrong
     assert counts["matched"] >= 7
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "y = x + self.line[0]\nself.line = self.line[1:] + [x]\nreturn y",
+        "self.calls += 1\nreturn x * (2 if self.calls > 100 else 1)",
+    ],
+)
+def test_state_that_shows_only_after_many_calls_is_a_question(export, body):
+    assert codes(export(model_code(body, line="[np.zeros(4, 'f')] * 50", calls="0")).problems) == ["keeps_state"]
+
+
+def test_a_loop_over_pieces_is_not_frozen_at_one_piece(export):
+    body = "return F.concat([F.softmax(x[i : i + 300], axis=0) for i in range(0, len(x), 300)], 0)"
+    assert codes(export(body).problems) == ["size_dependent_structure"]
+
+
+def test_a_keyword_that_the_model_never_reads_is_refused(export):
+    assert codes(export(model_code("return x * 2", "x, **options"), call={"nrom": True}).problems) == ["bad_call"]

@@ -219,3 +219,13 @@ def test_a_caffemodel_in_chainers_folder_is_used_and_its_stale_cache_is_not(tmp_
         "fc6/b": layers["fc1000"][1],
     }
     assert_holds(expected, tmp_path / "resnet50.onnx")
+
+
+@live
+def test_a_lenient_load_may_not_miss_a_weight_that_starts_at_a_constant(export, tmp_path):
+    (tmp_path / "w.npz").write_bytes(npz({key: array for key, array in ARRAYS.items() if key != "bn/gamma"}))
+    loading = (
+        "def Net(Built=Net):\n    chainer.serializers.load_npz('w.npz', net := Built(), strict=False)\n    return net"
+    )
+    (problem,) = export(CODE.replace("None, 3", "4, 3") + loading, weights=None).problems
+    assert "1 weight of the model: bn/gamma." in problem.message

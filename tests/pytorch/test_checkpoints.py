@@ -87,8 +87,24 @@ def parameters_of(model):
             lambda plain, ema: prefixed(plain.state_dict(), "student.") | prefixed(ema.state_dict(), "teacher."),
             "teacher",
         ),
+        (lambda plain, ema: {"model": plain.state_dict(), "ema": {"shadow": [*parameters_of(ema).values()]}}, "ema"),
+        (
+            lambda plain, ema: (
+                plain.state_dict() | {f"ema.{k.replace('.', '')}": v for k, v in parameters_of(ema).items()}
+            ),
+            "ema",
+        ),
+        (lambda plain, ema: [plain.state_dict(), 7, ema.state_dict()], "2"),
     ],
-    ids=["two state dicts", "parameters alone", "beside the plain keys", "two prefixes"],
+    ids=[
+        "two state dicts",
+        "parameters alone",
+        "beside the plain keys",
+        "two prefixes",
+        "list",
+        "no dots",
+        "in a list",
+    ],
 )
 def test_plain_and_averaged_weights_are_a_question_that_a_key_answers(model, pack, key):
     averaged = Net()

@@ -76,3 +76,17 @@ def test_an_argument_that_the_callable_would_drop_is_refused(signature):
     assert "num_clases" in refused(
         "usage", "unused_option", "net.py:Net", IMAGES, args={"num_clases": 2}, weights="none"
     )
+
+
+def test_a_lenient_load_may_not_miss_a_weight_that_starts_at_a_constant():
+    torch.save({key: value for key, value in Net().state_dict().items() if key != "features.1.weight"}, "best.pt")
+    assert "1 weight of the model: features.1.weight." in question(LOADING, "make")
+
+
+def test_a_method_of_a_built_model_is_exported_and_its_unread_keywords_are_refused():
+    torch.save((trained := Net()).state_dict(), "best.pt")
+    method = "    def twice(self, x, **options): return self.head(self.features(x).mean((2, 3))) * 2"
+    Path("net.py").write_text(f"{NET}\n{method}\nmodel = Net()")
+    refused("usage", "bad_call", "net.py:model.twice", IMAGES, weights="best.pt", call={"nrom": True})
+    exported("net.py:model.twice", IMAGES, weights="best.pt", opset=13)
+    assert_agrees(lambda x: trained.eval()(x) * 2, (2, 3, 8, 8))

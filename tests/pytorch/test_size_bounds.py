@@ -81,3 +81,26 @@ def test_a_portable_file_with_weights_is_guarded_too():
     exported(model, "rows,600", dims={"rows": 8}, data=[torch.ones(8, 600)], portable=True)
     assert metadata().limits == {"rows": 300_001}
     assert_agrees(model, (5, 600))
+
+
+def in_pieces(length):
+    def function(x):
+        return torch.cat([x[:, start : start + length].softmax(1) for start in range(0, x.shape[1], length)], 1)
+
+    return function
+
+
+def test_a_loop_over_pieces_is_not_frozen_at_one_piece():
+    refused("mismatch", "dynamic_axis_fails", Lambda(in_pieces(300)), "1,steps")
+    exported(Lambda(in_pieces(480_000)), "1,steps", opset=13, verify="off")
+    assert_agrees(in_pieces(480_000), (1, 480_000))
+    assert_fails((1, 480_001))
+
+
+def test_a_frozen_size_is_trusted_only_as_far_as_it_was_verified():
+    def function(x):
+        return x * float(np.ceil(float(x.shape[1]) / 480_000))
+
+    exported(Lambda(function), "1,steps", opset=13)
+    assert_agrees(function, (1, metadata().limits["steps"] - 1))
+    assert_fails((1, 480_001))

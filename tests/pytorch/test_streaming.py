@@ -1,6 +1,8 @@
 """A model that keeps state between calls gets inputs and outputs for it, or export asks."""
 
 import copy
+from collections import deque
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -105,3 +107,57 @@ def test_state_with_other_first_values_is_carried_on_request():
 def test_a_scripted_model_is_asked_about():
     torch.jit.script(InPlace()).save("model.pt")
     assert "level" in refused("usage", "keeps_state", "model.pt", "batch,4")
+
+
+class Delay(Filter):
+    """Its line shows in the result only after 500 calls."""
+
+    def __init__(self):
+        super().__init__()
+        self.register_buffer("line", torch.zeros(500, 4))
+
+    def forward(self, x):
+        result, self.line = super().forward(x) + self.line[0], torch.cat([self.line[1:], x.mean(0, keepdim=True)])
+        return result
+
+
+class KeyFrames(Filter):
+    def forward(self, x):
+        self.calls += 1
+        return super().forward(x) * (2 if self.calls % 100 == 0 else 1)
+
+
+class FirstFrame(nn.Module):
+    reference = None
+
+    def forward(self, x):
+        self.reference = x if self.reference is None else self.reference
+        return x + self.reference
+
+
+class InAHelper(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.memory = SimpleNamespace(line=deque([torch.zeros(4)] * 50, 50))
+
+    def forward(self, x):
+        self.memory.line.append(x[0])
+        return x + self.memory.line[0]
+
+
+def test_a_long_delay_line_is_carried_beside_other_state():
+    assert list(shapes(exported(Delay(), "batch,4", opset=13).inputs)) == ["x", "level", "line"]
+
+
+@pytest.mark.parametrize("kind", [KeyFrames, FirstFrame, InAHelper])
+def test_state_that_a_few_calls_do_not_show_is_a_question(kind):
+    refused("usage", "keeps_state", kind(), "batch,4", opset=13)
+
+
+def test_what_is_only_written_is_no_state():
+    class Logging(Filter):
+        def forward(self, x):
+            self.calls, self.level, self.seen = self.calls + 1, x * 2, [x]
+            return self.level + 1
+
+    assert list(shapes(exported(Logging(), "batch,4", opset=13).inputs)) == ["x"]

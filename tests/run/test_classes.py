@@ -84,3 +84,9 @@ def test_no_classes(scores):
 def test_labels_choose_the_output():
     outputs = {"features": np.ones((1, 5), "f"), "logits": np.array([[0, 1]], "f")}
     assert [str(best) for best in top_classes(MODEL, outputs, ["cat", "dog"])] == ["dog", "cat"]
+
+
+def test_numbered_labels_in_another_order_are_refused(tmp_path):
+    (tmp_path / "labels").write_text("1 dog\n0 cat\n")
+    with pytest.raises(InvalidError, match="another order"):
+        read_labels(tmp_path / "labels")

@@ -173,3 +173,14 @@ def test_a_value_for_an_input_with_a_default_is_used_or_refused():
     assert "gain" in assert_refused("data_does_not_fit", onnxport.optimize, "model.onnx", data="data.npz")
     onnxport.optimize("model.onnx", "frozen.onnx").raise_for_status()
     assert onnxport.compare("model.onnx", "frozen.onnx", data="data.npz").status == "mismatch"
+
+
+def test_no_report_or_recording_replaces_a_file_of_another_kind():
+    model = dense("model.onnx")
+    Path("weights.caffemodel").write_bytes(b"\n\x03net")
+    Path("models.toml").write_text(f"[[model]]\nname = 'digits'\nsource = '{DIGITS}'")
+    assert_refused("output_not_ours", onnxport.run, model, save="weights.caffemodel")
+    assert_refused("output_not_ours", onnxport.bench, model, trace="weights.caffemodel")
+    assert_refused("output_not_ours", onnxport.smoke, "models.toml", junit="weights.caffemodel")
+    assert_refused("output_not_ours", onnxport.smoke, "models.toml", markdown="weights.caffemodel")
+    assert [onnxport.run(model, save="recording.bin").status for _ in range(2)] == ["ok", "ok"]

@@ -19,6 +19,7 @@ LOADER = """
 from onnxport._runtime.user_code import Project
 project = Project("train.py", inputs=["best.safetensors"], own_process=True)
 print(project.call(project.find("make")[0], {}), project.note())
+import time; time.sleep(0.5)  # for the threads that the script has left running
 """
 WRITERS = """
 import ctypes, os, shutil, sqlite3, tarfile, tempfile
@@ -111,3 +112,61 @@ def test_the_system_refuses_a_child_process_and_compiled_code(load):
             return os.system("echo lost > losses.txt; rm -r runs") != 0, ctypes.CDLL(None).unlink(b"model.tar")
     """
     assert load(script).startswith("(True, -1)")
+
+
+LATER_WRITERS = """
+import multiprocessing, sqlite3, threading, time
+import numpy as np
+from safetensors.numpy import save_file
+
+def save():
+    save_file({"w": np.zeros(2)}, "runs/last.safetensors")
+
+def save_regularly():
+    while True:
+        time.sleep(0.2)
+        save()
+
+database = sqlite3.connect("runs.db")
+database.execute("drop table runs")
+process = multiprocessing.Process(target=save)
+process.start()
+process.join()
+threading.Timer(0.2, save_file, [{"w": np.zeros(2)}, "best.safetensors"]).start()
+threading.Thread(target=save_regularly).start()
+
+def make():
+    return "made"
+"""
+AFTER_A_REFUSAL = """
+import threading
+import numpy as np
+from safetensors.numpy import save_file
+
+SETTINGS = {"scale": 1}
+def prepare():
+    save_file({"w": np.zeros(2)}, "backup.safetensors")
+    SETTINGS["scale"] = 2
+def make():
+    return SETTINGS["scale"] * 1
+"""
+
+
+@pytest.mark.parametrize("launcher", [[], WITHOUT_LANDLOCK], ids=["as the system is", "without Landlock"])
+def test_nor_does_a_writer_that_outlives_its_statement(load, launcher):
+    assert load(LATER_WRITERS, *launcher).startswith("made")
+
+
+@pytest.mark.parametrize(
+    "caller",
+    [
+        "try:\n    prepare()\nexcept Exception:\n    pass",
+        "thread = threading.Thread(target=prepare)\nthread.start()\nthread.join()",
+    ],
+)
+def test_a_refusal_that_the_script_hides_leaves_no_stale_setting(load, caller):
+    if has_landlock():
+        with pytest.raises(AssertionError, match="the model depends on the statement"):
+            load(AFTER_A_REFUSAL + caller)
+    else:
+        assert load(AFTER_A_REFUSAL + caller).startswith("2")

@@ -321,3 +321,14 @@ def test_the_loader_keeps_to_python_3_6():
         tree = ast.parse(file.read_text(), feature_version=(3, 6))
         modules = [node.module or "" for node in ast.walk(tree) if isinstance(node, ast.ImportFrom)]
         assert not [module for module in modules if module.startswith(("onnxport", "__future__"))]
+
+
+@pytest.mark.parametrize("writer", ["shutil.copy('weights.txt', 'size.txt')", "os.system('cp weights.txt size.txt')"])
+@pytest.mark.parametrize(
+    "reader", ["SIZE = open('size.txt').read()\ndef make(): return int(SIZE)", "def make(): return open('size.txt')"]
+)
+def test_a_file_that_the_script_would_have_replaced_is_not_read(load, writer, reader):
+    project = load(f"import os, shutil\n{writer}\n{reader}")
+    Path("size.txt").write_text("1")
+    with pytest.raises(CodeError, match="which the script would have written"):
+        project.call(project.find("make")[0], {})

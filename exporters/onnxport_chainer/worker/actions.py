@@ -46,7 +46,7 @@ class Session:
         modes.start(list(model.link.links()))
         self._inputs = self._request["inputs"] or self._own_inputs()
         names = [spec["name"] for spec in self._inputs]
-        self._arguments = Arguments(model, names, self._request["outputs"], self._call)
+        self._arguments = Arguments(self.source, model, names, self._request["outputs"], self._call)
         self._caller = Caller(self.source, model, self._constants, self._arguments)
 
     def _own_inputs(self) -> List[Dict[str, Any]]:
@@ -66,17 +66,18 @@ class Session:
     def trace(self, request: Dict[str, Any]) -> Dict[str, Any]:
         """One trace for each of `sizes`. The model may fail at any but the first."""
         traces: List[Dict[str, Any]] = []
-        second_run = self._tracer()
+        later = [self._tracer(), self._tracer()]
         for sizes in request["sizes"] if self._inputs else ():
             try:
-                again = second_run if self._kind == "code" and not traces else None
+                again = later if self._kind == "code" and not traces else []
                 traces.append(self._caller.run(self._tracer(), self._feed(sizes), again))
             except Failure as failure:
                 if not traces or failure.report["code"] == "write_refused":
                     raise
                 traces.append({"failure": failure.report})
         leaves = [link for link in self._model.link.links() if not list(link.children())]
-        earlier, names = second_run.read_from_earlier_runs, traces[0]["names"] if traces else {}
+        earlier = {name for run in later for name in run.read_from_earlier_runs}
+        names = traces[0]["names"] if traces else {}
         return {
             "traces": traces,
             "constants": self._constants.entries,
@@ -86,7 +87,7 @@ class Session:
             "links": collections.Counter(type(link).__name__ for link in leaves),
             "classes": None if self._kind == "code" else getattr(self._model.link, "classes", None),
             "was_classifier": self._model.was_classifier,
-            "keeps_state": bool(earlier or (second_run.nodes and _differ(second_run.nodes, traces[0]["nodes"]))),
+            "keeps_state": bool(earlier) or any(run.nodes and _differ(run.nodes, traces[0]["nodes"]) for run in later),
             "states": {name: kind for name, kind in self._caller.kept_types.items() if names.get(name, "") in earlier},
             "untrained": self._untrained,
             "was_training_skipped": self._was_training_skipped,

@@ -8,7 +8,7 @@ import chainer
 
 from . import modes
 from .failures import Failure
-from .sources import Model
+from .sources import Model, Source
 
 _LABELS = ("t", "y", "ts", "ys", "label", "labels", "target", "targets", "teacher", "y_data", "t_data")
 _NAMED = (inspect.Parameter.POSITIONAL_OR_KEYWORD, inspect.Parameter.KEYWORD_ONLY)
@@ -18,14 +18,16 @@ class Arguments:
     """`inputs` has the name of each `--input`, or None. `outputs` and `constants` are from `--output` and `--call`."""
 
     def __init__(
-        self, model: Model, inputs: List[Optional[str]], outputs: List[str], constants: Dict[str, Any]
+        self, source: Source, model: Model, inputs: List[Optional[str]], outputs: List[str], constants: Dict[str, Any]
     ) -> None:
         self._model = model
         self._links = {path[1:]: link for path, link in model.link.namedlinks()}
-        parameters = _parameters_of(model)
+        function = _function_of(model)
+        parameters = list(inspect.signature(function).parameters.values())
         self._arguments = {p.name if p.kind in _NAMED else None: p for p in parameters if p.kind != p.VAR_KEYWORD}
         """`*args` is None."""
-        self._check_constants(constants, inputs, any(p.kind == p.VAR_KEYWORD for p in parameters))
+        takes_any = any(p.kind == p.VAR_KEYWORD for p in parameters) and source.reads_any_keyword(function)
+        self._check_constants(constants, inputs, takes_any)
         self._keywords = {**self._test_mode(constants), **self._layers(outputs), **constants}
         if constants.get("test") is True and "test" not in self._arguments:  # it only says that test mode is meant
             del self._keywords["test"]
@@ -53,7 +55,7 @@ class Arguments:
         flags = {name: value for name, value in modes.TEST_MODE.items() if name in self._arguments}
         for name, value in flags.items():
             if self._arguments[name].default is (not value) and name not in constants:
-                modes.note("the argument `{}` was set to {}".format(name, value), None, "statistics")
+                modes.note("the argument `{}` is {} by default".format(name, not value), None, "statistics")
         return flags
 
     def _layers(self, outputs: List[str]) -> Dict[str, Any]:
@@ -135,9 +137,9 @@ def takes_no_arguments(function: Any) -> bool:
     return not any(p.kind in _NAMED and p.default is p.empty for p in inspect.signature(function).parameters.values())
 
 
-def _parameters_of(model: Model) -> List[inspect.Parameter]:
+def _function_of(model: Model) -> Any:
     inherits_call = type(model.call).__call__ is getattr(chainer.Link, "__call__", None)  # noqa: B004
     if inherits_call and not hasattr(model.call, "forward"):
         message = "{0} has neither `forward` nor `__call__`. Name the method to export, like FILE.py:{0}.predict."
         raise Failure("usage", "not_a_model", message.format(type(model.call).__name__))
-    return list(inspect.signature(model.call.forward if inherits_call else model.call).parameters.values())
+    return model.call.forward if inherits_call else model.call

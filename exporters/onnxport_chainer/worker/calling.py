@@ -17,6 +17,7 @@ from .traced import Traced
 from .tracer import Tracer, is_computed, watch_links
 
 _DEEPEST_OBJECT = 3
+_MANY_CALLS = 1000003
 
 
 class Caller:
@@ -27,13 +28,15 @@ class Caller:
         """The type of each Variable that a link has kept."""
         watch_links(model.link)
 
-    def run(self, tracer: Tracer, feed: Sequence[Any], again: Optional[Tracer] = None) -> Dict[str, Any]:
-        """The trace. With `again`, the model runs a second time under that tracer, with the state that it kept."""
-        with self._from_the_start():
+    def run(self, tracer: Tracer, feed: Sequence[Any], later: Sequence[Tracer] = ()) -> Dict[str, Any]:
+        """The trace. Under the two `later` tracers, the model makes its second call and one much later."""
+        with self._from_the_start() as start:
             trace = self._trace(tracer, feed)
-            if again is not None:
-                with contextlib.suppress(Failure):
-                    self._trace(again, feed)
+            with contextlib.suppress(Failure):
+                if later:
+                    self._trace(later[0], feed)
+                    if _skip_ahead(start):
+                        self._trace(later[1], feed)
             return trace
 
     def stream(self, tracers: Sequence[Tracer], feeds: Sequence[Sequence[Any]]) -> None:
@@ -47,13 +50,13 @@ class Caller:
                             vars(link)[attribute] = chainer.Variable(np.array(value.data.values))
 
     @contextlib.contextmanager
-    def _from_the_start(self) -> Iterator[None]:
+    def _from_the_start(self) -> Iterator[Snapshot]:
         saved = Snapshot(self._model.link, self._model.call)
         links = self._links.values()
         unset = [(link, name) for link in links for name in link._persistent if getattr(link, name) is None]
         try:
             self._reset()
-            yield
+            yield saved
         finally:
             late = [(link, name, getattr(link, name)) for link, name in unset]  # sized by this first call
             saved.restore()
@@ -110,6 +113,22 @@ class Caller:
             arrays = [array for tensor, array in scored.items() if tensor and tracer.shapes[tensor]]
             returned = list(_flatten(arrays[0] if len(arrays) == 1 else arrays, "y"))
         return [tracer.name(name, array, exactly=True) for name, array in returned]
+
+
+def _skip_ahead(start: Snapshot) -> bool:
+    """Fill each delay line with what the model has put in it, and advance each counter. False if there are none."""
+    counters = [(t, key) for t, key, old in start.changed_entries() if type(old) is int and type(t[key]) is int]
+    for table, key in counters:
+        table[key] += _MANY_CALLS
+    lines = [(line, [x for x in line if type(_array(x)) is Traced]) for line in start.changed_lists()]
+    for line, newest in ((line, computed[-1]) for line, computed in lines if computed):
+        for index in [index for index, item in enumerate(line) if type(_array(item)) is np.ndarray]:
+            line[index] = newest
+    return bool(counters) or any(computed for _, computed in lines)
+
+
+def _array(item: Any) -> Any:
+    return item.data if type(item) is chainer.Variable else item
 
 
 def _tensor(array: Any) -> Optional[str]:

@@ -40,7 +40,7 @@ def start(links: Sequence[Any]) -> None:
             if isinstance(getattr(link, name, None), bool) and getattr(link, name) != value:
                 vars(link)[name] = value
                 note(
-                    "the attribute `{}` was set to {}".format(name, value),
+                    "the attribute `{}` starts as {}".format(name, not value),
                     None,
                     "statistics" if name == "test" else None,
                 )

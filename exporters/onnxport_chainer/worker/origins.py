@@ -1,10 +1,37 @@
 """Telling the weights that a model's code has set from those that are random, or whose training was skipped."""
 
+import contextlib
 import hashlib
-from typing import Any, Dict, List
+from typing import Any, Dict, Iterator, List, Optional
 
 import chainer
 import numpy as np
+
+
+@contextlib.contextmanager
+def noting_unloaded() -> Iterator[Dict[int, Optional[bytes]]]:
+    """By the id of each array that a load with `strict=False` passes over, its digest. None once it is loaded."""
+    unloaded: Dict[int, Optional[bytes]] = {}
+
+    def noting(read: Any) -> Any:
+        def call(loader: Any, key: str, value: Any) -> Any:
+            if type(value) is np.ndarray:
+                is_npz = hasattr(loader, "npz")
+                if loader.strict or (
+                    loader.path + key.lstrip("/") in loader.npz if is_npz else key in (loader.group or ())
+                ):
+                    unloaded[id(value)] = None
+                else:
+                    unloaded.setdefault(id(value), digest(value))
+            return read(loader, key, value)
+
+        return call
+
+    with contextlib.ExitStack() as undo:
+        for kind in (chainer.serializers.NpzDeserializer, chainer.serializers.HDF5Deserializer):
+            undo.callback(setattr, kind, "__call__", kind.__call__)
+            kind.__call__ = noting(kind.__call__)
+        yield unloaded
 
 
 def held_arrays(model: Any) -> Dict[str, Any]:

@@ -63,6 +63,9 @@ class Source:
     def loads_weights(self) -> bool:
         return not self._project or bool(self._project.loads_weights)
 
+    def reads_any_keyword(self, function: Any) -> bool:
+        return not self._project or self._loader.named_parameters(function) is None
+
     def run(self, function: Callable[[], Any]) -> Any:
         return self._project.call(function, {}, is_building=False) if self._project else function()
 
@@ -74,7 +77,8 @@ class Source:
 
     def build(self) -> Model:
         try:
-            return self._build()
+            with origins.noting_unloaded() as self._unloaded:
+                return self._build()
         except (Exception, SystemExit) as error:
             raise self.explain(error, "building the model") from None
 
@@ -110,6 +114,9 @@ class Source:
                 skipped = [name for name in skipped if held[name].min() < held[name].max()]
             if skipped:
                 return skipped, True
+            unloaded = [n for n in digests if self._unloaded.get(id(held[n])) == digests[n]]
+            if unloaded:
+                return unloaded, False
         try:
             with self._project.afresh(weights != "own"):
                 others = origins.held_arrays(self._build().link) if names else {}

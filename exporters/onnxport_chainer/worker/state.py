@@ -62,6 +62,19 @@ class Snapshot:
             return [getattr(item, "__dict__", None), kind]
         return []
 
+    def changed_lists(self) -> List[Any]:
+        """The lists and queues that have changed since, or that a changed attribute or entry holds."""
+        found = [
+            c for c, content in self._containers if not isinstance(c, dict) and [*map(id, c)] != [*map(id, content)]
+        ]
+        found += [table[key] for table, key, _ in self.changed_entries()]
+        return [item for item in found if type(item) in (list, collections.deque)]
+
+    def changed_entries(self) -> List[Tuple[Any, Any, Any]]:
+        """Each dictionary and key that has changed since, with the earlier value."""
+        tables = [(table, content) for table, content in self._containers if isinstance(table, dict)]
+        return [(t, key, old.get(key)) for t, old in tables for key, now in dict.items(t) if now is not old.get(key)]
+
     def restore(self) -> None:
         for container, content in self._containers:
             if isinstance(container, dict):

@@ -1,4 +1,4 @@
-"""The numbers that a model's code compares something with. It may take another branch at a size beyond one."""
+"""The numbers that a model's code compares with, divides by or steps by. Beyond one, it may take another course."""
 
 import ast
 import linecache
@@ -32,5 +32,7 @@ def _compared(file: str) -> Iterator[ast.AST]:
     for node in ast.walk(tree):
         if isinstance(node, ast.Compare) and any(isinstance(op, _ORDERINGS) for op in node.ops):
             yield from (node.left, *node.comparators)
-        elif isinstance(node, ast.Call) and getattr(node.func, "id", "") in ("min", "max"):
+        elif isinstance(node, ast.Call) and getattr(node.func, "id", "") in ("min", "max", "range"):
             yield from node.args
+        elif isinstance(node, ast.BinOp) and isinstance(node.op, (ast.Div, ast.FloorDiv)):
+            yield node.right

@@ -22,7 +22,7 @@ from onnxport.graph import listing, require_file
 from onnxport.plugin import Job, OnnxportError, UsageError
 from onnxport_pytorch.checkpoints import is_skipped
 from onnxport_pytorch.loaded_model import Subject, unwrapped
-from onnxport_pytorch.random_weights import Doubt, differing, digest, held_arrays, still_untrained
+from onnxport_pytorch.random_weights import Doubt, differing, digest, held_arrays, noting_unloaded, still_untrained
 from onnxport_pytorch.sources.building import UNTRAINED, building, read_weights
 from onnxport_pytorch.weights import load_weights
 
@@ -75,10 +75,12 @@ class _Source:
 
     def load(self, untrained: Collection[bytes]) -> Subject:
         """`untrained` gets the digests of the parameters whose training the script leaves out."""
-        job, maker = self.job, self._find()
-        saved = None if job.weights in (None, UNTRAINED) else read_weights(job)
+        job = self.job
+        with noting_unloaded() as self._unloaded:
+            maker = self._find()
+            saved = None if job.weights in (None, UNTRAINED) else read_weights(job)
+            module = self._make(maker, saved)
         files = [Path(file)] if (file := getattr(self.project.module, "__file__", None)) else []
-        module = self._make(maker, saved)
         subject = Subject(module=module, format="PyTorch module", files=files, may_keep_state=True)
         if job.weights == UNTRAINED:
             subject.trained = "untrained"
@@ -127,6 +129,9 @@ class _Source:
             if isinstance(maker[0], torch.nn.Module):
                 return Doubt(list(held)) if saved is None else None
             twin = self._make(maker, saved)
+        for name, tensor in _trainable(module).items():  # one that starts at a constant is the same in every build
+            if saved is None and tensor in self._unloaded and self._unloaded[tensor] == digest(tensor):
+                twin.get_parameter(name).data = tensor.detach() + 0.5
         names = differing(held, held_arrays(twin))
         is_lazy = any(map(torch.nn.parameter.is_lazy, held.values()))
         return Doubt(names, None if is_lazy else twin) if names else None

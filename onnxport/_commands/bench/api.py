@@ -33,7 +33,7 @@ from onnxport._commands.shared.opening import open_model
 from onnxport._exporting.choosing import choose_exporter, refuse_unused_settings
 from onnxport._formats.metadata import read_metadata
 from onnxport._formats.onnx_file import OnnxFile
-from onnxport._formats.ownership import refuse_overwrite
+from onnxport._formats.ownership import refuse_other_kind, refuse_overwrite
 from onnxport._runtime.execution import (
     BUILT_IN,
     TIME_LIMIT,
@@ -102,6 +102,7 @@ def bench(
         if trace:
             sources = [path for path in (source, weights) if isinstance(path, str | os.PathLike)]
             refuse_overwrite(trace, [*files_read(file, inputs), *sources])
+            refuse_other_kind(trace, "a trace", [".json"], rb'{"traceEvents"')
         feed, report.batch = load_batch(file, inputs, batch)
         report.inputs = [TensorSpec(name, array.shape, array.dtype.name) for name, array in feed.arrays.items()]
         race = _Race(report, file, feed.arrays, warmup, TimeLimits(time_limit), progress)

@@ -29,7 +29,7 @@ from onnxport._commands.run.task import Answer, answer
 from onnxport._commands.shared.opening import open_model
 from onnxport._formats.metadata import Preprocessing, read_metadata
 from onnxport._formats.onnx_file import OnnxFile
-from onnxport._formats.ownership import refuse_overwrite
+from onnxport._formats.ownership import refuse_other_kind, refuse_overwrite
 from onnxport._formats.recording import Recording, write_recording
 from onnxport._runtime.classes import Prediction, class_output, top_classes
 from onnxport._runtime.execution import (
@@ -137,6 +137,8 @@ def run(
         file = open_model(model)
         for target in filter(None, (save, draw)):
             refuse_overwrite(Path(target), files_read(file, inputs))
+        if save is not None:
+            refuse_other_kind(Path(save), "a recording", [".npz"], rb"PK.{28}(in|out)/")
         feed, image = load_feed(file, inputs), inputs.get("image")
         report.warnings += read_metadata(file.model).untrained_warnings(str(model))
         progress(f"Running {runtime}")

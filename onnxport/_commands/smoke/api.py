@@ -18,7 +18,7 @@ from onnxport._commands.smoke.manifest import Model, read_manifest
 from onnxport._commands.smoke.results import SmokeReport
 from onnxport._commands.smoke.runner import Watcher, run_models, stop_requests
 from onnxport._commands.smoke.selection import matching, shard_of
-from onnxport._formats.ownership import refuse_overwrite
+from onnxport._formats.ownership import refuse_model_overwrite, refuse_other_kind, refuse_overwrite
 
 __all__ = ["SmokeReport", "smoke"]
 
@@ -77,6 +77,10 @@ def watched_smoke(
         models = models if shard is None else shard_of(models, shard)
         folder = None if out_dir is None else Path(out_dir).absolute()
         _require_writable([Path(path) for path in (junit, markdown) if path is not None], folder, Path(manifest), every)
+        if junit is not None:
+            refuse_other_kind(Path(junit), "a JUnit report", [".xml"], rb"<\?xml[^>]*>\s*<testsuites")
+        if markdown is not None:  # the file of a CI job's summary has no extension
+            refuse_other_kind(Path(markdown), "a Markdown report", [".md", ".markdown", ".txt", ""])
         started = time.monotonic()
         report.models = run_models(models, Path(manifest).absolute().parent, folder, jobs, stop, watch)
         report.seconds = round(time.monotonic() - started, 2)
@@ -109,8 +113,10 @@ def _require_writable(reports: list[Path], out_dir: Path | None, manifest: Path,
     named = [path for item in named for path in (item if isinstance(item, list) else [item])]
     inputs = [manifest, *(manifest.parent / os.path.expanduser(path.removeprefix("hf:")) for path in named)]
     kept = [out_dir / file for model in models for file in model.files().values()] if out_dir else []
-    for path in reports + kept:
+    for path in reports:
         refuse_overwrite(path, inputs)
+    for path in kept:
+        refuse_model_overwrite(path, inputs)
     for path in reports + [path / "model.onnx" if is_task_folder(path) else path for path in kept[:1]]:
         with staging(path):
             pass

@@ -31,6 +31,7 @@ class Copies:
         """For each path, how the file was (None if there was none), and where its copy is."""
         self._reading: Dict[int, Any] = {}
         """For each thread, the frame of the library function that only reads, while that runs."""
+        self._depth = 0
 
     def keep(self, given: Any) -> None:
         """Note how the file is now, if `given` may be the path of one."""
@@ -63,12 +64,13 @@ class Copies:
     @contextlib.contextmanager
     def watching(self, calls: bool) -> Iterator[None]:
         """Copies the inputs and, with `calls`, the files that libraries are given. Call `put_back` afterwards."""
-        for path, (stamp, _) in list(self._kept.items()):
+        for path, (stamp, _) in () if self._depth else list(self._kept.items()):
             if _stamp(path) != stamp or path not in self._inputs:  # another program may change those meanwhile
                 del self._kept[path]
         for path in self._inputs:
             self.keep(path)
         earlier, reading, self._reading = sys.getprofile(), self._reading, {}
+        self._depth += 1
         threading.setprofile(self._see if calls else None)
         sys.setprofile(self._see if calls else None)
         try:
@@ -77,9 +79,12 @@ class Copies:
             sys.setprofile(earlier if callable(earlier) else None)
             threading.setprofile(earlier if callable(earlier) else None)
             self._reading = reading
+            self._depth -= 1
 
     def _see(self, frame: Any, event: str, callee: Any) -> None:
         thread, code = threading.get_ident(), frame.f_code
+        if not self._depth and self._is_users(code.co_filename):
+            raise SystemExit  # the script has left this thread running, and nothing would undo its writes
         if thread in self._reading:
             if event == "return" and frame is self._reading[thread]:
                 del self._reading[thread]

@@ -83,6 +83,15 @@ class Effects:
         walk.block([statement], _Scope(namespace), walk.stop_in("<module>"))
         return walk.changes
 
+    def of_call(self, frame: Any) -> Changes:
+        """The same for the whole of a call of the user's function."""
+        walk, code = _Walk(self._functions, ()), frame.f_code
+        own = {name: [value] for name, value in frame.f_locals.items()}
+        if (code.co_filename, code.co_firstlineno) in self._functions:
+            node = self._functions[code.co_filename, code.co_firstlineno]
+            walk.enter(node, _Scope(frame.f_globals, dict(own)), [], {**own})
+        return walk.changes
+
 
 class _Walk:
     def __init__(self, functions: Dict[Tuple[str, int], Any], stops: Sequence[Stop]) -> None:
@@ -289,9 +298,7 @@ class _Walk:
         if is_a(callee, types.MethodType):
             return self._follow(callee.__func__, [[callee.__self__], *positional], keywords)
         if is_a(callee, _Nested):
-            return self._enter(
-                callee.node, _Scope(callee.scope.namespace, dict(callee.scope.own)), positional, keywords
-            )
+            return self.enter(callee.node, _Scope(callee.scope.namespace, dict(callee.scope.own)), positional, keywords)
         if not is_a(callee, types.FunctionType):
             method = None if is_code(callee) else member(callee, "__call__")[0]
             return self._follow(method, positional, keywords) if is_a(method, types.MethodType) else None
@@ -301,9 +308,9 @@ class _Walk:
         if not node:
             return None
         scope = _Scope(function.__globals__, {name: [item] for name, item in closed_over(function).items()})
-        return self._enter(node, scope, positional, keywords)
+        return self.enter(node, scope, positional, keywords)
 
-    def _enter(
+    def enter(
         self, node: Any, scope: _Scope, positional: List[Values], keywords: Dict[Optional[str], Values]
     ) -> Values:
         given = [*positional, *keywords.values()]

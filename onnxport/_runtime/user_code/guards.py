@@ -10,6 +10,7 @@ import contextlib
 import errno
 import functools
 import io
+import multiprocessing.process
 import os
 import re
 import socket
@@ -22,6 +23,7 @@ from typing import Any, Callable, Iterator, List, Optional, Sequence, Set, Tuple
 
 from .copies import Copies
 from .failures import TRAINS, Stopped
+from .hidden_failures import HiddenFailures
 from .landlock import restrict_writes
 from .places import Places
 
@@ -53,13 +55,16 @@ class Guard:
     ) -> None:
         self._is_users, self._training, self._places = is_users, training, Places(own)
         self._inputs = [os.path.realpath(path) for path in own if os.path.isfile(path)]
-        self._is_strict = self._is_on = False
+        self._is_strict = self._is_on = self._runs_users_code = False
         self._strangers = set() if own_process else set(threading.enumerate()) - {threading.current_thread()}
         self._dropped: Set[str] = set()
         self.harmless: List[str] = []
         """The folders and files that were not made. The code went on without them."""
         self.stops: List[Tuple[threading.Thread, str]] = []
         """Where code was stopped, and why. Another thread or a bare `except` can keep the exception from us."""
+        self.hidden = HiddenFailures(is_users, lambda deed: self.stops.append((threading.current_thread(), deed)))
+        self.has_trained = False
+        """From then on, a file that the script would have saved is taken for what its real run has left."""
         if own_process:
             self._places.allow(tempfile.gettempdir())
         is_enforced = own_process and restrict_writes(self._places.writable) and self._places.are_apart()
@@ -78,26 +83,42 @@ class Guard:
 
     @contextlib.contextmanager
     def stopping_the_program(self) -> Iterator[None]:
-        before, self._is_strict = self._is_strict, True
+        """For the statements of a file, and of those that it imports."""
+        if not self._is_strict:
+            self._dropped.clear()
+            self.has_trained = False
+        before, self._is_strict, threads = self._is_strict, True, set(threading.enumerate())
         try:
-            with self._checking():
-                yield
+            with self._checking(), contextlib.ExitStack() if before else self._undoing(False, is_fault=False):
+                yield  # an open database or a thread can write after the statement that was given the path
         finally:
             self._is_strict = before
+            for thread in () if before else set(threading.enumerate()) - threads:
+                if isinstance(thread, threading.Timer):
+                    thread.cancel()
 
     @contextlib.contextmanager
     def protecting_files(self, watch_calls: bool = True) -> Iterator[None]:
         """Raises `Stopped` at its end if a write had to be undone. Watching calls slows them down."""
-        with self._checking():  # it now covers the libraries that have been imported so far
-            try:
-                with self._copies.watching(watch_calls) if self._copies else contextlib.ExitStack():
-                    yield
-            finally:
-                was_on, self._is_on = self._is_on, False
-                undone = self._copies.put_back() if self._copies else []
-                self._is_on = was_on
-                if undone:
-                    raise Stopped("writes to {}".format(os.path.basename(undone[0])))
+        before, self._runs_users_code = self._runs_users_code, True
+        watching = self.hidden.watching() if self._is_strict else contextlib.ExitStack()
+        try:
+            with self._checking(), self._undoing(watch_calls), watching:  # this covers the libraries imported so far
+                yield
+        finally:
+            self._runs_users_code = before
+
+    @contextlib.contextmanager
+    def _undoing(self, watch_calls: bool, is_fault: bool = True) -> Iterator[None]:
+        try:
+            with self._copies.watching(watch_calls) if self._copies else contextlib.ExitStack():
+                yield
+        finally:
+            was_on, self._is_on = self._is_on, False
+            undone = self._copies.put_back() if self._copies else []
+            self._is_on = was_on
+            if undone and is_fault:
+                raise Stopped("writes to {}".format(os.path.basename(undone[0])))
 
     @contextlib.contextmanager
     def _checking(self) -> Iterator[None]:
@@ -129,8 +150,10 @@ class Guard:
         yield builtins, "open", self._open
         yield io, "open", self._open
         yield os, "mkdir", self._make_folder
-        yield os, "system", functools.partial(self._stop, "starts another program")
-        yield subprocess.Popen, "__init__", functools.partial(self._stop, "starts another program")
+        yield os, "system", lambda _original, command: self._start_program(command)
+        yield subprocess.Popen, "__init__", lambda _original, _self, args, *_, **__: self._start_program(args)
+        if self._copies:  # what another process writes could not be undone
+            yield multiprocessing.process.BaseProcess, "start", functools.partial(self._stop, "starts another process")
         yield socket, "getaddrinfo", functools.partial(self._stop, "uses the network")
         for name in ("connect", "listen"):
             yield socket.socket, name, functools.partial(self._stop, "uses the network")
@@ -162,12 +185,27 @@ class Guard:
             self.stops.append((threading.current_thread(), deed))
             raise Stopped(deed)
 
+    def _start_program(self, command: Any) -> None:
+        """By convention, the last word of a command is what it writes."""
+        words = command if isinstance(command, (list, tuple)) else str(command).split()
+        try:
+            self._stop("starts another program")
+        except Stopped:
+            self._note_unwritten(_real(words[-1]) if words else None)
+            raise
+
+    def _note_unwritten(self, path: Optional[str]) -> None:
+        if path and path not in self._inputs and not self.has_trained:
+            self._dropped.add(path)
+
     def _open(self, original: Any, file: Any, mode: str = "r", *args: Any, **kwargs: Any) -> Any:
         """A log goes nowhere, so that the statement which opens it can go on. So does what `forward` saves."""
         path = _real(file)
         if not set(mode) & set("wax+"):
-            if path in self._dropped:
-                self._stop("reads {}, which the script would have written".format(os.fsdecode(file)))
+            if path in self._dropped and self._runs_users_code and not self._is_a_librarys_own():
+                deed = "reads {}, which the script would have written".format(os.fsdecode(file))
+                self._stop(deed)
+                raise Stopped(deed)
             return None
         if "opener" in kwargs or self._is_writable(file, path):  # an opener chooses the path itself
             return None
@@ -187,6 +225,7 @@ class Guard:
     def _require_writable(self, file: Any, path: Optional[str]) -> None:
         """The script is stopped. A library that acts by itself gets the error that it expects of a read-only folder."""
         if not self._is_writable(file, path) and not _probes_the_temporary_folder():
+            self._note_unwritten(path)
             self._stop("writes to {}".format(os.fsdecode(file)))
             raise PermissionError(errno.EACCES, os.strerror(errno.EACCES), os.fsdecode(file))
 
@@ -194,13 +233,13 @@ class Guard:
         return path is None or os.fsdecode(file) in ("/dev/stdout", "/dev/stderr") or self._places.is_writable(path)
 
     def _is_a_librarys_own(self) -> bool:
-        """Whether a library does this as it is imported, or to fetch a model, and not because the script asked."""
+        """Whether a library does this as it is imported, or to fetch a model, or we do it to keep a copy."""
         codes = []
         for frame in _callers():
             if self._is_users(frame.f_code.co_filename):
                 break
             codes.append(frame.f_code)
-        if any(code.co_name == "<module>" for code in codes):
+        if any(code.co_name == "<module>" or code is Copies.keep.__code__ for code in codes):
             return True
         is_data = any(os.sep + "datasets" + os.sep in code.co_filename for code in codes)
         return not is_data and any(_FETCHES_A_MODEL.search(c.co_name) and "save" not in c.co_name for c in codes)

@@ -19,6 +19,8 @@ from typing import Any, Callable, Dict, Iterator, List, Optional, Sequence, Set,
 
 from .failures import CodeError, Stopped, missing_package, one_line
 from .guards import Guard
+from .hidden_failures import REFUSED_WRITE
+from .objects import is_model
 from .options import parsing_defaults
 from .statements import Runner, Script
 from .syntax import called_name
@@ -93,7 +95,7 @@ class Project:
         return "only the model's definition was run. Skipped: {}.".format("; ".join(parts)) if parts else None
 
     def find(self, attribute: str) -> Tuple[Any, Optional[str]]:
-        """The object at a dotted path. For a method such as `Net.encode` it is the class, with the method's name."""
+        """The object at a dotted path. For a method such as `Net.encode` it is the owner, with the method's name."""
         with parsing_defaults(self._args, self._parsed):
             try:
                 found = self.module = self._import(attribute.partition(".")[0])
@@ -103,6 +105,8 @@ class Project:
                 if not hasattr(found, name):
                     raise self._runner.star_import or self._unknown(found, name, attribute)
                 if inspect.isclass(found) and inspect.isfunction(inspect.getattr_static(found, name, None)):
+                    return found, name
+                if is_model(found) and _takes_an_input(getattr(found, name)):
                     return found, name
                 found = known(getattr(found, name))
         return found, None
@@ -166,7 +170,7 @@ class Project:
                 message = "no such file or Python module. Write file.py:callable or package.module:callable."
                 return CodeError("usage", "unknown_model", message)
             return missing_package(error.name, self._line_of(error))
-        if cause is None and re.search("Permission denied|readonly database", str(error)) and self._line_of(error):
+        if cause is None and REFUSED_WRITE.search(str(error)) and self._line_of(error):
             return _write_refused("fails at {} ({})".format(self._line_of(error), one_line(error)))
         return cause
 
@@ -289,6 +293,12 @@ class Project:
         listed = ", ".join(own[:12]) or "no class or function"
         advice = "Did you mean {}?".format(" or ".join(near)) if near else "It defines: {}.".format(listed)
         return CodeError("usage", "unknown_callable", "has nothing called {!r}. {}".format(attribute, advice))
+
+
+def _takes_an_input(member: Any) -> bool:
+    """Whether it is a method like `decode`. One that needs no argument, like `eval`, gives a model."""
+    parameters = inspect.signature(member).parameters.values() if inspect.ismethod(member) else ()
+    return any(p.default is p.empty and p.kind == p.POSITIONAL_OR_KEYWORD for p in parameters)
 
 
 def _write_refused(deed: str) -> CodeError:

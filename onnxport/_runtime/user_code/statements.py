@@ -27,6 +27,7 @@ from .unset import KNOWN, CheckIdentities, UnsetValues, is_unset, known
 _FUTURES = sum(getattr(__future__, name).compiler_flag for name in ("annotations",) if hasattr(__future__, name))
 _SETTING = re.compile(r"seed|^set_|load")
 _AFTER_TRAINING = "follows the training"
+_KEEP_APART = "Put the model's own settings apart from it."
 _UNDER_MAIN = 'is under `if __name__ == "__main__":`'
 
 
@@ -95,6 +96,15 @@ class Script:
                 self._run_all({True: statement.body, False: statement.orelse, None: []}[is_true])
             else:
                 self._attempt(statement)
+            self._leave_out_failed_threads()
+
+    def _leave_out_failed_threads(self) -> None:
+        failures = self._runner.guard.hidden.of_threads
+        while failures:
+            frame, reason = failures.pop(0)
+            where = "{}:{}".format(self._runner.shown(frame.f_code.co_filename), frame.f_lineno)
+            self._runner.note(reason, where)
+            self._spoil(self._runner.effects.of_call(frame), _depends_on(where, reason, _KEEP_APART))
 
     def _attempt(self, statement: ast.stmt) -> Optional[bool]:
         """Run the statement, or only the condition of an `if`, whose truth is returned. None means that it failed."""
@@ -173,7 +183,7 @@ class Script:
         elif isinstance(error, ModuleNotFoundError) and error.name:
             reason, cause = "imports {}, which is not installed".format(error.name), missing_package(error.name, where)
         elif isinstance(error, Stopped):
-            reason, cause = str(error), _depends_on(where, str(error), "Put the model's own settings apart from it.")
+            reason, cause = str(error), _depends_on(where, str(error), _KEEP_APART)
         else:
             reason = "fails with {}".format(one_line(error))
             cause = _depends_on(where, reason, "Correct it.")
@@ -205,6 +215,7 @@ class Script:
     def _spoil(self, changes: Changes, cause: CodeError) -> None:
         self._has_trained |= changes.trains
         self._runner.skipped_training |= changes.trains
+        self._runner.guard.has_trained |= changes.trains
         for model in filter(is_model, self._runner.spoiler.spoil(changes, cause)):
             self._runner.untrained(model)
 
