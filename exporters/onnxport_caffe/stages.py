@@ -10,7 +10,7 @@ from onnxport.plugin import Job, UsageError
 from onnxport_caffe.inputs import split_inputs
 from onnxport_caffe.outputs import drop_heads
 from onnxport_caffe.preprocessing import steps_in_words
-from onnxport_caffe.reader import Net
+from onnxport_caffe.reader import Layer, Net
 
 _NO_STAGE = "none"
 _MOST_READINGS = 16
@@ -53,6 +53,11 @@ def _in_stages(net: Net, stages: Iterable[str]) -> Net:
     return replace(net, stages=frozenset(stages))
 
 
+def _does_nothing(layer: Layer) -> bool:
+    is_plain = layer.attributes.keys() <= {"dropout_ratio"} and "phase" not in layer.block
+    return layer.type == "Dropout" and is_plain and list(layer.inputs) == list(layer.outputs)
+
+
 def _model_in(net: Net, job: Job) -> Hashable:
     """All that makes the exported model, or None if these stages leave no whole network."""
     inputs, layers = split_inputs(net, job)
@@ -65,4 +70,5 @@ def _model_in(net: Net, job: Job) -> Hashable:
     }
     if not positions or not fed.keys() >= set(sources):
         return None
-    return tuple(layers[position].block for position in positions), outputs, tuple(fed[name] for name in sources)
+    blocks = tuple(layers[position].block for position in positions if not _does_nothing(layers[position]))
+    return blocks, outputs, tuple(fed[name] for name in sources)

@@ -14,7 +14,7 @@ from onnxport._exporting.questions import about_state, about_weights, note_own_w
 from onnxport._formats.recording import feed_from
 from onnxport._verify.data import sizes_in
 from onnxport.graph import BATCH, listing, needed, require_outputs
-from onnxport.plugin import Conversion, Inspection, Job, OnnxportError, TensorSpec, UsageError
+from onnxport.plugin import Conversion, Inspection, Job, OnnxportError, TensorSpec, UnsupportedError, UsageError
 from onnxport_chainer.escapes import find_escapes
 from onnxport_chainer.graph import TracedGraph
 from onnxport_chainer.merging import Graph, merge, probes
@@ -78,7 +78,9 @@ class _Export:
         axes = {dim for spec in specs for dim in spec.shape or () if isinstance(dim, str)}
         self._reply: Traces = session.ask("trace", sizes=[_with_sums(sizes, axes) for _, sizes in self._probes])
         self.keeps_state = self._reply["keeps_state"]
-        if far := list(self._beyond_thresholds(specs)):
+        far = list(self._beyond_thresholds(specs))
+        self._branches_together = self._branches_when_all_grow(specs, axes, far)
+        if far:
             self._probes += far
             sizes = [_with_sums(sizes, axes) for _, sizes in self._probes]
             self._reply = session.ask("trace", sizes=sizes)
@@ -99,6 +101,19 @@ class _Export:
             for sizes in (first | {axis: number + 1} for number in self._reply["thresholds"] if number >= reached):
                 if sum(math.prod(concrete(spec, sizes)) for spec in specs) <= _MOST_TRACED_ELEMENTS:
                     yield axis, sizes
+
+    def _branches_when_all_grow(
+        self, specs: Sequence[TensorSpec], axes: Iterable[str], far: Sequence[tuple[str, Mapping[str, int]]]
+    ) -> list[str]:
+        """The axes that change the model's course only together, as in `min(height, width) > 512`."""
+        first = self._probes[0][1]
+        growing = [axis for axis in first if axis != BATCH]
+        every = [first | dict.fromkeys(growing, size) for size in sorted({sizes[axis] for axis, sizes in far})]
+        every = [s for s in every if sum(math.prod(concrete(spec, s)) for spec in specs) <= _MOST_TRACED_ELEMENTS]
+        if len(growing) < 2 or not every:
+            return []
+        traces = self._session.ask("trace", sizes=[_with_sums(sizes, axes) for sizes in (first, *every)])["traces"]
+        return growing if len({len(trace["nodes"]) for trace in traces if "failure" not in trace}) > 1 else []
 
     def with_state(self) -> Conversion:
         """Export again with the state as inputs and outputs."""
@@ -196,6 +211,10 @@ class _Export:
         untrained = [name for name in reply["untrained"] if name in used or None in used]
         if untrained:
             yield about_weights(job, untrained, was_training_skipped=reply["was_training_skipped"])
+        if axes := self._branches_together:
+            message = f"the model applies other functions when the axes {listing(axes)} are all large."
+            advice = "Give them fixed sizes in --input."
+            yield UnsupportedError("size_dependent_structure", message, advice=advice, file=job.source)
         if job.batch_statistics and not reply["normalises"]:
             yield unused_option("--batch-statistics", "the model has no batch normalisation link")
         if said := self._overrides("statistics"):

@@ -229,7 +229,7 @@ class Attempts:
             self._job.warn("other_exporter", f"{route.method} was used after {first.method}: {_gist(error)}.")
         # PyTorch's own code assumes that nearly every size is not 1, and nothing comes of it.
         example = sizes_in(self._feed, self._flat.signature.specs)
-        bounds = [condition for condition in conditions if condition.bounds(example)]  # the file fails past these
+        bounds = [condition for condition in conditions if condition.is_bound(example)]  # the file fails past these
         doubts = [
             f"{axis} {size}"
             for axis, sizes in self._doubtful.items()

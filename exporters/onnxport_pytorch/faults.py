@@ -20,6 +20,7 @@ from onnxport_pytorch.libraries import cause_of, root_of
 
 Line = tuple[str, int]
 """A file and a line number."""
+_REPORTS = re.compile(r"print|(.*\.)?(warn\w*|info|debug|error)")
 _NOT_THE_USERS = (*(os.path.dirname(file) + os.sep for file in (torch.__file__, onnxport.__file__, __file__)), "<")
 
 
@@ -33,14 +34,14 @@ def users_line(stack: Iterable[Line]) -> Line | None:
 
 
 def only_checks(line: Line) -> bool:
-    """Whether the line belongs to an assertion, or to the condition of an `if` that only raises."""
+    """Whether the line belongs to an assertion, or to the condition of an `if` that only raises or reports."""
     file, number = line
     try:
         tree = _parsed("".join(linecache.getlines(file)))
     except (SyntaxError, ValueError):
         return False
     for node in ast.walk(tree):
-        if isinstance(node, ast.If) and not node.orelse and isinstance(node.body[-1], ast.Raise):
+        if isinstance(node, ast.If) and not node.orelse and _only_reports(node.body):
             check: ast.expr | ast.stmt = node.test
         elif isinstance(node, ast.Assert) or (
             isinstance(node, ast.Call) and ast.unparse(node.func).endswith("_assert")
@@ -51,6 +52,11 @@ def only_checks(line: Line) -> bool:
         if check.lineno <= number <= (check.end_lineno or 0):
             return True
     return False
+
+
+def _only_reports(body: list[ast.stmt]) -> bool:
+    calls = (s.value.func if isinstance(s, ast.Expr) and isinstance(s.value, ast.Call) else None for s in body)
+    return isinstance(body[-1], ast.Raise) or all(call and _REPORTS.fullmatch(ast.unparse(call)) for call in calls)
 
 
 @lru_cache(maxsize=8)

@@ -36,14 +36,14 @@ class Doubt:
 
 @contextmanager
 def noting_unloaded() -> Iterator[dict[torch.Tensor, bytes]]:
-    """The parameters that the user's `load_state_dict` passes over, each with its digest at that time."""
+    """The learned tensors that the user's `load_state_dict` passes over, each with its digest at that time."""
     unloaded, load = dict[torch.Tensor, bytes](), torch.nn.Module.load_state_dict
 
     def noting(module: torch.nn.Module, *arguments: Any, **keywords: Any) -> Any:
         result = load(module, *arguments, **keywords)
-        parameters, missing = dict(module.named_parameters(remove_duplicate=False)), set(result.missing_keys)
+        parameters, missing = learned(module), set(result.missing_keys)
         if "-packages" not in sys._getframe(1).f_code.co_filename:
-            fresh = (t for name, t in parameters.items() if name in missing and t.requires_grad and t not in loaded)
+            fresh = (t for name, t in parameters.items() if name in missing and t not in loaded)
             unloaded.update({tensor: digest(tensor) for tensor in fresh if tensor not in unloaded})
         loaded.update(tensor for name, tensor in parameters.items() if name not in missing)
         for tensor in loaded & unloaded.keys():
@@ -53,6 +53,14 @@ def noting_unloaded() -> Iterator[dict[torch.Tensor, bytes]]:
     loaded: set[torch.Tensor] = set()
     with mock.patch.object(torch.nn.Module, "load_state_dict", noting):
         yield unloaded
+
+
+def learned(module: torch.nn.Module) -> dict[str, torch.Tensor]:
+    """What training changes: the trainable parameters, and the running statistics of normalisations."""
+    parameters = {
+        name: tensor for name, tensor in module.named_parameters(remove_duplicate=False) if tensor.requires_grad
+    }
+    return parameters | {n: t for n, t in module.named_buffers() if n.endswith(("running_mean", "running_var"))}
 
 
 def held_arrays(module: torch.nn.Module) -> Held:

@@ -12,14 +12,16 @@ import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from functools import reduce
+from traceback import walk_stack
 from typing import Any
+from unittest import mock
 
 import torch
 
 from onnxport._base.conditions import Expression, SizeCondition
 from onnxport._base.problems import log
 from onnxport.graph import Arrays
-from onnxport_pytorch.faults import Line, is_users, only_checks, show_line
+from onnxport_pytorch.faults import Line, is_users, only_checks, show_line, users_line
 from onnxport_pytorch.io_wrapper import Flat
 
 _READS = {
@@ -58,9 +60,18 @@ def recording_conditions(flat: Flat) -> Iterator[list[SizeCondition]]:
 
         return method
 
-    found: list[SizeCondition] = []
+    def noting_pieces(tensor: torch.Tensor, split_size: Any, dim: int = 0) -> Any:
+        """The number of pieces is frozen, since they become a Python tuple."""
+        pieces, size = split(tensor, split_size, dim), tensor.shape[dim]
+        line = users_line((frame.f_code.co_filename, n) for frame, n in reversed([*walk_stack(sys._getframe(1))]))
+        if line and isinstance(size, torch.SymInt) and isinstance(split_size, int):
+            asked.append((((size + split_size - 1) // split_size).node.expr, len(pieces), line))
+        return pieces
+
+    found, split = list[SizeCondition](), torch.Tensor.split
     with ExitStack() as undo:
         undo.enter_context(flat.register_forward_pre_hook(name_symbols))
+        undo.enter_context(mock.patch.object(torch.Tensor, "split", noting_pieces))
         for kind, name in ((kind, name) for kind, names in _READS.items() for name in names):
             undo.callback(setattr, kind, name, getattr(kind, name))
             setattr(kind, name, noting(getattr(kind, name)))
@@ -91,7 +102,7 @@ def symbolic_conditions(flat: Flat, feed: Arrays, files: Iterable[str]) -> list[
 
 @contextmanager
 def _keeping_symbols(files: Iterable[str]) -> Iterator[None]:
-    """Python's `len`, `int` and `range` need plain numbers, so these files get versions that take symbols."""
+    """Python's `len`, `int` and their like need plain numbers, so these files get versions that take symbols."""
 
     def length(item: Any) -> Any:
         return item.shape[0] if isinstance(item, torch.Tensor) and item.dim() else len(item)
@@ -103,6 +114,18 @@ def _keeping_symbols(files: Iterable[str]) -> Iterator[None]:
         start, stop, step = (0, *arguments, 1) if len(arguments) == 1 else (*arguments, 1)[:3]
         return [start + index * step for index in range(-((start - stop) // step))]
 
+    def extreme(pick: Callable[..., Any], combine: Callable[[Any, Any], Any]) -> Callable[..., Any]:
+        """A later question about the lesser of two sizes concerns both of them."""
+
+        def choose(*arguments: Any, **options: Any) -> Any:
+            items = arguments[0] if len(arguments) == 1 else arguments
+            if options or not isinstance(items, tuple | list) or not all(isinstance(n, torch.SymInt) for n in items):
+                return pick(*arguments, **options)
+            pick(items)  # the trace has kept this choice, so it is a condition too
+            return reduce(combine, items)
+
+        return choose
+
     class Whole(type):
         def __call__(cls, *arguments: Any) -> Any:
             is_symbol = arguments and isinstance(arguments[0], torch.SymInt | torch.SymFloat)
@@ -112,6 +135,7 @@ def _keeping_symbols(files: Iterable[str]) -> Iterator[None]:
             return isinstance(item, builtins.int | torch.SymInt)
 
     wanted, stand_ins = set(files), {"len": length, "range": steps, "int": Whole("int", (), {})}
+    stand_ins |= {"min": extreme(min, torch.sym_min), "max": extreme(max, torch.sym_max)}
     modules = [vars(m) for m in list(sys.modules.values()) if getattr(m, "__dict__", {}).get("__file__") in wanted]
     with ExitStack() as undo:
         for namespace, name in ((namespace, name) for namespace in modules for name in stand_ins):

@@ -86,6 +86,16 @@ class Snapshot:
         yield from ((table, name) for table, name, value in self._globals if _has_moved(table.get(name), value))
         yield from ((tensor, ...) for tensor, values in self._tensors if _has_moved(tensor, values))
 
+    def grown(self) -> Iterator[Any]:
+        """The lists and queues that have become longer since, or have replaced a shorter one."""
+        for container, content in self._contents:
+            is_table = isinstance(content, dict)
+            for now, before in (
+                ((container.get(k), v) for k, v in content.items()) if is_table else [(container, content)]
+            ):
+                if isinstance(now, list | deque) and isinstance(before, list | deque) and len(now) > len(before):
+                    yield now
+
     def restore(self) -> bool:
         """Returns whether anything had changed."""
         changes = list(self._undo())

@@ -18,6 +18,7 @@ from onnxport._verify.values import resized
 from onnxport.graph import Array, Arrays, Dim
 from onnxport.plugin import Job, OnnxportError, TensorSpec
 from onnxport_pytorch.disturbance import Disturbance
+from onnxport_pytorch.faults import frozen_axis
 from onnxport_pytorch.inputs import Signature
 from onnxport_pytorch.io_wrapper import Flat, Slot, to_array
 from onnxport_pytorch.loaded_model import Subject, seeded
@@ -36,6 +37,7 @@ class Stream:
 
     def __init__(self, job: Job, subject: Subject, flat: Flat, feed: Arrays) -> None:
         self._job, self._subject, self._flat, self._feed = job, subject, flat, feed
+        self._awkward_axes: dict[_Attribute, str] = {}
         rng = np.random.default_rng(1)
         other = {name: _another(array, rng) for name, array in feed.items()}
         self._feeds = [feed, other, {name: _another(array, rng) for name, array in other.items()}, feed]
@@ -55,6 +57,9 @@ class Stream:
             fewer = [other for other in slots if other is not slot]
             if fewer and self._reproduces(fewer, truth, from_zeros=is_zero) and not self._reads_more_than(fewer):
                 slots = fewer
+        for slot in slots:
+            if axis := self._awkward_axes.get((slot.path, slot.attribute)):
+                raise frozen_axis(axis, f"the state {slot.specs[0].name} has a size that is computed from it")
         if not is_zero and self._job.state != "carry":
             raise self._question([(slot.path, slot.attribute) for slot in slots], can_carry=True)
         flat = self._flat_with(slots)
@@ -94,10 +99,11 @@ class Stream:
             self._call(self._flat, self._feeds[1])
             if not (places := list(after_one.moved())):
                 return False
+            growing = list(after_one.grown())
             feed, after_two = self._feeds[2] | self._start(slots, from_zeros=False), Snapshot(self._subject.module)
             want = self._call(flat, feed)
             after_two.restore()
-            disturbance = Disturbance(places)
+            disturbance = Disturbance(places, growing)
             try:
                 return not _same([want], [self._call(flat, feed)]) or disturbance.has_asked_a_counter
             except (RuntimeError, ValueError, LookupError):  # as when a counter is an index
@@ -127,7 +133,7 @@ class Stream:
             return [leaf.clone() if isinstance(leaf, torch.Tensor) else leaf for leaf in leaves], layout
 
     def _slot(self, attribute: _Attribute) -> Slot | None:
-        """None unless it holds only tensors, each of whose axes is fixed or is a dynamic axis of the inputs."""
+        """None unless it holds only tensors. Each of their axes should be fixed, or be a dynamic axis of the inputs."""
         leaves, layout = self._after_a_call(attribute, self._feed)
         if not leaves or not all(isinstance(leaf, torch.Tensor) for leaf in leaves):
             return None
@@ -140,6 +146,9 @@ class Stream:
             except (RuntimeError, ValueError, IndexError):
                 continue  # the export finds out that this axis cannot be dynamic
             for shape, other in zip(shapes, others, strict=False):
+                pairs = zip(shape, other.shape, strict=False)
+                if any(isinstance(a, int) and a != b and (a, b) != (size, 2 * size) for a, b in pairs):
+                    self._awkward_axes[attribute] = axis
                 shape[:] = [axis if (a, b) == (size, 2 * size) else a for a, b in zip(shape, other.shape, strict=False)]
         name = ".".join(filter(None, attribute))
         name = f"self.{name}" if name in self._flat.signature.names else name

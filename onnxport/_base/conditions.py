@@ -22,9 +22,8 @@ OPERATIONS: dict[str, Callable[..., float]] = {
     "Floor": math.floor,
     "Less": operator.lt,
 }
-_HUGE = 1 << 40
+_HUGE, _NEAR = 1 << 36, 32
 _OFFSETS = (0, 1, 2, 3, 5, 7, 11, 13)
-"""So that a question about a remainder is not taken for a bound."""
 
 
 @dataclass(frozen=True)
@@ -41,19 +40,43 @@ class SizeCondition:
 
     def freezes(self, axis: str, sizes: Mapping[str, int]) -> bool:
         """Whether it holds at this one size of the axis. Verification shows whether that matters."""
-        return self.holds(sizes) and not any(self.holds({**sizes, axis: sizes[axis] + step}) for step in (-1, 1))
+        size = sizes[axis]
+        return self.holds(sizes) and not any(self.holds({**sizes, axis: n}) for n in (size - 1, size + 1, size * 2))
+
+    def is_bound(self, sizes: Mapping[str, int]) -> bool:
+        """Whether all large inputs take another branch. That is not so for a remainder, or for `height < width`."""
+        large = ({axis: size * _HUGE + offset for axis, size in sizes.items()} for offset in _OFFSETS)
+        return self.holds(sizes) and not any(map(self.holds, large)) and not any(self.freezes(a, sizes) for a in sizes)
 
     def bounds(self, sizes: Mapping[str, int]) -> dict[str, int]:
         """For each axis that it bounds from above, the least size at which it fails, with the others unchanged."""
-        found = {}
-        for axis, size in sizes.items():
+        found = {axis: self.crossings(axis, sizes) for axis in sizes} if self.is_bound(sizes) else {}
+        return {axis: max(others) for axis, others in found.items() if max(others, default=0) > sizes[axis]}
 
-            def fails(other: int, axis: str = axis) -> bool:
-                return not self.holds({**sizes, axis: other})
+    def crossings(self, axis: str, sizes: Mapping[str, int]) -> list[int]:
+        """The nearest sizes of the axis at which it fails, below and above the example's."""
+        size = sizes[axis]
 
-            if not fails(size) and not self.freezes(axis, sizes) and all(fails(_HUGE + offset) for offset in _OFFSETS):
-                found[axis] = size + bisect_left(range(size, _HUGE), True, key=fails)
-        return found
+        def fails(other: int) -> bool:
+            return not self.holds({**sizes, axis: other})
+
+        if fails(size) or axis not in {part for leaf in _leaves(self.expression) for part in str(leaf).split("+")}:
+            return []
+        numbers = {int(abs(leaf)) for leaf in _leaves(self.expression) if not isinstance(leaf, str) and abs(leaf) >= 1}
+        marks = {size, *numbers, *((size // number + step) * number for number in numbers for step in (0, 1))}
+        near = {mark + step for mark in marks for step in range(-_NEAR, _NEAR + 1)}
+        near |= {
+            size + bisect_left(range(size, _HUGE), True, key=fails),
+            size - bisect_left(range(size, 0, -1), True, key=fails),
+        }
+        sides = sorted((n for n in near if 0 < n < size), reverse=True), sorted(n for n in near if size < n < _HUGE)
+        return [first for side in sides if (first := next(filter(fails, side), None))]
+
+
+def _leaves(expression: Expression) -> list[Any]:
+    return (
+        [leaf for part in expression[1:] for leaf in _leaves(part)] if isinstance(expression, tuple) else [expression]
+    )
 
 
 def _evaluate(expression: Expression, sizes: Mapping[str, int]) -> float:

@@ -39,9 +39,15 @@ def past_the_bounds(conversion: Conversion, sizes: Mapping[str, int]) -> Convers
 def limit_sizes(conversion: Conversion, sizes: Mapping[str, int], job: Job) -> dict[str, int]:
     """Guard the model against its source's bounds, and against each doubtful size that is too large to verify.
 
+    The other side of any other condition becomes a doubtful size.
     Returns the least size that fails on each axis. Afterwards the conversion's `conditions` are those guarded.
     """
     plan, further = Plan(conversion.model, conversion, sizes), dict[str, list[int]]()
+    doubtful = {axis: [*conversion.doubtful_sizes.get(axis, ())] for axis in sizes}
+    for condition in (condition for condition in conversion.conditions if not condition.is_bound(sizes)):
+        for axis in sizes if job.wants_reference else ():
+            doubtful[axis] += [size for size in condition.crossings(axis, sizes) if size not in doubtful[axis]]
+    conversion.doubtful_sizes = doubtful
     untried = plan.untried()
     for axis, size in sizes.items():
         if any(condition.freezes(axis, sizes) for condition in conversion.conditions):
@@ -52,9 +58,8 @@ def limit_sizes(conversion: Conversion, sizes: Mapping[str, int], job: Job) -> d
     conversion.conditions, limits = guard(conversion.model, every, sizes, job)
     for axis, size in limits.items():
         further.setdefault(axis, []).append(size - 1)
-    doubtful = conversion.doubtful_sizes
-    conversion.doubtful_sizes = {axis: [*doubtful.get(axis, ()), *further.get(axis, ())] for axis in sizes}
-    if limits:
+    conversion.doubtful_sizes = {axis: [*doubtful[axis], *further.get(axis, ())] for axis in sizes}
+    if conversion.conditions:
         _require_data_within(conversion, job)
     return limits
 
@@ -63,22 +68,29 @@ def guard(
     model: onnx.ModelProto, conditions: Sequence[SizeCondition], sizes: Mapping[str, int], job: Job
 ) -> tuple[list[SizeCondition], dict[str, int]]:
     """Add a guard for the conditions that are bounds. Returns those, and the least size that fails on each axis."""
-    guarded, limits, reasons = [], dict[str, int](), {}
-    for condition in dict.fromkeys(conditions):
-        if bounds := condition.bounds(sizes):
-            guarded.append(condition)
-        for axis, size in bounds.items():
-            if size < limits.get(axis, size + 1):
-                limits[axis], reasons[axis] = size, condition.where
-    for axis, size in limits.items():
-        code = f"the code at {reasons[axis]} takes another branch" if reasons[axis] else "the source may change course"
-        others = ", ".join(f"{other} is {sizes[other]:,}" for other in limits if other != axis)
-        message = f"{code} once {axis} reaches {size:,}{f' while {others}' if others else ''}, so the file fails there."
-        job.warn("size_limit", f"{message} For a larger input, export a file with its size in --input.", where=axis)
+    guarded = [condition for condition in dict.fromkeys(conditions) if condition.is_bound(sizes)]
+    bounds, limits = {condition: condition.bounds(sizes) for condition in guarded}, dict[str, int]()
+    for axis, size in (pair for found in bounds.values() for pair in found.items()):
+        limits[axis] = min(size, limits.get(axis, size))
+    for condition, found in bounds.items():
+        if found and not found.items() & limits.items():  # another condition fails first
+            continue
+        code = (
+            f"the code at {condition.where} takes another branch" if condition.where else "the source may change course"
+        )
+        message = f"{code} {_when(found, sizes)}, so the file fails there."
+        advice = "For a larger input, export a file with its size in --input."
+        job.warn("size_limit", f"{message} {advice}", where=next(iter(found), None))
     if guarded:
-        bounds_text = " or ".join(f"{axis} reaches {size}" for axis, size in limits.items())
-        _Guard(model.graph).add(guarded, f"the source model may compute something else once {bounds_text}")
+        _Guard(model.graph).add(guarded, f"the source model may compute something else {_when(limits, sizes)}")
     return guarded, limits
+
+
+def _when(bounds: Mapping[str, int], sizes: Mapping[str, int]) -> str:
+    if len(bounds) == 1:
+        return next(f"once {axis} reaches {size:,}" for axis, size in bounds.items())
+    examples = (", ".join(f"{a} {size if a == axis else sizes[a]:,}" for a in bounds) for axis, size in bounds.items())
+    return f"for large inputs, such as {' or '.join(examples)}" if bounds else "once several axes are large together"
 
 
 def _require_data_within(conversion: Conversion, job: Job) -> None:

@@ -239,3 +239,8 @@ def test_a_data_layers_mean_and_scale_go_into_the_metadata(export):
 def test_a_net_past_the_node_limit_is_refused_before_it_is_parsed(tmp_path):
     (tmp_path / "net.prototxt").write_bytes(b'layer { type: "}" }\n' * 500_001 + b"!")
     assert codes(onnxport.inspect(tmp_path / "net.prototxt").problems) == ["limit_exceeded"]
+
+
+def test_a_stage_that_only_adds_dropout_is_no_question(export):
+    dropout = layer("Dropout", "dropout_ratio: 0.5", "y", "y", "drop", 'include { stage: "noisy" }')
+    assert export(staged() + dropout).ok

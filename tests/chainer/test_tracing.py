@@ -245,6 +245,7 @@ def test_random_networks_match_or_are_refused():
     [
         "y = x + self.line[0]\nself.line = self.line[1:] + [x]\nreturn y",
         "self.calls += 1\nreturn x * (2 if self.calls > 100 else 1)",
+        "self.line.append(x)\nreturn x * 2 if len(self.line) < 90 else x + self.line[-9]",
     ],
 )
 def test_state_that_shows_only_after_many_calls_is_a_question(export, body):
@@ -258,3 +259,8 @@ def test_a_loop_over_pieces_is_not_frozen_at_one_piece(export):
 
 def test_a_keyword_that_the_model_never_reads_is_refused(export):
     assert codes(export(model_code("return x * 2", "x, **options"), call={"nrom": True}).problems) == ["bad_call"]
+
+
+def test_a_branch_that_only_two_axes_reach_together_is_found(export):
+    report = export("return F.relu(x) * 2 if min(x.shape) > 512 else x * 2", inputs="height,width")
+    assert codes(report.problems) == ["size_dependent_structure"]

@@ -90,3 +90,15 @@ def test_a_method_of_a_built_model_is_exported_and_its_unread_keywords_are_refus
     refused("usage", "bad_call", "net.py:model.twice", IMAGES, weights="best.pt", call={"nrom": True})
     exported("net.py:model.twice", IMAGES, weights="best.pt", opset=13)
     assert_agrees(lambda x: trained.eval()(x) * 2, (2, 3, 8, 8))
+
+
+def test_nor_may_it_miss_the_running_statistics():
+    torch.save(dict(Net().named_parameters()), "best.pt")
+    assert "features.1.running_mean, features.1.running_var." in question(LOADING, "make")
+
+
+def test_a_script_that_only_takes_gradients_keeps_the_weights_that_it_loads():
+    torch.save((trained := Net()).state_dict(), "best.pt")
+    Path("net.py").write_text(f"{NET}{LOADING}\nmodel = make().eval()\nmodel(torch.ones(1, 3, 8, 8)).sum().backward()")
+    exported("net.py:model", IMAGES, opset=13)
+    assert_agrees(trained, (2, 3, 8, 8))

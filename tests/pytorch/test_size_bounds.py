@@ -104,3 +104,36 @@ def test_a_frozen_size_is_trusted_only_as_far_as_it_was_verified():
     exported(Lambda(function), "1,steps", opset=13)
     assert_agrees(function, (1, metadata().limits["steps"] - 1))
     assert_fails((1, 480_001))
+
+
+@pytest.mark.parametrize("opset", [13, 18])
+def test_a_bound_that_only_two_axes_reach_together_is_guarded(opset):
+    def function(x):
+        return x * 0.5 if min(x.shape) > 512 else x * 1
+
+    exported(Lambda(function), "height,width", opset=opset)
+    assert_agrees(function, (600, 30), (30, 600))
+    assert_fails((513, 513))
+
+
+def test_a_branch_on_a_remainder_is_verified_on_its_other_side():
+    def function(x):
+        rest = x.shape[1] % 320
+        return torch.nn.functional.pad(x, (0, 320 - rest)) if rest != 0 else x * 1
+
+    assert "at size 320" in refused("mismatch", "dynamic_axis_fails", Lambda(function), "1,steps", opset=13)
+
+
+def test_the_number_of_pieces_of_a_split_is_a_bound():
+    exported(Lambda(lambda x: torch.cat([part.softmax(1) for part in x.split(480_000, 1)], 1)), "1,steps")
+    assert_fails((1, 480_001))
+
+
+def test_a_branch_that_only_reports_is_no_bound():
+    def function(x):
+        if x.shape[1] > 512:
+            print("longer than in training")
+        return x * 2
+
+    exported(Lambda(function), "1,steps")
+    assert_agrees(function, (1, 700))

@@ -145,11 +145,33 @@ class InAHelper(nn.Module):
         return x + self.memory.line[0]
 
 
+class Window(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.seen = []
+
+    def forward(self, x):
+        self.seen.append(x)
+        return x * 1 if len(self.seen) < 30 else torch.stack(self.seen[-30:]).mean(0)
+
+
+def test_a_state_whose_size_is_computed_from_an_axis_needs_that_axis_fixed():
+    class Halving(nn.Module):
+        level = 0
+
+        def forward(self, x):
+            self.level = self.level + x[:, ::2]
+            return self.level
+
+    assert "the state level" in refused("mismatch", "dynamic_axis_fails", Halving(), "1,steps", opset=13)
+    assert list(shapes(exported(Halving(), "1,8", opset=13).inputs)) == ["x", "level"]
+
+
 def test_a_long_delay_line_is_carried_beside_other_state():
     assert list(shapes(exported(Delay(), "batch,4", opset=13).inputs)) == ["x", "level", "line"]
 
 
-@pytest.mark.parametrize("kind", [KeyFrames, FirstFrame, InAHelper])
+@pytest.mark.parametrize("kind", [KeyFrames, FirstFrame, InAHelper, Window])
 def test_state_that_a_few_calls_do_not_show_is_a_question(kind):
     refused("usage", "keeps_state", kind(), "batch,4", opset=13)
 

@@ -332,3 +332,21 @@ def test_a_file_that_the_script_would_have_replaced_is_not_read(load, writer, re
     Path("size.txt").write_text("1")
     with pytest.raises(CodeError, match="which the script would have written"):
         project.call(project.find("make")[0], {})
+
+
+class Wide:
+    def __init__(self, width=1, **options):
+        self.depth = options.get("depth")
+
+
+def tiny(name="", **options):
+    return Wide(**options)
+
+
+def passing_on(maker, **options):
+    return maker(**options)
+
+
+def test_keywords_are_followed_as_far_as_they_can_be():
+    assert user_code.named_parameters(tiny) == ["name", "width", "depth"]
+    assert user_code.named_parameters(passing_on) is None

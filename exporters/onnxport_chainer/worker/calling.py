@@ -17,7 +17,7 @@ from .traced import Traced
 from .tracer import Tracer, is_computed, watch_links
 
 _DEEPEST_OBJECT = 3
-_MANY_CALLS = 1000003
+_MANY_CALLS, _LONG_WINDOW = 1000003, 1024
 
 
 class Caller:
@@ -116,14 +116,17 @@ class Caller:
 
 
 def _skip_ahead(start: Snapshot) -> bool:
-    """Fill each delay line with what the model has put in it, and advance each counter. False if there are none."""
+    """Fill each delay line and window with its newest item, and advance each counter. False if there are none."""
     counters = [(t, key) for t, key, old in start.changed_entries() if type(old) is int and type(t[key]) is int]
     for table, key in counters:
         table[key] += _MANY_CALLS
+    lengths = start.earlier_lengths()
     lines = [(line, [x for x in line if type(_array(x)) is Traced]) for line in start.changed_lists()]
     for line, newest in ((line, computed[-1]) for line, computed in lines if computed):
         for index in [index for index, item in enumerate(line) if type(_array(item)) is np.ndarray]:
             line[index] = newest
+        if len(line) > lengths.get(id(line), len(line)):
+            line.extend([newest] * ((getattr(line, "maxlen", None) or _LONG_WINDOW) - len(line)))
     return bool(counters) or any(computed for _, computed in lines)
 
 

@@ -114,7 +114,7 @@ class Source:
                 skipped = [name for name in skipped if held[name].min() < held[name].max()]
             if skipped:
                 return skipped, True
-            unloaded = [n for n in digests if self._unloaded.get(id(held[n])) == digests[n]]
+            unloaded = [n for n, array in held.items() if self._unloaded.get(id(array)) == origins.digest(array)]
             if unloaded:
                 return unloaded, False
         try:

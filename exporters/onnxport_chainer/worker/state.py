@@ -70,6 +70,11 @@ class Snapshot:
         found += [table[key] for table, key, _ in self.changed_entries()]
         return [item for item in found if type(item) in (list, collections.deque)]
 
+    def earlier_lengths(self) -> Dict[int, int]:
+        """By the id of each container, how long it was, or the list that it has replaced."""
+        lengths = {id(table[key]): len(old) for table, key, old in self.changed_entries() if type(old) is list}
+        return {**lengths, **{id(container): len(content) for container, content in self._containers}}
+
     def changed_entries(self) -> List[Tuple[Any, Any, Any]]:
         """Each dictionary and key that has changed since, with the earlier value."""
         tables = [(table, content) for table, content in self._containers if isinstance(table, dict)]

@@ -18,11 +18,19 @@ from onnxport._base.problems import ERRORS, raise_together, unused_option
 from onnxport._exporting.questions import note_own_weights
 from onnxport._runtime.envs.store import pip_command
 from onnxport._runtime.user_code import CodeError, Project, Stopped, named_parameters
-from onnxport.graph import listing, require_file
+from onnxport.graph import did_you_mean, listing, require_file
 from onnxport.plugin import Job, OnnxportError, UsageError
 from onnxport_pytorch.checkpoints import is_skipped
 from onnxport_pytorch.loaded_model import Subject, unwrapped
-from onnxport_pytorch.random_weights import Doubt, differing, digest, held_arrays, noting_unloaded, still_untrained
+from onnxport_pytorch.random_weights import (
+    Doubt,
+    differing,
+    digest,
+    held_arrays,
+    learned,
+    noting_unloaded,
+    still_untrained,
+)
 from onnxport_pytorch.sources.building import UNTRAINED, building, read_weights
 from onnxport_pytorch.weights import load_weights
 
@@ -129,9 +137,9 @@ class _Source:
             if isinstance(maker[0], torch.nn.Module):
                 return Doubt(list(held)) if saved is None else None
             twin = self._make(maker, saved)
-        for name, tensor in _trainable(module).items():  # one that starts at a constant is the same in every build
+        for name, tensor in learned(module).items():  # one that starts at a constant is the same in every build
             if saved is None and tensor in self._unloaded and self._unloaded[tensor] == digest(tensor):
-                twin.get_parameter(name).data = tensor.detach() + 0.5
+                learned(twin)[name].data = tensor.detach() + 0.5
         names = differing(held, held_arrays(twin))
         is_lazy = any(map(torch.nn.parameter.is_lazy, held.values()))
         return Doubt(names, None if is_lazy else twin) if names else None
@@ -143,7 +151,7 @@ def _trainable(model: Any) -> dict[str, torch.Tensor]:
 
 def _build(job: Job, project: Project, place: str, attribute: str, maker: Any, saved: Any) -> torch.nn.Module:
     made = maker
-    raise_together(unused_option(f"--arg {key}", reason) for key, reason in _unused(project, attribute, maker))
+    raise_together(_unused(project, attribute, maker))
     if callable(maker) and not isinstance(maker, torch.nn.Module):
         with building(job):
             try:
@@ -156,13 +164,15 @@ def _build(job: Job, project: Project, place: str, attribute: str, maker: Any, s
     return unwrapped(made).cpu()
 
 
-def _unused(project: Project, attribute: str, maker: Any) -> Iterator[tuple[str, str]]:
-    """The keys of `--arg` that neither the script's parser nor the callable takes, each with the reason."""
+def _unused(project: Project, attribute: str, maker: Any) -> Iterator[UsageError]:
+    """An error for each key of `--arg` that neither the script's parser nor the callable takes."""
     if isinstance(maker, torch.nn.Module):
-        yield from ((key, f"{attribute} is a model already") for key in project.arguments_for(None))
+        for key in project.arguments_for(None):
+            yield unused_option(f"--arg {key}", f"{attribute} is a model already")
     elif callable(maker) and (names := named_parameters(maker)) is not None:
-        unknown = (key for key in project.arguments_for(maker) if key not in names)
-        yield from ((key, f"{attribute} takes {listing(names) or 'no arguments'}") for key in unknown)
+        for key in (key for key in project.arguments_for(maker) if key not in names):
+            reason = f"{attribute} takes {listing(names) or 'no arguments'}"
+            yield unused_option(f"--arg {key}", reason, did_you_mean(key, names).strip())
 
 
 def _is_lightning(saved: object) -> bool:

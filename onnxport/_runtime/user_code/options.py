@@ -8,7 +8,9 @@ import textwrap
 from typing import Any, Dict, Iterator, List, Optional, Set, Tuple
 
 from .failures import CodeError
-from .syntax import names_read
+from .syntax import called_name, literal_key, names_read
+
+_DEEPEST_CALL = 5
 
 
 class _Options(argparse.Namespace):
@@ -74,18 +76,47 @@ def _converted(action: Any, key: str, value: Any) -> Any:
     return items if is_list else items[0]
 
 
-def named_parameters(maker: Any) -> Optional[List[str]]:
-    """The keywords that a callable has a use for, or None if it may use any. It need not read its `**kwargs`."""
+def named_parameters(maker: Any, depth: int = 0) -> Optional[List[str]]:
+    """The keywords that a callable has a use for, or None if it may use any. Its `**kwargs` are followed."""
     try:
         parameters = inspect.signature(maker).parameters.values()
     except (TypeError, ValueError):
         return None
+    names = [p.name for p in parameters if p.kind in (p.POSITIONAL_OR_KEYWORD, p.KEYWORD_ONLY)]
+    function = maker.__init__ if inspect.isclass(maker) else maker
+    if depth and (depth > _DEEPEST_CALL or hasattr(function, "__wrapped__")):  # a decorator may take keywords too
+        return None
     for rest in (parameter.name for parameter in parameters if parameter.kind == parameter.VAR_KEYWORD):
-        function = inspect.unwrap(maker.__init__ if inspect.isclass(maker) else maker)
+        function = inspect.unwrap(function)
         try:
-            reads = names_read(ast.parse(textwrap.dedent(inspect.getsource(function))))
+            tree = ast.parse(textwrap.dedent(inspect.getsource(function)))
         except (OSError, TypeError, SyntaxError):
             return None
-        if reads & {rest, "locals", "vars"} or "save_hyperparameters" in function.__code__.co_names:
+        if names_read(tree) & {"locals", "vars"} or "save_hyperparameters" in function.__code__.co_names:
             return None
-    return [p.name for p in parameters if p.kind in (p.POSITIONAL_OR_KEYWORD, p.KEYWORD_ONLY)]
+        uses = [_keywords_used(node, rest, function, depth) for node in ast.walk(tree)]
+        explained = [keys for keys in uses if keys is not None]
+        if len(explained) != sum(isinstance(node, ast.Name) and node.id == rest for node in ast.walk(tree)):
+            return None
+        names += [key for keys in explained for key in keys if key not in names]
+    return names
+
+
+def _keywords_used(node: Any, rest: str, function: Any, depth: int) -> Optional[List[str]]:
+    """Those that the node reads of the dictionary `rest`, or passes to a known callable. None for any other node."""
+
+    def is_rest(part: Any) -> bool:
+        return isinstance(part, ast.Name) and part.id == rest
+
+    key = None
+    if isinstance(node, ast.Subscript) and is_rest(node.value):
+        key = literal_key(node.slice)
+    elif isinstance(node, ast.Compare) and is_rest(node.comparators[0]):
+        key = literal_key(node.left)
+    elif isinstance(node, ast.Call) and is_rest(getattr(node.func, "value", None)) and node.args:
+        key = literal_key(node.args[0]) if called_name(node) in ("get", "pop", "setdefault") else None
+    elif isinstance(node, ast.Call) and any(k.arg is None and is_rest(k.value) for k in node.keywords):
+        name, code = getattr(node.func, "id", None), function.__code__
+        is_global = name in function.__globals__ and name not in code.co_varnames + code.co_freevars
+        return named_parameters(function.__globals__[name], depth + 1) if is_global else None
+    return [key] if isinstance(key, str) else None

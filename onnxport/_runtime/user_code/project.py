@@ -20,6 +20,7 @@ from typing import Any, Callable, Dict, Iterator, List, Optional, Sequence, Set,
 from .failures import CodeError, Stopped, missing_package, one_line
 from .guards import Guard
 from .hidden_failures import REFUSED_WRITE
+from .library_calls import MAY_TRAIN
 from .objects import is_model
 from .options import parsing_defaults
 from .statements import Runner, Script
@@ -28,6 +29,7 @@ from .unset import is_unset, known
 
 _MOST_PLACES = 4
 _LOADS_WEIGHTS = re.compile("load_(state_dict|npz|hdf5|model|from_checkpoint)|from_pretrained|copyparams")
+_CHANGES_WEIGHTS = re.compile(MAY_TRAIN.pattern + "|parameters|params")
 _SEEDING = (("random", "seed"), ("numpy.random", "seed"), ("torch", "manual_seed"), ("torch.random", "manual_seed"))
 
 
@@ -62,7 +64,7 @@ class Project:
         own = [*inputs, self._folder, *([place, os.path.dirname(os.path.abspath(place))] if self._is_file else [])]
         self._guard = Guard(self._is_loaded, own, training, own_process)
         self._new_runner = functools.partial(Runner, self._guard, around, self._shown)
-        self._runner = self._new_runner(untrained)
+        self._runner = self._new_runner(lambda model: untrained(model) if self._may_train else None)
         self._parsed: Set[str] = set()
         self._trees: Dict[str, ast.Module] = {}
         self._target: Tuple[str, str] = ("", "")
@@ -84,7 +86,7 @@ class Project:
 
     @property
     def skipped_training(self) -> bool:
-        return self._runner.skipped_training
+        return self._runner.skipped_training and self._may_train
 
     def note(self) -> Optional[str]:
         """What was skipped and why, for the report."""
@@ -134,8 +136,16 @@ class Project:
 
     @property
     def loads_weights(self) -> bool:
+        return self._calls(_LOADS_WEIGHTS)
+
+    @property
+    def _may_train(self) -> bool:
+        """Code that loads its weights and has no optimiser wants only gradients, as for a saliency map."""
+        return not self.loads_weights or self._calls(_CHANGES_WEIGHTS)
+
+    def _calls(self, names: Any) -> bool:
         calls = (node for tree in self._trees.values() for node in ast.walk(tree) if isinstance(node, ast.Call))
-        return any(_LOADS_WEIGHTS.fullmatch(called_name(call)) for call in calls)
+        return any(names.fullmatch(called_name(call)) for call in calls)
 
     @contextlib.contextmanager
     def afresh(self, has_weights_file: bool) -> Iterator[None]:
