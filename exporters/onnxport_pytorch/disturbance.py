@@ -11,14 +11,16 @@ from typing import Any
 import torch
 from torch.utils import _pytree as pytree
 
-_MANY_CALLS, _LONG_WINDOW = 1_000_003, 1024
+_MANY_CALLS = 1_000_003
+WINDOWS = (1024, *range(3, 129))
+"""The lengths at which a growing list is tried. Code that empties a full list reads it at one length alone."""
 _QUESTIONS = ("lt", "le", "gt", "ge", "eq", "ne", "bool", "mod", "floordiv", "and")
 
 
 class Disturbance:
-    """`places` has holders and their keys, as from `Snapshot.moved`. The `growing` lists are filled up."""
+    """`places` has holders and their keys, as from `Snapshot.moved`. The `growing` lists are filled to `length`."""
 
-    def __init__(self, places: Iterable[tuple[Any, Any]], growing: Iterable[Any]) -> None:
+    def __init__(self, places: Iterable[tuple[Any, Any]], growing: Iterable[Any], length: int) -> None:
         self.has_asked_a_counter = False
         """A counter may decide something only at a few of its values, so any question about it counts."""
         self._noise = torch.Generator().manual_seed(0)
@@ -28,7 +30,7 @@ class Disturbance:
         for holder, key in places:
             holder[key] = pytree.tree_map(self._another, holder[key])
         for items in growing:
-            items.extend([items[-1]] * ((getattr(items, "maxlen", None) or _LONG_WINDOW) - len(items)))
+            items.extend([items[-1]] * ((getattr(items, "maxlen", None) or length) - len(items)))
 
     def _another(self, item: Any) -> Any:
         if isinstance(item, torch.Tensor):

@@ -88,12 +88,11 @@ class Snapshot:
 
     def grown(self) -> Iterator[Any]:
         """The lists and queues that have become longer since, or have replaced a shorter one."""
+        lengths = {id(container): len(content) for container, content in self._contents}
         for container, content in self._contents:
             is_table = isinstance(content, dict)
-            for now, before in (
-                ((container.get(k), v) for k, v in content.items()) if is_table else [(container, content)]
-            ):
-                if isinstance(now, list | deque) and isinstance(before, list | deque) and len(now) > len(before):
+            for now, old in ((container.get(k), v) for k, v in content.items()) if is_table else [(container,) * 2]:
+                if isinstance(now, list | deque) and len(now) > lengths.get(id(old), len(now)):
                     yield now
 
     def restore(self) -> bool:

@@ -17,7 +17,7 @@ from onnxport._verify.measure import relative_error
 from onnxport._verify.values import resized
 from onnxport.graph import Array, Arrays, Dim
 from onnxport.plugin import Job, OnnxportError, TensorSpec
-from onnxport_pytorch.disturbance import Disturbance
+from onnxport_pytorch.disturbance import WINDOWS, Disturbance
 from onnxport_pytorch.faults import frozen_axis
 from onnxport_pytorch.inputs import Signature
 from onnxport_pytorch.io_wrapper import Flat, Slot, to_array
@@ -102,12 +102,15 @@ class Stream:
             growing = list(after_one.grown())
             feed, after_two = self._feeds[2] | self._start(slots, from_zeros=False), Snapshot(self._subject.module)
             want = self._call(flat, feed)
-            after_two.restore()
-            disturbance = Disturbance(places, growing)
-            try:
-                return not _same([want], [self._call(flat, feed)]) or disturbance.has_asked_a_counter
-            except (RuntimeError, ValueError, LookupError):  # as when a counter is an index
-                return True
+            for length in WINDOWS if growing else [0]:
+                after_two.restore()
+                disturbance = Disturbance(places, growing, length)
+                try:
+                    if not _same([want], [self._call(flat, feed)]) or disturbance.has_asked_a_counter:
+                        return True
+                except (RuntimeError, ValueError, LookupError):  # as when a counter is an index
+                    return True
+            return False
 
     def _attributes(self) -> dict[_Attribute, Any]:
         found: dict[_Attribute, Any] = {}

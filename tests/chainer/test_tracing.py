@@ -246,10 +246,17 @@ def test_random_networks_match_or_are_refused():
         "y = x + self.line[0]\nself.line = self.line[1:] + [x]\nreturn y",
         "self.calls += 1\nreturn x * (2 if self.calls > 100 else 1)",
         "self.line.append(x)\nreturn x * 2 if len(self.line) < 90 else x + self.line[-9]",
+        "self.line.append(x)\nself.line = self.line[-200:]\nreturn x * 2 if len(self.line) < 200 else x + self.line[0]",
+        "self.line.append(x)\nreturn x + self.line[-9] if len(self.line) == 100 else x * 2",
     ],
 )
 def test_state_that_shows_only_after_many_calls_is_a_question(export, body):
     assert codes(export(model_code(body, line="[np.zeros(4, 'f')] * 50", calls="0")).problems) == ["keeps_state"]
+
+
+def test_a_list_that_is_only_written_is_no_state(export):
+    body = "self.log.append(x)\nself.log = self.log[-10:]\nreturn x * 2"
+    assert [spec.name for spec in export(model_code(body, log="[]")).raise_for_status().inputs] == ["x"]
 
 
 def test_a_loop_over_pieces_is_not_frozen_at_one_piece(export):

@@ -155,6 +155,21 @@ class Window(nn.Module):
         return x * 1 if len(self.seen) < 30 else torch.stack(self.seen[-30:]).mean(0)
 
 
+class Trimmed(Window):
+    def forward(self, x):
+        self.seen.append(x)
+        self.seen = self.seen[-200:]
+        return x * 1 if len(self.seen) < 200 else torch.stack(self.seen).mean(0)
+
+
+class Flushed(Window):
+    def forward(self, x):
+        self.seen.append(x)
+        if len(self.seen) == 100:
+            x, self.seen = torch.stack(self.seen).sum(0), []
+        return x * 1
+
+
 def test_a_state_whose_size_is_computed_from_an_axis_needs_that_axis_fixed():
     class Halving(nn.Module):
         level = 0
@@ -171,15 +186,21 @@ def test_a_long_delay_line_is_carried_beside_other_state():
     assert list(shapes(exported(Delay(), "batch,4", opset=13).inputs)) == ["x", "level", "line"]
 
 
-@pytest.mark.parametrize("kind", [KeyFrames, FirstFrame, InAHelper, Window])
+@pytest.mark.parametrize("kind", [KeyFrames, FirstFrame, InAHelper, Window, Trimmed, Flushed])
 def test_state_that_a_few_calls_do_not_show_is_a_question(kind):
     refused("usage", "keeps_state", kind(), "batch,4", opset=13)
 
 
 def test_what_is_only_written_is_no_state():
     class Logging(Filter):
+        def __init__(self):
+            super().__init__()
+            self.log = []
+
         def forward(self, x):
             self.calls, self.level, self.seen = self.calls + 1, x * 2, [x]
+            self.log.append(x)
+            self.log = self.log[-10:]
             return self.level + 1
 
     assert list(shapes(exported(Logging(), "batch,4", opset=13).inputs)) == ["x"]

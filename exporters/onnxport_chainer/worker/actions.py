@@ -66,10 +66,15 @@ class Session:
     def trace(self, request: Dict[str, Any]) -> Dict[str, Any]:
         """One trace for each of `sizes`. The model may fail at any but the first."""
         traces: List[Dict[str, Any]] = []
-        later = [self._tracer(), self._tracer()]
+        later: List[tracer.Tracer] = []
+
+        def another() -> tracer.Tracer:
+            later.append(self._tracer())
+            return later[-1]
+
         for sizes in request["sizes"] if self._inputs else ():
             try:
-                again = later if self._kind == "code" and not traces else []
+                again = another if self._kind == "code" and not traces else None
                 traces.append(self._caller.run(self._tracer(), self._feed(sizes), again))
             except Failure as failure:
                 if not traces or failure.report["code"] == "write_refused":

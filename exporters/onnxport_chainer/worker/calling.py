@@ -1,7 +1,7 @@
 """Running a model once under a tracer, and naming its results."""
 
 import contextlib
-from typing import Any, Dict, Iterator, List, Optional, Sequence, Tuple
+from typing import Any, Callable, Dict, Iterator, List, Optional, Sequence, Set, Tuple
 
 import chainer
 import numpy as np
@@ -17,7 +17,7 @@ from .traced import Traced
 from .tracer import Tracer, is_computed, watch_links
 
 _DEEPEST_OBJECT = 3
-_MANY_CALLS, _LONG_WINDOW = 1000003, 1024
+_MANY_CALLS, _SHORT_WINDOW, _LONG_WINDOW = 1000003, 128, 1024
 
 
 class Caller:
@@ -28,15 +28,18 @@ class Caller:
         """The type of each Variable that a link has kept."""
         watch_links(model.link)
 
-    def run(self, tracer: Tracer, feed: Sequence[Any], later: Sequence[Tracer] = ()) -> Dict[str, Any]:
-        """The trace. Under the two `later` tracers, the model makes its second call and one much later."""
+    def run(self, tracer: Tracer, feed: Sequence[Any], later: Optional[Callable[[], Tracer]] = None) -> Dict[str, Any]:
+        """The trace. `later` makes the tracers for the second call, for more if a list grows, and for a distant one."""
         with self._from_the_start() as start:
             trace = self._trace(tracer, feed)
             with contextlib.suppress(Failure):
                 if later:
-                    self._trace(later[0], feed)
+                    for _ in range(_SHORT_WINDOW):
+                        self._trace(later(), feed)
+                        if not _growing(start):
+                            break
                     if _skip_ahead(start):
-                        self._trace(later[1], feed)
+                        self._trace(later(), feed)
             return trace
 
     def stream(self, tracers: Sequence[Tracer], feeds: Sequence[Sequence[Any]]) -> None:
@@ -115,17 +118,24 @@ class Caller:
         return [tracer.name(name, array, exactly=True) for name, array in returned]
 
 
+def _growing(start: Snapshot) -> Set[int]:
+    """The ids of the lists of computed values that have become longer."""
+    lengths = start.earlier_lengths()
+    longer = [line for line in start.changed_lists() if len(line) > lengths.get(id(line), len(line))]
+    return {id(line) for line in longer if any(type(_array(item)) is Traced for item in line)}
+
+
 def _skip_ahead(start: Snapshot) -> bool:
     """Fill each delay line and window with its newest item, and advance each counter. False if there are none."""
     counters = [(t, key) for t, key, old in start.changed_entries() if type(old) is int and type(t[key]) is int]
     for table, key in counters:
         table[key] += _MANY_CALLS
-    lengths = start.earlier_lengths()
+    growing = _growing(start)
     lines = [(line, [x for x in line if type(_array(x)) is Traced]) for line in start.changed_lists()]
     for line, newest in ((line, computed[-1]) for line, computed in lines if computed):
         for index in [index for index, item in enumerate(line) if type(_array(item)) is np.ndarray]:
             line[index] = newest
-        if len(line) > lengths.get(id(line), len(line)):
+        if id(line) in growing:
             line.extend([newest] * ((getattr(line, "maxlen", None) or _LONG_WINDOW) - len(line)))
     return bool(counters) or any(computed for _, computed in lines)
 

@@ -72,8 +72,8 @@ class Snapshot:
 
     def earlier_lengths(self) -> Dict[int, int]:
         """By the id of each container, how long it was, or the list that it has replaced."""
-        lengths = {id(table[key]): len(old) for table, key, old in self.changed_entries() if type(old) is list}
-        return {**lengths, **{id(container): len(content) for container, content in self._containers}}
+        own = {id(container): len(content) for container, content in self._containers}
+        return {**{id(t[key]): own[id(old)] for t, key, old in self.changed_entries() if id(old) in own}, **own}
 
     def changed_entries(self) -> List[Tuple[Any, Any, Any]]:
         """Each dictionary and key that has changed since, with the earlier value."""
