@@ -55,12 +55,15 @@ def noting_unloaded() -> Iterator[dict[torch.Tensor, bytes]]:
         yield unloaded
 
 
+def trainable(module: torch.nn.Module, *, remove_duplicate: bool = True) -> dict[str, torch.Tensor]:
+    named = module.named_parameters(remove_duplicate=remove_duplicate)
+    return {name: tensor for name, tensor in named if tensor.requires_grad}
+
+
 def learned(module: torch.nn.Module) -> dict[str, torch.Tensor]:
     """What training changes: the trainable parameters, and the running statistics of normalisations."""
-    parameters = {
-        name: tensor for name, tensor in module.named_parameters(remove_duplicate=False) if tensor.requires_grad
-    }
-    return parameters | {n: t for n, t in module.named_buffers() if n.endswith(("running_mean", "running_var"))}
+    statistics = {n: t for n, t in module.named_buffers() if n.endswith(("running_mean", "running_var"))}
+    return trainable(module, remove_duplicate=False) | statistics
 
 
 def held_arrays(module: torch.nn.Module) -> Held:

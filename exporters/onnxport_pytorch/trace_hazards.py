@@ -80,7 +80,8 @@ def size_findings(
     """`frozen` has the tracer's warning for each line of the model at which Python made something of a size."""
     conditions = symbolic_conditions(flat, feed, {file for file, _ in (*frozen, *counts)})
     if not frozen:  # any other question was asked by code that a trace does not reach
-        return {}, [condition for condition in conditions if condition.where in set(map(show_line, counts))]
+        counted = set(map(show_line, counts))
+        return {}, [condition for condition in conditions if condition.where in counted]
     branches = any("boolean" in text for text in frozen.values())
     doubtful, bounds = branching_sizes(flat, feed) if branches else ({}, [])
     exact = {condition.where for condition in conditions}  # fake tensors do not reach every line

@@ -12,6 +12,7 @@ import torch
 from onnxport.graph import counted, listing, show_shape
 from onnxport.plugin import InvalidError, Job, Problem, UsageError
 from onnxport_pytorch.libraries import cause_of
+from onnxport_pytorch.random_weights import trainable
 
 State = Mapping[str, torch.Tensor]
 _WRAPPERS = ("module", "_orig_mod")
@@ -130,7 +131,7 @@ def choose_weights(job: Job, module: torch.nn.Module, saved: object) -> _Candida
         message = "this file holds no state dict. Pass the one with the weights."
         raise InvalidError("no_weights", message, file=job.weights)
     fullest = max(candidates, key=lambda candidate: candidate.matches)
-    trained = {name for name, tensor in module.named_parameters() if tensor.requires_grad} or parameters
+    trained = set(trainable(module)) or parameters
     whole = [found for found in candidates if trained and trained <= found.state.keys()]
     fitting = whole or [found for found in candidates if found.matches == fullest.matches]
     if job.weights_key is not None:
@@ -169,21 +170,20 @@ def tables(saved: object) -> Iterator[tuple[str, State]]:
 def _containers(saved: object, place: str = "", depth: int = 0) -> Iterator[tuple[str, Any]]:
     if isinstance(saved, torch.nn.Module):
         saved = saved.state_dict()
-    if isinstance(saved, Mapping | list | tuple):
-        yield place, saved
-        for key, value in (
-            () if depth == _DEEPEST else saved.items() if isinstance(saved, Mapping) else enumerate(saved)
-        ):
+    if not isinstance(saved, Mapping | list | tuple):
+        return
+    yield place, saved
+    if depth < _DEEPEST:
+        for key, value in saved.items() if isinstance(saved, Mapping) else enumerate(saved):
             yield from _containers(value, f"{place}.{key}" if place else str(key), depth + 1)
 
 
 def _renamed_averages(module: torch.nn.Module, saved: object) -> Iterator[_Candidate]:
     """Libraries keep averaged weights as a list in the order of the parameters, or under names without their dots."""
-    every = dict(module.named_parameters())
-    trained = {name: tensor for name, tensor in every.items() if tensor.requires_grad}
-    for place, item in (
-        _containers(saved) if trained and not any(map(torch.nn.parameter.is_lazy, every.values())) else ()
-    ):
+    every, trained = dict(module.named_parameters()), trainable(module)
+    if not trained or any(map(torch.nn.parameter.is_lazy, every.values())):
+        return
+    for place, item in _containers(saved):
         for own in (every, trained) if len(trained) < len(every) else (every,):
             shapes, names = [tensor.shape for tensor in own.values()], [name.replace(".", "") for name in own]
             options = {"": item}

@@ -55,14 +55,14 @@ class SizeCondition:
 
     def crossings(self, axis: str, sizes: Mapping[str, int]) -> list[int]:
         """The nearest sizes of the axis at which it fails, below and above the example's."""
-        size = sizes[axis]
+        size, leaves = sizes[axis], _leaves(self.expression)
 
         def fails(other: int) -> bool:
             return not self.holds({**sizes, axis: other})
 
-        if fails(size) or axis not in {part for leaf in _leaves(self.expression) for part in str(leaf).split("+")}:
+        if fails(size) or axis not in {part for leaf in leaves for part in str(leaf).split("+")}:
             return []
-        numbers = {int(abs(leaf)) for leaf in _leaves(self.expression) if not isinstance(leaf, str) and abs(leaf) >= 1}
+        numbers = {int(abs(leaf)) for leaf in leaves if not isinstance(leaf, str) and abs(leaf) >= 1}
         marks = {size, *numbers, *((size // number + step) * number for number in numbers for step in (0, 1))}
         near = {mark + step for mark in marks for step in range(-_NEAR, _NEAR + 1)}
         near |= {

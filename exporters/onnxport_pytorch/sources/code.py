@@ -30,6 +30,7 @@ from onnxport_pytorch.random_weights import (
     learned,
     noting_unloaded,
     still_untrained,
+    trainable,
 )
 from onnxport_pytorch.sources.building import UNTRAINED, building, read_weights
 from onnxport_pytorch.weights import load_weights
@@ -56,7 +57,7 @@ def load(job: Job, place: str, attribute: str, *, own_process: bool) -> Subject:
         dict(job.args),
         inputs=inputs,
         training=_TRAINING,
-        untrained=lambda model: untrained.update(digest(tensor) for tensor in _trainable(model).values()),
+        untrained=lambda model: untrained.update(digest(tensor) for tensor in trainable(model).values()),
         own_process=own_process,
         around=_undoing_training,
     )
@@ -101,11 +102,11 @@ class _Source:
         else:
             subject.trained = "unknown"
             is_fresh = inspect.isclass(maker[0]) and self.project.skipped_training
-            skipped = list(_trainable(module)) if is_fresh else still_untrained(_trainable(module), untrained)
+            skipped = list(trainable(module)) if is_fresh else still_untrained(trainable(module), untrained)
             subject.doubt = (
                 Doubt(skipped, was_training_skipped=True) if skipped else self._differences(module, maker, saved)
             )
-            if not (subject.doubt or self.project.loads_weights) and _trainable(module):
+            if not (subject.doubt or self.project.loads_weights) and trainable(module):
                 note_own_weights(job)
         return subject
 
@@ -137,16 +138,13 @@ class _Source:
             if isinstance(maker[0], torch.nn.Module):
                 return Doubt(list(held)) if saved is None else None
             twin = self._make(maker, saved)
+        twins = learned(twin)
         for name, tensor in learned(module).items():  # one that starts at a constant is the same in every build
             if saved is None and tensor in self._unloaded and self._unloaded[tensor] == digest(tensor):
-                learned(twin)[name].data = tensor.detach() + 0.5
+                twins[name].data = tensor.detach() + 0.5
         names = differing(held, held_arrays(twin))
         is_lazy = any(map(torch.nn.parameter.is_lazy, held.values()))
         return Doubt(names, None if is_lazy else twin) if names else None
-
-
-def _trainable(model: Any) -> dict[str, torch.Tensor]:
-    return {name: tensor for name, tensor in model.named_parameters() if tensor.requires_grad}
 
 
 def _build(job: Job, project: Project, place: str, attribute: str, maker: Any, saved: Any) -> torch.nn.Module:
