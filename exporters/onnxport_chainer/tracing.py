@@ -54,6 +54,10 @@ def _sizes_of_data(job: Job) -> dict[str, int]:
     return {}
 
 
+def _is_traceable(specs: Sequence[TensorSpec], sizes: Mapping[str, int]) -> bool:
+    return sum(math.prod(concrete(spec, sizes)) for spec in specs) <= _MOST_TRACED_ELEMENTS
+
+
 def _with_sums(sizes: Mapping[str, int], axes: Iterable[str]) -> dict[str, int]:
     return {BATCH: 1} | {axis: size_of(axis, sizes) for axis in axes}
 
@@ -99,7 +103,7 @@ class _Export:
         for axis in first:
             reached = max(sizes[axis] for _, sizes in self._probes)
             for sizes in (first | {axis: number + 1} for number in self._reply["thresholds"] if number >= reached):
-                if sum(math.prod(concrete(spec, sizes)) for spec in specs) <= _MOST_TRACED_ELEMENTS:
+                if _is_traceable(specs, sizes):
                     yield axis, sizes
 
     def _branches_when_all_grow(
@@ -109,10 +113,11 @@ class _Export:
         first = self._probes[0][1]
         growing = [axis for axis in first if axis != BATCH]
         every = [first | dict.fromkeys(growing, size) for size in sorted({sizes[axis] for axis, sizes in far})]
-        every = [s for s in every if sum(math.prod(concrete(spec, s)) for spec in specs) <= _MOST_TRACED_ELEMENTS]
+        every = [sizes for sizes in every if _is_traceable(specs, sizes)]
         if len(growing) < 2 or not every:
             return []
-        traces = self._session.ask("trace", sizes=[_with_sums(sizes, axes) for sizes in (first, *every)])["traces"]
+        asked = [_with_sums(sizes, axes) for sizes in (first, *every)]
+        traces = self._session.ask("trace", sizes=asked, skip_state=True)["traces"]
         return growing if len({len(trace["nodes"]) for trace in traces if "failure" not in trace}) > 1 else []
 
     def with_state(self) -> Conversion:

@@ -64,9 +64,10 @@ class Session:
         return tracer.Tracer(self._constants, self._request["converted"], keep)
 
     def trace(self, request: Dict[str, Any]) -> Dict[str, Any]:
-        """One trace for each of `sizes`. The model may fail at any but the first."""
+        """One trace for each of `sizes`. The model may fail at any but the first. `skip_state` looks for no state."""
         traces: List[Dict[str, Any]] = []
         later: List[tracer.Tracer] = []
+        seeks_state = self._kind == "code" and not request.get("skip_state")
 
         def another() -> tracer.Tracer:
             later.append(self._tracer())
@@ -74,7 +75,7 @@ class Session:
 
         for sizes in request["sizes"] if self._inputs else ():
             try:
-                again = another if self._kind == "code" and not traces else None
+                again = another if seeks_state and not traces else None
                 traces.append(self._caller.run(self._tracer(), self._feed(sizes), again))
             except Failure as failure:
                 if not traces or failure.report["code"] == "write_refused":
