@@ -1,6 +1,5 @@
 """The forms in which a Caffe model is published."""
 
-import shlex
 import sys
 from pathlib import Path
 
@@ -28,7 +27,7 @@ from tests.caffe.building import (
 from tests.caffe.test_bad_input import assert_refused
 from tests.caffe.test_layers import FIXTURES, STOCK_NAMES
 from tests.caffe.test_networks import TRAINING, shapes, warning
-from tests.support.running import assert_computes, cli, codes
+from tests.support.running import assert_computes, cli, codes, printed_commands
 
 IN_TRAINING = "BatchNorm in training"
 SAVED_BY_CAFFE = [
@@ -166,10 +165,10 @@ def test_stages_that_give_different_models_are_asked_about_and_each_command_work
     report = export(staged('include { stage: "a" }', 'include { stage: "a" stage: "b" }', 'exclude { stage: "a" }'))
     assert_refused(report, "usage", "ambiguous_stage")
     assert codes(onnxport.inspect("net.prototxt").raise_for_status().warnings) == ["ambiguous_stage"]
-    commands = [shlex.split(line) for line in report.problems[0].details if "onnxport export" in line]
+    commands = printed_commands(report)
     assert [command[-1] for command in commands] == ["stage=none", "stage=a", "stage=a,b"]
     for command, factor in zip(commands, (4, 2, 6), strict=True):
-        assert cli(*command[1:]).returncode == 0
+        assert cli(*command).returncode == 0
         assert_computes("net.onnx", [{"inputs": {"x": np.float32([[1]])}, "outputs": {"y": np.float32([[factor]])}}])
 
 

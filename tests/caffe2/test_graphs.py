@@ -9,7 +9,7 @@ import onnxport
 from tests.caffe2.cases.networks import NHWC_BLOCK, PYTORCH_SHUFFLE
 from tests.caffe2.models import classifier, export, failure, graph, save
 from tests.caffe2.nets import fill, op
-from tests.support.running import assert_computes, cli, codes
+from tests.support.running import assert_computes, cli, codes, printed_commands
 
 ONES = np.ones((1, 2), np.float32)
 
@@ -127,7 +127,7 @@ def test_a_stored_blob_that_each_call_changes_is_asked_about_and_each_command_wo
     report = export(inputs="x=1,2")
     assert failure(report)[:2] == ("usage", "keeps_state")
     assert codes(onnxport.inspect(folder).raise_for_status().warnings) == ["keeps_state"]
-    passing, resetting = (shlex.split(line)[1:] for line in report.problems[0].details if "onnxport export" in line)
+    passing, resetting = printed_commands(report)
     assert cli(*resetting).returncode == 0
     assert_computes("model.onnx", [{"inputs": {"x": x}, "outputs": {"y": np.float32([[22, 24]])}}])
     assert cli(*passing).returncode == 0

@@ -1,6 +1,5 @@
 """An old file computes what the MXNet that wrote it computed."""
 
-import shlex
 from pathlib import Path
 
 import numpy as np
@@ -8,7 +7,7 @@ import pytest
 
 import onnxport
 from tests.mxnet.conftest import export, failure, results, save
-from tests.support.running import assert_computes, cli, codes
+from tests.support.running import assert_computes, cli, codes, printed_commands
 
 EARLY = None
 """The version of a file from before MXNet 0.9."""
@@ -92,9 +91,9 @@ def test_pooling_of_unknown_age_is_asked_about_and_each_command_works(size):
     save(("Pooling y data", UNDATED), version=EARLY)
     report = export(inputs=[f"1,1,{size}"])
     assert failure(report)[:2] == ("usage", "ambiguous_pooling")
-    commands = [shlex.split(line) for line in report.problems[0].details if "onnxport export" in line]
+    commands = printed_commands(report)
     for command, expected in zip(commands, ([[4]], [[4, 5], [7, 8]]), strict=True):
-        assert cli(*command[1:]).returncode == 0
+        assert cli(*command).returncode == 0
         assert_computes("out.onnx", [{"inputs": {"data": IMAGE}, "outputs": {"y": np.float32([[expected]])}}])
 
 

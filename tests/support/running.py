@@ -2,6 +2,7 @@
 
 import json
 import os
+import shlex
 import subprocess
 import sys
 
@@ -36,6 +37,11 @@ def cli_json(*args, **options):
     """The exit code and the document of a run with `--json`."""
     done = cli(*args, "--json", **options)
     return done.returncode, json.loads(done.stdout)
+
+
+def printed_commands(report):
+    """The command that a question prints for each reading, as arguments for `cli`."""
+    return [shlex.split(line)[1:] for line in report.problems[0].details if "onnxport export" in line]
 
 
 def codes(problems):
