@@ -17,8 +17,8 @@ from sklearn.datasets import load_digits
 from sklearn.model_selection import train_test_split
 
 from onnxport._formats.recording import Recording, write_recording
-from onnxport._runtime import workers
-from onnxport._runtime.envs import store
+from onnxport._process import workers
+from onnxport._process.envs import store
 
 EXAMPLES = Path(__file__).resolve().parent
 FRAMEWORKS = ("caffe", "caffe2", "chainer", "cntk", "mxnet", "pytorch")

@@ -11,14 +11,14 @@ from onnxport._version import __version__
 TYPE_CHECKING = False  # importing typing for this would slow `--help`
 if TYPE_CHECKING:
     from onnxport._base.problems import OnnxportError, Problem, Report
-    from onnxport._commands.bench.api import BenchReport, bench
-    from onnxport._commands.check.api import CheckReport, check
-    from onnxport._commands.compare.api import CompareReport, compare
-    from onnxport._commands.export.api import ExportReport, export
-    from onnxport._commands.inspect.api import InspectReport, inspect
-    from onnxport._commands.optimize.api import OptimizeReport, optimize
-    from onnxport._commands.run.api import RunReport, run
-    from onnxport._commands.smoke.api import SmokeReport, smoke
+    from onnxport._commands.bench import BenchReport, bench
+    from onnxport._commands.check import CheckReport, check
+    from onnxport._commands.compare import CompareReport, compare
+    from onnxport._commands.export import ExportReport, export
+    from onnxport._commands.inspect import InspectReport, inspect
+    from onnxport._commands.optimize import OptimizeReport, optimize
+    from onnxport._commands.run import RunReport, run
+    from onnxport._commands.smoke import SmokeReport, smoke
 
 __all__ = [
     "BenchReport",
@@ -44,15 +44,15 @@ __all__ = [
 ]
 
 _HOMES = {
-    "_commands.bench.api": ("BenchReport", "bench"),
-    "_commands.check.api": ("CheckReport", "check"),
-    "_commands.compare.api": ("CompareReport", "compare"),
-    "_commands.inspect.api": ("InspectReport", "inspect"),
-    "_commands.export.api": ("ExportReport", "export"),
+    "_commands.bench": ("BenchReport", "bench"),
+    "_commands.check": ("CheckReport", "check"),
+    "_commands.compare": ("CompareReport", "compare"),
+    "_commands.inspect": ("InspectReport", "inspect"),
+    "_commands.export": ("ExportReport", "export"),
     "_base.problems": ("OnnxportError", "Problem", "Report"),
-    "_commands.optimize.api": ("OptimizeReport", "optimize"),
-    "_commands.run.api": ("RunReport", "run"),
-    "_commands.smoke.api": ("SmokeReport", "smoke"),
+    "_commands.optimize": ("OptimizeReport", "optimize"),
+    "_commands.run": ("RunReport", "run"),
+    "_commands.smoke": ("SmokeReport", "smoke"),
 }
 
 if not TYPE_CHECKING:

@@ -15,11 +15,11 @@ from onnxport._base.specs import TensorSpec
 from onnxport._exporting.contract import Conversion, Exporter, Inspection
 from onnxport._exporting.driver import GraphExporter, SourceGraph, SourceInput
 from onnxport._formats.metadata import Preprocessing
-from onnxport._runtime.envs.recipe import Recipe
+from onnxport._inputs.roles import Role
+from onnxport._process.envs.recipe import Recipe
 from onnxport._runtime.runtime import Runtime
 from onnxport._verify.reference import Reference, ReferenceFailed
 from onnxport._verify.remote import Probe, WorkerReference
-from onnxport._verify.roles import Role
 
 __all__ = [
     "Conversion",

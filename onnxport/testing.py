@@ -20,7 +20,7 @@ import numpy as np
 
 from onnxport._base.problems import InvalidError, StrPath
 from onnxport._base.specs import Arrays
-from onnxport._commands.export.api import ExportReport, export
+from onnxport._commands.export import ExportReport, export
 from onnxport._runtime.ort import OLDEST_OPSET, OrtError, Session, newest_opset
 from onnxport._verify.measure import differences
 

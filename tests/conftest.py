@@ -67,7 +67,7 @@ def pytest_collection_modifyitems(config, items):
 def pytest_runtest_setup(item):
     """Skip what this machine cannot run. CI sets ONNXPORT_TEST_LIVE, which makes a missing environment a failure."""
     for marker in item.iter_markers("live"):
-        from onnxport._runtime.envs.store import find
+        from onnxport._process.envs.store import find
 
         for name in marker.args:
             if find(name) is None:

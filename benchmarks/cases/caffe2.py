@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.case import Case, Command
-from onnxport._runtime.envs.store import require
+from onnxport._process.envs.store import require
 from tests.caffe2.nets import encode, fill, op
 
 PEER = """

@@ -4,8 +4,8 @@ from dataclasses import replace
 from pathlib import Path
 
 from benchmarks.case import Case, Command
-from onnxport._runtime.envs.store import require
-from onnxport_chainer.session import WORKER
+from onnxport._process.envs.store import require
+from onnxport_chainer.child.client import WORKER
 from tests.chainer.zoo import save_seeded
 
 # onnx_chainer reads two tables from onnx.mapping, which is gone. It runs onnx's checker itself.

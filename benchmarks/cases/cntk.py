@@ -4,7 +4,7 @@ from functools import partial
 from pathlib import Path
 
 from benchmarks.case import Case, Command
-from onnxport._runtime.envs.store import require
+from onnxport._process.envs.store import require
 from tests.cntk.real import call
 
 # CNTK's exporter refuses the heads, and writes invalid convolutions under a sequence axis, so the peer prunes both.

@@ -5,7 +5,7 @@ import subprocess
 from pathlib import Path
 
 from benchmarks.case import Case, Command
-from onnxport._runtime.envs.store import require
+from onnxport._process.envs.store import require
 
 # With unit scales the signal would double in variance at each of the 50 blocks, so their last scales are small.
 BUILD = """

@@ -52,7 +52,7 @@ def caffe_reference(
         "caffemodel": str(file.absolute()) if file else None,
         "hdf5": bool(file and is_hdf5(file)),
         "arrays": None if file else [step.arrays for step in steps],
-        "stand_ins": {step.name: step.statement for step in steps if step.statement},
+        "stand_ins": {step.name: step.numpy_layer for step in steps if step.numpy_layer},
         "has_stand_ins": bool(foreign),
     }
     reference = WorkerReference(job, "caffe", WORKER, request, {str(v.name): n for n, v in inputs.items()}, probes)

@@ -1,4 +1,4 @@
-"""What Caffe 1.0 runs in place of a fork's layer: an equivalent of its own layers, or else a statement in NumPy.
+"""What Caffe 1.0 runs in place of a fork's layer: an equivalent of its own layers, or else a version in NumPy.
 
 Nothing here calls a converter. The two share only the layer's settings, its blobs, and `Layer.reading`.
 """
@@ -28,18 +28,18 @@ class Step:
     name: str
     text: str
     arrays: Sequence[Array] = ()
-    statement: dict[str, Any] | None = None
+    numpy_layer: dict[str, Any] | None = None
     """For a Python layer: the function in the worker, with its settings and blobs."""
 
 
-def _needs_statement(layer: Layer) -> bool:
+def _needs_numpy(layer: Layer) -> bool:
     """Whether a layer with the name of one of Caffe's does something that Caffe cannot."""
     is_pooling = "round_mode" in layer.attributes or "ceil_mode" in layer.attributes or layer.reading.get("per_axis")
     return layer.type == "Python" or bool(is_pooling) or (layer.type == "Eltwise" and len(layer.inputs) == 1)
 
 
 def is_foreign(layer: Layer) -> bool:
-    if layer.type not in OWN_TYPES or _needs_statement(layer) or "offsets" in layer.reading:
+    if layer.type not in OWN_TYPES or _needs_numpy(layer) or "offsets" in layer.reading:
         return True
     is_nvidias = layer.reading.get("affine") or any(name.endswith(("_type", "_math")) for name in layer.block.fields)
     return bool(is_nvidias or _FORK_SETTINGS.intersection(layer.attributes))
@@ -66,14 +66,14 @@ def stand_in(layer: Layer, name: str, arrays: Sequence[Array]) -> list[Step]:
     """The last step makes the layer's tops."""
     if twin := _TWINS.get(layer.aliases[0] if layer.aliases else layer.type):
         return twin(layer, name, arrays)
-    if layer.type in OWN_TYPES and not _needs_statement(layer):
+    if layer.type in OWN_TYPES and not _needs_numpy(layer):
         return [restated(layer, name, arrays)]
     python = Message()
     python.fields = {"module": [b"onnxport_stand_ins"], "layer": [b"StandIn"], "param_str": [name.encode()]}
     step = _step(name, "Python", layer.inputs, layer.outputs, f"python_param {{ {python.dump()} }}")
     settings = {key: [_plain(value) for value in values] for key, values in layer.attributes.items() if key != "blobs"}
     kind = layer.aliases[-1] if layer.aliases else layer.type
-    step.statement = {"kind": kind, "settings": settings, "reading": layer.reading, "blobs": list(arrays)}
+    step.numpy_layer = {"kind": kind, "settings": settings, "reading": layer.reading, "blobs": list(arrays)}
     return [step]
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from onnxport.plugin import Conversion, Exporter, Inspection, Job
-from onnxport_chainer.sources import is_chainer_source
+from onnxport_chainer.loading.sources import is_chainer_source
 
 
 class ChainerExporter(Exporter):
@@ -13,11 +13,11 @@ class ChainerExporter(Exporter):
         return is_chainer_source(job)
 
     def convert(self, job: Job) -> Conversion:
-        from onnxport_chainer.tracing import convert
+        from onnxport_chainer.tracing.attempts import convert
 
         return convert(job)
 
     def inspect(self, job: Job) -> Inspection:
-        from onnxport_chainer.tracing import inspect
+        from onnxport_chainer.tracing.attempts import inspect
 
         return inspect(job)

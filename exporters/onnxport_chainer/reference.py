@@ -9,8 +9,8 @@ import numpy as np
 from onnxport._base.specs import concrete, example_sizes
 from onnxport.graph import Array, Arrays, needed
 from onnxport.plugin import OnnxportError, Reference, ReferenceFailed, Role, TensorSpec
-from onnxport_chainer.merging import Graph
-from onnxport_chainer.session import Session
+from onnxport_chainer.child.client import Session
+from onnxport_chainer.tracing.merging import Graph
 
 
 class ChainerReference(Reference):

@@ -7,12 +7,12 @@ import sys
 from typing import TYPE_CHECKING
 
 from onnxport.plugin import Conversion, Exporter, Inspection, Job, Reference, UsageError
-from onnxport_pytorch.checksums import require_intact
 from onnxport_pytorch.libraries import require_torch
-from onnxport_pytorch.recognition import is_pytorch, is_zoo_model
+from onnxport_pytorch.loading.checksums import require_intact
+from onnxport_pytorch.loading.recognition import is_pytorch, is_zoo_model
 
 if TYPE_CHECKING:
-    from onnxport._commands.shared.task_contract import Tasks
+    from onnxport._exporting.task_contract import Tasks
 
 
 class PyTorchExporter(Exporter):
@@ -27,16 +27,16 @@ class PyTorchExporter(Exporter):
 
             return ChildModel(job).convert()
         _prepare(job)
-        from onnxport_pytorch.attempts import Attempts
-        from onnxport_pytorch.sources import load
+        from onnxport_pytorch.loading.sources import load
+        from onnxport_pytorch.tracing.attempts import Attempts
 
         return Attempts(job, load(job)).next()
 
     def load_reference(self, job: Job) -> Reference:
         """In this process, since the time of a message to a child would be part of every timing."""
         _prepare(job)
+        from onnxport_pytorch.loading.sources import load
         from onnxport_pytorch.reference import Eager
-        from onnxport_pytorch.sources import load
 
         return Eager(job, load(job))
 
@@ -46,14 +46,14 @@ class PyTorchExporter(Exporter):
 
             return ChildModel(job).inspect()
         _prepare(job)
-        from onnxport_pytorch.inspection import describe
+        from onnxport_pytorch.tracing.inspection import describe
 
         return describe(job)
 
     def _tasks(self) -> Tasks:
         """The core's private way to `--task` and to running a task folder."""
         require_torch()
-        from onnxport_pytorch.tasks import HuggingFaceTasks
+        from onnxport_pytorch.hub import HuggingFaceTasks
 
         return HuggingFaceTasks()
 

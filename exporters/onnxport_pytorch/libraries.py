@@ -13,7 +13,7 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any
 
-from onnxport._runtime.envs.store import pip_command
+from onnxport._process.envs.store import pip_command
 from onnxport.plugin import UnavailableError
 
 _EXTRAS = {"timm": "timm", "transformers": "hf"}

@@ -13,17 +13,17 @@ from onnxport._runtime.ort import OrtError, Session
 from onnxport._verify.measure import relative_error
 from onnxport.graph import Array, Arrays
 from onnxport.plugin import Job, OnnxportError, Reference, ReferenceFailed, TensorSpec, UnavailableError, UsageError
-from onnxport_pytorch.inputs import bind
-from onnxport_pytorch.io_wrapper import Flat, to_array, watching
 from onnxport_pytorch.libraries import TORCH_LOCK, cause_of
-from onnxport_pytorch.loaded_model import Subject
+from onnxport_pytorch.loading.loaded_model import LoadedModel
+from onnxport_pytorch.tracing.inputs import bind
+from onnxport_pytorch.tracing.io_wrapper import FlatIO, to_array, watching
 
 
 class Eager(Reference):
     name = f"PyTorch {torch.__version__}"
 
     def __init__(
-        self, job: Job, subject: Subject, flat: Flat | None = None, results: Mapping[str, str] | None = None
+        self, job: Job, subject: LoadedModel, flat: FlatIO | None = None, results: Mapping[str, str] | None = None
     ) -> None:
         """`results` names the ONNX tensor that each submodule makes last. Without `flat`, the first feed shapes one."""
         self._job, self._subject, self._flat, self._results = job, subject, flat, results or {}
@@ -42,14 +42,14 @@ class Eager(Reference):
             raise self._subject.explain(error) or ReferenceFailed(cause_of(error)) from error
         return dict(zip(flat.outputs.sources, arrays, strict=True))
 
-    def _flat_for(self, feed: Arrays) -> Flat:
+    def _flat_for(self, feed: Arrays) -> FlatIO:
         if self._flat is None:
             given = [TensorSpec(name, array.shape, array.dtype.name) for name, array in feed.items()]
             signature = bind(self._subject, given, self._job.call)
             if missing := [name for name in signature.names if name not in feed]:
                 message = f"the source model needs {missing[0]!r}, which the ONNX model lacks. Pass its own source."
                 raise UsageError("unknown_input", message)
-            self._flat = Flat(self._job, self._subject.module, signature)
+            self._flat = FlatIO(self._job, self._subject.module, signature)
         return self._flat
 
     def locate(self, model: Path, feed: Arrays, tolerance: float) -> str | None:

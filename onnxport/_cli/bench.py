@@ -12,7 +12,7 @@ from onnxport._cli.options import FILE, report_options, source_arguments
 from onnxport._cli.runtime_options import runtime_options, runtimes_option
 
 if TYPE_CHECKING:
-    from onnxport._commands.bench.timing import Timing
+    from onnxport._runtime.timing import Timing
 
 _LAYERS_SHOWN = 25
 

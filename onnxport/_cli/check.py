@@ -12,7 +12,7 @@ from onnxport._cli.options import FILE, report_options
 from onnxport._cli.runtime_options import runtimes_option
 
 if TYPE_CHECKING:
-    from onnxport._commands.check.findings import FileCheck
+    from onnxport._check.findings import FileCheck
 
 
 @click.command("check")

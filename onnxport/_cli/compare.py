@@ -8,13 +8,13 @@ from typing import TYPE_CHECKING, Any
 import click
 
 import onnxport
-from onnxport._cli.figures import figure_rows, likeness_rows
+from onnxport._cli.figures import figure_rows, similarity_rows
 from onnxport._cli.input_options import input_arguments, input_options
 from onnxport._cli.options import FILE, report_options
 from onnxport._cli.runtime_options import runtime_options, runtimes_option
 
 if TYPE_CHECKING:
-    from onnxport._commands.compare.api import RuntimeResult
+    from onnxport._commands.compare import RuntimeResult
 
 _INPUTS = {"image": "the photo", "data": "the data", "random": "random input"}
 _LONGEST_REASON = 160
@@ -79,7 +79,7 @@ def _render_pair(report: onnxport.CompareReport) -> None:
         return
     say(f"{report.model} -> {report.other}")
     rows = figure_rows(report.before, report.after)
-    rows += likeness_rows(report.similarity, report.top_class_agreement, report.samples, str(report.input))
+    rows += similarity_rows(report.similarity, report.top_class_agreement, report.samples, str(report.input))
     rows.append(("error", f"{report.max_error:.1e} of the largest value"))
     rows += [("they part at", str(report.parting))] if report.parting else []
     limits = [f"--min-similarity {report.min_similarity}"] if report.min_similarity else []

@@ -9,7 +9,7 @@ import click
 from onnxport._cli.options import report_options
 
 if TYPE_CHECKING:
-    from onnxport._runtime.envs.overview import Environment, EnvReport
+    from onnxport._process.envs.overview import Environment, EnvReport
 
 
 def _complete(ctx: click.Context, param: click.Parameter, incomplete: str) -> list[str]:
@@ -40,7 +40,7 @@ def command() -> None:
 def list_command(as_json: bool, verbose: bool) -> None:
     """Show each framework and runtime, its version, and the devices that it can use."""
     from onnxport._cli.terminal import execute
-    from onnxport._runtime.envs.overview import list_all
+    from onnxport._process.envs.overview import list_all
 
     execute(list_all, _render_list, as_json=as_json, verbose=verbose)
 
@@ -53,7 +53,7 @@ def list_command(as_json: bool, verbose: bool) -> None:
 def install_command(names: tuple[str, ...], extras: tuple[str, ...], force: bool, as_json: bool, verbose: bool) -> None:
     """Download and install frameworks or runtimes. `onnxport env list` shows the names."""
     from onnxport._cli.terminal import execute
-    from onnxport._runtime.envs.overview import install_all
+    from onnxport._process.envs.overview import install_all
 
     execute(
         lambda progress: install_all(names, force, progress, extras),
@@ -70,7 +70,7 @@ def install_command(names: tuple[str, ...], extras: tuple[str, ...], force: bool
 def remove_command(names: tuple[str, ...], as_json: bool, verbose: bool) -> None:
     """Delete the environments of frameworks or runtimes."""
     from onnxport._cli.terminal import execute
-    from onnxport._runtime.envs.overview import remove_all
+    from onnxport._process.envs.overview import remove_all
 
     execute(lambda progress: remove_all(names, progress), _render_removed, as_json=as_json, verbose=verbose)
 

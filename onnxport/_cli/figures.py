@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from onnxport._commands.shared.figures import Figures
+    from onnxport._runtime.figures import Figures
 
 SAMPLES = {"image": "photo", "data": "sample", "random": "made-up sample"}
 
@@ -33,9 +33,9 @@ def figure_rows(before: Figures, after: Figures) -> list[tuple[str, str]]:
     return rows
 
 
-def likeness_rows(similarity: float, agreement: float | None, samples: int, origin: str) -> list[tuple[str, str]]:
+def similarity_rows(similarity: float, agreement: float | None, samples: int, origin: str) -> list[tuple[str, str]]:
     from onnxport._base.problems import counted
-    from onnxport._commands.shared.likeness import show_similarity
+    from onnxport._verify.similarity import show_similarity
 
     rows = [("similarity", f"{show_similarity(similarity)}, the least cosine over {counted(samples, SAMPLES[origin])}")]
     return rows if agreement is None else [*rows, ("top class", f"the same for {show_share(agreement)}")]

@@ -7,7 +7,7 @@ from typing import Any
 import click
 
 import onnxport
-from onnxport._cli.figures import figure_rows, likeness_rows, show_milliseconds, show_share
+from onnxport._cli.figures import figure_rows, show_milliseconds, show_share, similarity_rows
 from onnxport._cli.options import FILE, report_options
 
 
@@ -110,7 +110,7 @@ def _show_result(report: onnxport.OptimizeReport) -> None:
         rows += [(role, spec) for spec in specs[:4]] + [(role, f"and {len(specs) - 4} more")] * (len(specs) > 4)
     rows += figure_rows(report.before, report.after)
     if report.similarity is not None:
-        rows += likeness_rows(report.similarity, report.top_class_agreement, report.samples, str(report.input))
+        rows += similarity_rows(report.similarity, report.top_class_agreement, report.samples, str(report.input))
     if report.calibration_samples:
         rows.append(("calibration", f"on {report.calibration_samples:,} of those {report.samples:,}"))
     sizes = "; ".join(f"{axis.removeprefix('?')} {', '.join(map(str, tried))}" for axis, tried in found.sizes.items())
@@ -123,7 +123,7 @@ def _show_result(report: onnxport.OptimizeReport) -> None:
 
 def _show_attempts(report: onnxport.OptimizeReport) -> None:
     from onnxport._cli.terminal import say, show_size, table
-    from onnxport._commands.shared.likeness import show_similarity
+    from onnxport._verify.similarity import show_similarity
 
     rows = [("recipe", "in float32", "similarity", "top class", "size", "latency", "")]
     for tried in report.attempts:

@@ -41,7 +41,7 @@ def command(as_json: bool, verbose: bool, **options: Any) -> None:
     from onnxport._cli.smoke_display import live_table, log_lines, show_report
     from onnxport._cli.streams import obeys_escapes
     from onnxport._cli.terminal import conclude
-    from onnxport._commands.smoke.api import watched_smoke
+    from onnxport._commands.smoke import watched_smoke
 
     start_logging(verbose, as_text=True)
     live = obeys_escapes(sys.stderr) and not verbose

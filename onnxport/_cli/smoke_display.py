@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING
 
 from onnxport._base.problems import printable
 from onnxport._cli.terminal import say, show_problems, show_size
-from onnxport._commands.smoke.results import WAITING, ModelReport, SmokeReport, stage_of, tally, verdict
-from onnxport._commands.smoke.runner import Watcher
+from onnxport._smoke.results import WAITING, ModelReport, SmokeReport, stage_of, tally, verdict
+from onnxport._smoke.runner import Watcher
 
 if TYPE_CHECKING:
     from rich.table import Table

@@ -13,7 +13,7 @@ import click
 
 from onnxport._base.problems import Problem, Progress, Report, counted, log, printable, reporting, start_logging
 from onnxport._cli.streams import diverted_output, obeys_escapes
-from onnxport._runtime.builds import overwritten_build
+from onnxport._process.builds import overwritten_build
 
 R = TypeVar("R", bound=Report)
 

@@ -1,1 +1,1 @@
-"""One package for each command. None imports another's insides."""
+"""The functions of the Python API. Each takes options and returns a report, and the layers below do the work."""

@@ -1,1 +1,1 @@
-"""What an exporter is, how one is chosen, and the driver that the graph formats share."""
+"""What an exporter is, and the one way from its conversion to a verified file or task folder."""

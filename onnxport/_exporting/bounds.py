@@ -17,8 +17,8 @@ from onnxport._base.problems import UsageError
 from onnxport._exporting.contract import Conversion
 from onnxport._formats.metadata import Metadata
 from onnxport._formats.onnx_file import graphs, input_specs
-from onnxport._verify.data import real_feeds, sizes_in
-from onnxport._verify.trials import Plan
+from onnxport._inputs.data import real_feeds, sizes_in
+from onnxport._inputs.trials import Plan
 
 _PREFIX = "size_limit/"
 _MULTIPLIABLE = (TensorProto.FLOAT, TensorProto.DOUBLE, TensorProto.INT32, TensorProto.INT64)

@@ -28,8 +28,8 @@ from onnxport._exporting.batch import prefer_dynamic_batch
 from onnxport._exporting.contract import Conversion, Exporter, Inspection
 from onnxport._exporting.converters import HOW_TO_ADD, users_registry
 from onnxport._formats.metadata import Preprocessing
+from onnxport._inputs.roles import Role
 from onnxport._verify.reference import Reference, ReferenceFailed
-from onnxport._verify.roles import Role
 from onnxport.graph import Builder, Registry, SourceNode, Value, Walker, needed, require_outputs
 
 

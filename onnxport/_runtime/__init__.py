@@ -1,1 +1,1 @@
-"""Running things: ONNX Runtime, other runtimes, environments, child processes, and the inputs they are fed."""
+"""Running and timing an ONNX file, in ONNX Runtime or in another runtime."""

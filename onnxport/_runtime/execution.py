@@ -30,8 +30,9 @@ from onnxport._base.problems import (
 from onnxport._base.registry import load, names
 from onnxport._base.specs import DTYPES, Array, Arrays
 from onnxport._formats.onnx_file import OnnxFile, read_onnx, spec_of
-from onnxport._runtime import copies, workers
-from onnxport._runtime.envs import store
+from onnxport._process import workers
+from onnxport._process.envs import store
+from onnxport._runtime import copies
 from onnxport._runtime.ort import is_too_new
 from onnxport._runtime.runtime import Runtime
 

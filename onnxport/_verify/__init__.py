@@ -1,1 +1,1 @@
-"""Comparing a written model with a reference."""
+"""Comparing a candidate model with a reference."""

@@ -11,10 +11,10 @@ import onnx
 
 from onnxport._base.problems import lacks_memory
 from onnxport._base.specs import BATCH, Array, Arrays
+from onnxport._inputs.trials import Plan, Trial
+from onnxport._inputs.values import KINDS
 from onnxport._verify.logits import logit_tensors
 from onnxport._verify.reference import Reference, ReferenceFailed
-from onnxport._verify.trials import Plan, Trial
-from onnxport._verify.values import KINDS
 
 Start = Callable[[Arrays], Future[Arrays] | None]
 

@@ -9,8 +9,8 @@ import numpy as np
 
 from onnxport._base.conditions import SizeCondition
 from onnxport._base.specs import Array, Arrays, TensorSpec
+from onnxport._inputs.roles import Role
 from onnxport._verify.reference import Reference
-from onnxport._verify.roles import Role
 
 
 @dataclass(kw_only=True)

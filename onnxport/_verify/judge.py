@@ -18,7 +18,6 @@ from onnxport._base.problems import Problem
 from onnxport._base.specs import Array, Arrays
 from onnxport._formats.onnx_file import OnnxFile, graphs, input_specs, output_specs
 from onnxport._runtime.ort import OrtError, Session
-from onnxport._verify.disturbing import JITTER, PRODUCTS, Decision, jittered_results, nudged_feed, with_nudged_weights
 from onnxport._verify.floats import NOISE_MARGIN, Standard, fault_in
 from onnxport._verify.logits import log_probabilities, logit_tensors, only_saturation
 from onnxport._verify.measure import (
@@ -30,6 +29,7 @@ from onnxport._verify.measure import (
     profile,
     relative_error,
 )
+from onnxport._verify.perturbation import JITTER, PRODUCTS, Decision, jittered_results, nudged_feed, with_nudged_weights
 from onnxport._verify.precision import unrounded
 from onnxport._verify.sets import reordered
 

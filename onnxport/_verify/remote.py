@@ -8,8 +8,8 @@ from pathlib import Path
 
 from onnxport._base.job import Job
 from onnxport._base.specs import Array, Arrays
-from onnxport._runtime.envs import store
-from onnxport._runtime.workers import Worker, WorkerError
+from onnxport._process.envs import store
+from onnxport._process.workers import Worker, WorkerError
 from onnxport._verify.reference import Reference, ReferenceFailed
 
 _HARNESS = Path(__file__).with_name("reference_worker.py")

@@ -9,9 +9,9 @@ from pathlib import Path
 
 from onnxport._base.problems import InvalidError, MismatchError, UnsupportedError
 from onnxport._base.specs import Arrays
+from onnxport._inputs.trials import Plan, Trial
 from onnxport._runtime.ort import OrtError, Session
 from onnxport._verify.cases import has_nan
-from onnxport._verify.trials import Plan, Trial
 
 
 class Runner:

@@ -24,16 +24,16 @@ from onnxport._base.specs import Array, Arrays, example_sizes
 from onnxport._formats.metadata import read_metadata
 from onnxport._formats.onnx_file import OnnxFile, input_specs, output_specs
 from onnxport._formats.recording import Recording, by_name, feed_from, with_zeros
+from onnxport._inputs.data import real_feeds, sizes_in
+from onnxport._inputs.trials import Plan, Trial
+from onnxport._inputs.values import resized
 from onnxport._runtime.ort import OrtError
 from onnxport._verify.cases import Case, Source, has_nan
-from onnxport._verify.data import real_feeds, sizes_in
 from onnxport._verify.hints import Hints
 from onnxport._verify.judge import Judge, Verdict
 from onnxport._verify.measure import Difference
 from onnxport._verify.reference import ReferenceFailed
 from onnxport._verify.running import Runner, axis_fails, does_not_run
-from onnxport._verify.trials import Plan, Trial
-from onnxport._verify.values import resized
 
 _CALLS = 3
 

@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 
 import onnxport
-from onnxport._commands.bench.profile import layer_times
-from onnxport._commands.bench.timing import Timing, turns
 from onnxport._runtime.execution import NodeRun
+from onnxport._runtime.profile import layer_times
+from onnxport._runtime.timing import Timing, turns
 from tests.check.models import RELU, build, save
 from tests.support.running import cli, cli_json, codes
 

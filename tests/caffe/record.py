@@ -12,8 +12,8 @@ from pathlib import Path
 
 import numpy as np
 
-from onnxport._runtime import workers
-from onnxport._runtime.envs import store
+from onnxport._process import workers
+from onnxport._process.envs import store
 from onnxport.testing import Fixture
 from tests.caffe import cases, fork_cases, stand_in_cases
 from tests.caffe.building import caffemodel

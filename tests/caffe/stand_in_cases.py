@@ -9,8 +9,8 @@ from dataclasses import replace
 import numpy as np
 
 from onnxport.graph import textproto
-from onnxport_caffe.worker import box_statements  # noqa: F401 (it registers its statements)
-from onnxport_caffe.worker.statements import STATEMENTS, Stated
+from onnxport_caffe.worker import numpy_box_layers  # noqa: F401 (it registers its layers)
+from onnxport_caffe.worker.numpy_layers import NUMPY_LAYERS, Layer
 from tests.caffe.building import layer, noise
 from tests.caffe.cases import case
 from tests.caffe.fork_cases import detection_inputs, one
@@ -46,7 +46,7 @@ def stated(kind, settings="", bottoms="x", *, reading=None, function=None, tops=
     def statement(*arrays):
         arrays = [array.astype(np.float32) for array in arrays]
         description = {"kind": kind, "settings": values, "reading": reading or {}, "blobs": arrays[count:]}
-        return STATEMENTS[function or kind](Stated(description), *arrays[:count])
+        return NUMPY_LAYERS[function or kind](Layer(description), *arrays[:count])
 
     return replace(found, statement=statement)
 

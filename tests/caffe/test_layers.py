@@ -6,7 +6,7 @@ from onnxport.testing import assert_reproduces, load_fixtures, supported_opsets
 from onnxport_caffe.graph import CaffeGraph
 from onnxport_caffe.ops import ops
 from onnxport_caffe.stand_ins import stand_in
-from onnxport_caffe.worker.statements import STATEMENTS, Stated
+from onnxport_caffe.worker.numpy_layers import NUMPY_LAYERS, Layer
 from tests.caffe import cases, fork_cases, stand_in_cases
 from tests.caffe.record import GEOMETRY, LAYERS, digests, from_statement
 from tests.support.recording import out_of_date
@@ -51,11 +51,11 @@ def test_a_numpy_stand_in_gives_the_recorded_result(fixture, tmp_path):
     graph.convert()
     layer, (run,) = graph.layers[-1], fixture.runs
     step = stand_in(layer, "it", graph._weights.arrays.get(layer.block, []))[-1]
-    if step.statement is None:
+    if step.numpy_layer is None:
         assert 'type: "Python"' not in step.text
         return
     declared = {item.name: np.zeros(item.shape, np.float32) for item in graph.inputs} | run["inputs"]
-    tops = STATEMENTS[step.statement["kind"]](Stated(step.statement), *(declared[name] for name in layer.inputs))
+    tops = NUMPY_LAYERS[step.numpy_layer["kind"]](Layer(step.numpy_layer), *(declared[name] for name in layer.inputs))
     for name, top in zip(layer.outputs, tops if isinstance(tops, list) else [tops], strict=False):
         np.testing.assert_allclose(top, run["outputs"][name], rtol=1e-5, atol=1e-5)
 

@@ -6,8 +6,8 @@ from pathlib import Path
 
 import numpy as np
 
-from onnxport._runtime import workers
-from onnxport._runtime.envs.store import require
+from onnxport._process import workers
+from onnxport._process.envs.store import require
 from onnxport.testing import Fixture
 from tests.caffe2.nets import Operator, encode, fill
 

@@ -2,8 +2,8 @@
 
 from pathlib import Path
 
-from onnxport._runtime import workers
-from onnxport._runtime.envs.store import require
+from onnxport._process import workers
+from onnxport._process.envs.store import require
 from onnxport.testing import Fixture, save_fixtures
 from tests.caffe2 import cases, geometry_cases
 from tests.caffe2.case import run_in_caffe2

@@ -16,9 +16,9 @@ import numpy as np
 import psutil
 
 from onnxport._base.specs import concrete, dynamic_axes, parse_input
-from onnxport._runtime import workers
-from onnxport._runtime.envs import store
-from onnxport_chainer.session import WORKER
+from onnxport._process import workers
+from onnxport._process.envs import store
+from onnxport_chainer.child.client import WORKER
 from tests.support.fixtures import Fixture
 
 HERE = Path(__file__).parent

@@ -2,7 +2,7 @@
 
 import random
 
-from onnxport._runtime.workers import WorkerError
+from onnxport._process.workers import WorkerError
 from tests.chainer.models import Case, warm_chainer
 from tests.support.fixtures import survey_main
 

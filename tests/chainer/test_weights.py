@@ -8,12 +8,12 @@ import onnx
 import pytest
 
 from onnxport._formats.wire import field_header
-from onnxport._runtime import workers
-from onnxport._runtime.envs import store
+from onnxport._process import workers
+from onnxport._process.envs import store
 from onnxport.plugin import InvalidError
-from onnxport_chainer.caffemodel import read_caffemodel
-from onnxport_chainer.npz import read_npz
-from onnxport_chainer.weights import Weights
+from onnxport_chainer.loading.caffemodel import read_caffemodel
+from onnxport_chainer.loading.npz import read_npz
+from onnxport_chainer.loading.weights import Weights
 from tests.chainer.models import HERE, model_code
 from tests.support.running import cli_json, codes
 

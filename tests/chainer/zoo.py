@@ -5,11 +5,11 @@ import tempfile
 from pathlib import Path
 
 import onnxport
-from onnxport._runtime import workers
-from onnxport._runtime.envs import store
+from onnxport._process import workers
+from onnxport._process.envs import store
 from onnxport.plugin import Job
-from onnxport_chainer.session import WORKER
-from onnxport_chainer.sources import parse_source
+from onnxport_chainer.child.client import WORKER
+from onnxport_chainer.loading.sources import parse_source
 
 FAMILIES = (
     *("mobilenetv2_wd4", "mobilenetv3_small_w1", "shufflenetv2_wd2", "squeezenet_v1_1", "seresnet10"),

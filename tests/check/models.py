@@ -5,8 +5,8 @@ import re
 import numpy as np
 import onnx
 
-from onnxport._commands.check.examine import examine
-from onnxport._commands.shared.opening import parts_of
+from onnxport._check.examine import examine
+from onnxport._formats.opening import parts_of
 from tests.support.running import codes
 
 RELU = "g (float[batch, 4] x) => (float[batch, 4] y) { [relu] y = Relu(x) }"

@@ -104,7 +104,7 @@ def test_runtime_that_disagrees(tmp_path):
 def test_check_never_imports_torch(tmp_path):
     (tmp_path / "other.bin").write_bytes(b"PK\x03\x04 not a model")
     script = (
-        "import sys; from onnxport._commands.check.examine import examine;"
+        "import sys; from onnxport._check.examine import examine;"
         " print([examine(path).status for path in sys.argv[1:]], 'torch' in sys.modules)"
     )
     paths = [save(tmp_path / "model.onnx", RELU), tmp_path / "other.bin"]

@@ -9,7 +9,7 @@ import numpy as np
 import onnx
 import pytest
 
-from onnxport._commands.check.examine import examine
+from onnxport._check.examine import examine
 from tests.check.models import DENSE, FIVE_FAULTS, WEIGHTS, assert_clean, build, only_fault, only_warning, save
 from tests.support.running import codes
 

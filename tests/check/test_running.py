@@ -6,7 +6,7 @@ import numpy as np
 import onnx
 import pytest
 
-from onnxport._commands.check.examine import examine
+from onnxport._check.examine import examine
 from tests.check.models import BAKED, RELU, assert_clean, examined, only_fault, only_warning, save
 from tests.support.running import codes
 

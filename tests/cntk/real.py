@@ -2,8 +2,8 @@
 
 from pathlib import Path
 
-from onnxport._runtime import workers
-from onnxport._runtime.envs import store
+from onnxport._process import workers
+from onnxport._process.envs import store
 from onnxport.testing import Fixture
 
 

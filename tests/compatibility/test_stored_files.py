@@ -9,10 +9,10 @@ import onnx
 import pytest
 
 import onnxport
-from onnxport._commands.smoke.manifest import read_manifest
 from onnxport._formats.metadata import Metadata, Preprocessing, read_metadata
 from onnxport._formats.recording import read_recording
-from onnxport._runtime.envs import store
+from onnxport._process.envs import store
+from onnxport._smoke.manifest import read_manifest
 from tests.compatibility.surface import EXAMPLES
 
 STORED = Path(__file__).with_name("stored")

@@ -4,7 +4,7 @@ import pytest
 import rattler
 
 from onnxport._base.registry import names
-from onnxport._runtime.envs import store
+from onnxport._process.envs import store
 from tests.support.running import cli, cli_json, codes
 
 pytestmark = pytest.mark.usefixtures("no_environments")

@@ -10,8 +10,8 @@ from dataclasses import replace
 import pytest
 
 from onnxport._base.problems import UnavailableError, UsageError, no_progress
-from onnxport._runtime.envs import install, overview, store
-from onnxport._runtime.envs.recipe import Recipe
+from onnxport._process.envs import install, overview, store
+from onnxport._process.envs.recipe import Recipe
 
 TINY = Recipe(title="Tiny", probe="version = '1.0'")
 
@@ -72,8 +72,9 @@ def test_ctrl_c_leaves_nothing():
 def test_a_killed_install_is_not_found_and_is_swept_away():
     script = """if True:
         import os
-        from onnxport._runtime.envs import install, store
-        from onnxport._runtime.envs.recipe import Recipe
+        from onnxport._process.envs import install
+        from onnxport._process.envs import store
+        from onnxport._process.envs.recipe import Recipe
         store.recipe_of = lambda name: Recipe(title="Tiny", probe="version = 1")
         install.install("tiny", progress=lambda stage: "checking" in stage and os._exit(9))
     """

@@ -14,8 +14,8 @@ import numpy as np
 
 import onnxport
 from onnxport._base.specs import parse_args, parse_dims, parse_input, spell_input
-from onnxport._commands.smoke.manifest import read_manifest
 from onnxport._formats.recording import read_recording
+from onnxport._smoke.manifest import read_manifest
 from onnxport_mxnet.params import read_params
 from onnxport_mxnet.sources import File
 from tests.mxnet.files import archive, load_stored

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from onnxport._commands.shared import latency
+from onnxport._runtime import latency
 
 
 @pytest.fixture(autouse=True)

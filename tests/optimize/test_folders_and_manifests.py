@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 import onnxport
-from onnxport._commands.shared.task_folder import read_folder, replacing_folder
-from onnxport._commands.smoke.manifest import read_manifest
+from onnxport._formats.task_folder import read_folder, replacing_folder
+from onnxport._smoke.manifest import read_manifest
 from tests.optimize.models import convnet, normal, save
 from tests.support.running import codes
 

@@ -4,9 +4,9 @@ import pytest
 from onnx.reference import ReferenceEvaluator
 
 import onnxport
-from onnxport._commands.optimize import search
-from onnxport._commands.shared.likeness import likeness
-from onnxport._rewrite.optimize import int8
+from onnxport._optimize import search
+from onnxport._optimize.passes import int8
+from onnxport._verify.similarity import similarity_of
 from tests.optimize.models import convnet, least_cosine, normal, operators, perceptron, run, save
 from tests.support.running import codes
 
@@ -114,7 +114,7 @@ def test_the_fastest_recipe_that_passes_is_chosen(monkeypatch):
 
 @pytest.mark.parametrize(("times", "warned"), [([1.0, 3.0], True), ([3.0, 1.0], False)])
 def test_a_slower_result_is_called_so(monkeypatch, times, warned):
-    monkeypatch.setattr("onnxport._commands.optimize.pipeline.latencies", lambda calls: times)
+    monkeypatch.setattr("onnxport._optimize.pipeline.latencies", lambda calls: times)
     assert ("slower" in codes(onnxport.optimize(perceptron("a.onnx"), precision="fp16").warnings)) == warned
 
 
@@ -154,5 +154,5 @@ WANT = normal(4, 6)
         (np.array([900, 901, 902, 903]), np.array([900, 901, 902, 904]), False),
     ],
 )
-def test_likeness_sees_what_one_cosine_would_not(got, want, meets):
-    assert likeness([{"y": got}], [{"y": want}], [4]).meets(0.99) == meets
+def test_similarity_sees_what_one_cosine_would_not(got, want, meets):
+    assert similarity_of([{"y": got}], [{"y": want}], [4]).meets(0.99) == meets

@@ -5,9 +5,9 @@ import onnx
 import pytest
 
 import onnxport
-from onnxport._commands.optimize import pipeline
 from onnxport._formats import writer
-from onnxport._rewrite.optimize import simplify
+from onnxport._optimize import pipeline
+from onnxport._optimize.passes import simplify
 from tests.optimize.models import convnet, normal, operators, run, save
 from tests.support.running import cli, cli_json, codes
 

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import onnxport
-from onnxport._rewrite.optimize import int8
+from onnxport._optimize.passes import int8
 from tests.optimize.models import convnet, least_cosine, normal, perceptron, run, save
 from tests.support.running import codes
 

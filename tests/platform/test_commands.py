@@ -6,7 +6,7 @@ from xml.etree import ElementTree
 import pytest
 
 import onnxport
-from onnxport._runtime.envs import store
+from onnxport._process.envs import store
 from onnxport._runtime.ort import Session
 from tests.support.running import cli, cli_json, codes
 

@@ -8,10 +8,10 @@ from pathlib import Path
 import pytest
 
 from onnxport._base.problems import UnavailableError
-from onnxport._runtime import builds
-from onnxport._runtime.envs import store
+from onnxport._process import builds
+from onnxport._process.envs import store
+from onnxport._process.workers import Interpreter
 from onnxport._runtime.execution import run_model
-from onnxport._runtime.workers import Interpreter
 from tests.runtimes.networks import network, save
 from tests.support.running import cli_json, codes
 

@@ -11,7 +11,7 @@ import onnx
 import pytest
 
 from onnxport._base.problems import InvalidError, Report, reporting
-from onnxport._runtime import workers
+from onnxport._process import workers
 from onnxport._runtime.execution import RuntimeFailed
 from tests.support.running import cli_json, codes
 

@@ -8,7 +8,7 @@ from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
 from torchvision.ops import deform_conv2d
 
 import onnxport
-from onnxport_pytorch import attempts
+from onnxport_pytorch.tracing import attempts
 from tests.pytorch.helpers import OUT, Lambda, Net, exported, refused, shapes
 from tests.support.running import assert_computes, codes
 

@@ -13,7 +13,7 @@ from safetensors.torch import save_file
 from torch import nn
 
 from onnxport.plugin import Job
-from onnxport_pytorch.weights import build_with_weights
+from onnxport_pytorch.loading.weights import build_with_weights
 from tests.pytorch.helpers import IMAGES, NET, Net, assert_agrees, exported, metadata, refused
 from tests.support.running import codes
 

@@ -140,7 +140,7 @@ def test_a_crash_is_a_report_with_no_litter():
 def test_an_interpreter_without_pytorch_is_told_what_it_must_hold():
     import venv
 
-    from onnxport._runtime.envs.store import python_in
+    from onnxport._process.envs.store import python_in
 
     venv.create("bare", symlinks=os.name != "nt")
     report = onnxport.export("resnet18", OUT, python=python_in(Path("bare")))

@@ -12,8 +12,9 @@ from torchvision.models.vision_transformer import VisionTransformer
 import onnxport
 from onnxport._runtime.ort import newest_opset
 from onnxport.plugin import TensorSpec
-from onnxport_pytorch import attempts, sources
-from onnxport_pytorch.loaded_model import Subject
+from onnxport_pytorch.loading import sources
+from onnxport_pytorch.loading.loaded_model import LoadedModel
+from onnxport_pytorch.tracing import attempts
 from tests.pytorch.helpers import IMAGES, OUT, Lambda, Net, assert_agrees, exported, graph, refused, shapes
 from tests.support.running import codes
 
@@ -159,7 +160,7 @@ def test_a_batch_that_python_froze_is_an_error_when_the_user_asked_for_it(verify
 @pytest.mark.parametrize("function", [lambda x: x / len(x), lambda x: x.view(1, 3) * 2], ids=["frozen", "only one"])
 def test_a_default_batch_that_cannot_be_dynamic_is_fixed_with_a_note(function, verify, monkeypatch):
     model = Lambda(function)
-    known = Subject(module=model, format="test", inputs=[TensorSpec("x", ("batch", 3))])
+    known = LoadedModel(module=model, format="test", inputs=[TensorSpec("x", ("batch", 3))])
     monkeypatch.setattr(sources, "load", lambda job: known)
     report = exported(model, verify=verify)
     assert (shapes(report.inputs), codes(report.warnings)) == ({"x": (1, 3)}, ["batch_fixed"])

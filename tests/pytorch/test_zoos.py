@@ -11,11 +11,11 @@ import torch
 import torchvision
 
 from onnxport.plugin import Job
-from onnxport_pytorch.examples import example
-from onnxport_pytorch.inputs import bind
-from onnxport_pytorch.io_wrapper import Flat
-from onnxport_pytorch.sources import load
-from onnxport_pytorch.untrained import enliven
+from onnxport_pytorch.loading.sources import load
+from onnxport_pytorch.tracing.examples import example
+from onnxport_pytorch.tracing.inputs import bind
+from onnxport_pytorch.tracing.io_wrapper import FlatIO
+from onnxport_pytorch.tracing.untrained import rescale_untrained
 from tests.pytorch.helpers import assert_agrees, exported, metadata, refused, shapes
 from tests.support.running import codes
 
@@ -98,8 +98,8 @@ def test_untrained_outputs_are_of_a_sane_size_and_depend_on_the_input(source, si
     args = args and {**args, "num_heads": 2, "hidden_dim": 8, "mlp_dim": 8}
     job = Job(source=source, weights="none", args=args, inputs=[parse_input(f"2,3,{size},{size}")])
     subject = load(job)
-    flat = Flat(job, subject.module, bind(subject, job.inputs))
-    enliven(subject, flat, example(job, subject, flat.signature))
+    flat = FlatIO(job, subject.module, bind(subject, job.inputs))
+    rescale_untrained(subject, flat, example(job, subject, flat.signature))
     with subject.evaluating():
         first, second = flat(torch.randn(2, 3, size, size))[0]
     assert 0.1 < first.abs().max() < 100

@@ -6,9 +6,9 @@ import pytest
 from PIL import Image
 
 import onnxport
-from onnxport._commands.run.detections import find_detections
+from onnxport._answers.detections import find_detections
 from onnxport._formats.wire import field_header
-from onnxport._runtime.labels import read_labels
+from onnxport._inputs.labels import read_labels
 from tests.support.running import cli, codes
 
 BOXES = np.float32([[1, 2, 5, 6], [0, 0, 4, 4]])

@@ -3,9 +3,9 @@
 import numpy as np
 import pytest
 
+from onnxport._answers.classes import top_classes
 from onnxport._base.problems import InvalidError
-from onnxport._runtime.classes import top_classes
-from onnxport._runtime.labels import read_labels
+from onnxport._inputs.labels import read_labels
 from tests.check.models import RELU, build
 
 MODEL = build(RELU)

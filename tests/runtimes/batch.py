@@ -5,10 +5,11 @@ from pathlib import Path
 import onnx
 
 from onnxport._formats.onnx_file import read_onnx
-from onnxport._runtime import copies, workers
-from onnxport._runtime.envs import store
+from onnxport._inputs.feeding import load_feed
+from onnxport._process import workers
+from onnxport._process.envs import store
+from onnxport._runtime import copies
 from onnxport._runtime.execution import runtime_of
-from onnxport._runtime.feeding import load_feed
 from onnxport._runtime.ort import Session
 from onnxport._verify.measure import differences
 

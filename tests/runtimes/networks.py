@@ -8,7 +8,7 @@ import onnx
 from onnxport._base.job import Job
 from onnxport._exporting.contract import Conversion
 from onnxport._formats.writer import write_model
-from onnxport._rewrite.portable import make_portable
+from onnxport._portable import make_portable
 
 
 def network(body, inputs="float[batch,4,8,8] x", outputs="y", opset=9, shapes=None, **weights):

@@ -4,7 +4,7 @@ from PIL import Image
 
 import onnxport
 from onnxport._formats.onnx_file import read_onnx
-from onnxport._runtime.feeding import load_feed
+from onnxport._inputs.feeding import load_feed
 from onnxport._runtime.ort import Session
 from tests.runtimes.networks import network, padded_average_pool, save, save_portable, small_caffenet, small_vgg
 from tests.support.running import cli, cli_json, codes

@@ -3,9 +3,13 @@ import onnx
 import pytest
 
 from onnxport._formats.onnx_file import input_specs, read_onnx
-from onnxport._rewrite.portable import arithmetic, layout, windows  # noqa: F401  (they fill the table)
-from onnxport._rewrite.portable.call import RULES
-from onnxport._runtime.feeding import load_feed
+from onnxport._inputs.feeding import load_feed
+from onnxport._portable import (
+    arithmetic,  # noqa: F401  (they fill the table)
+    layout,  # noqa: F401  (they fill the table)
+    windows,  # noqa: F401  (they fill the table)
+)
+from onnxport._portable.call import RULES
 from onnxport._runtime.ort import Session
 from tests.runtimes.batch import faults
 from tests.runtimes.networks import network, save, save_portable, small_caffenet, small_vgg

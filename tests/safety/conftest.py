@@ -1,6 +1,6 @@
 import pytest
 
-from onnxport._commands.shared import latency
+from onnxport._runtime import latency
 
 
 @pytest.fixture(autouse=True)

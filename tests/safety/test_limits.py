@@ -99,7 +99,7 @@ def test_the_time_limit_ends_a_comparison_of_two_files():
 
 @pytest.mark.slow
 def test_the_time_limit_ends_the_run_of_a_task_folder():
-    from onnxport._commands.shared.task_graphs import FolderGraphs
+    from onnxport._runtime.task_graphs import FolderGraphs
 
     save(f"{task_folder()}/model.onnx", ENDLESS)
     with pytest.raises(onnxport.OnnxportError) as caught:

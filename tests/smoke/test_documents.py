@@ -5,8 +5,8 @@ from markdown_it import MarkdownIt
 
 from onnxport import Problem, SmokeReport
 from onnxport._base.problems import printable
-from onnxport._commands.smoke.documents import junit, markdown
-from onnxport._commands.smoke.results import ModelReport
+from onnxport._smoke.documents import junit, markdown
+from onnxport._smoke.results import ModelReport
 
 AWKWARD = [
     '"/><testcase name="x">]]>&amp;',

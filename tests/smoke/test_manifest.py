@@ -9,9 +9,9 @@ import pytest
 
 import onnxport
 from onnxport._cli.export import command as export_command
-from onnxport._commands.smoke.keys import KEYS, PATH_KEYS
-from onnxport._commands.smoke.manifest import Model, read_manifest
-from onnxport._commands.smoke.selection import matching, shard_of
+from onnxport._smoke.keys import KEYS, PATH_KEYS
+from onnxport._smoke.manifest import Model, read_manifest
+from onnxport._smoke.selection import matching, shard_of
 from tests.support.running import codes
 
 # A manifest as the first release read it. Later releases must go on reading it the same way.

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from onnxport._base.problems import InvalidError
-from onnxport._commands.run.task_audio import Sound, read_wav
+from onnxport._inputs.audio import Sound, read_wav
 
 
 def wav(encoding, width, data, *, channels=1, extension=b""):

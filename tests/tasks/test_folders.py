@@ -9,8 +9,8 @@ import pytest
 
 import onnxport
 from onnxport._base.problems import InvalidError, OnnxportError, UsageError
-from onnxport._commands.shared import task_folder
-from onnxport._commands.shared.task_folder import RECORD, read_folder, replacing_folder
+from onnxport._formats import task_folder
+from onnxport._formats.task_folder import RECORD, read_folder, replacing_folder
 
 DIGITS = Path(__file__).parents[2] / "examples/cntk/digits.model"
 OLD = {"model.onnx": "old", "config.json": "old", "1_Pooling/config.json": "old"}

@@ -10,7 +10,7 @@ import transformers
 
 import onnxport
 from onnxport._runtime.ort import Session
-from onnxport_pytorch.tasks import caching
+from onnxport_pytorch.hub import caching
 from tests.tasks.tiny import (
     TEXT,
     WORDS,

@@ -16,7 +16,7 @@ import pytest
 import torch
 
 from onnxport.plugin import Job, UnavailableError, UsageError
-from onnxport_pytorch.sources import load
+from onnxport_pytorch.loading.sources import load
 from tests.tasks.tiny import TEXT, edit_json, refused, save, save_recipe, tokenizer
 
 COMMIT = "1" * 40

@@ -5,7 +5,7 @@ import pytest
 import torch
 import transformers
 
-from onnxport_pytorch.tasks import windows
+from onnxport_pytorch.hub import windows
 from tests.tasks.tiny import BERT, TEXT, WORDS, answered, exported, save, tokenizer, unanswered, write_sound
 
 SHORT = TEXT | {"max_position_embeddings": 24, "initializer_range": 0.02}

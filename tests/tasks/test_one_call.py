@@ -10,9 +10,9 @@ from PIL import Image
 from safetensors.torch import load_file, save_file
 
 import onnxport
-from onnxport._commands.run.task import rows
-from onnxport_pytorch.tasks.one_call import Picked
-from onnxport_pytorch.tasks.sentences import _POOLINGS
+from onnxport._commands.run_folder import rows
+from onnxport_pytorch.hub.one_call import Picked
+from onnxport_pytorch.hub.sentences import _POOLINGS
 from tests.tasks.tiny import (
     BERT,
     SPEECH,

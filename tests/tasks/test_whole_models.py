@@ -12,11 +12,11 @@ from safetensors.torch import load_file, save_file
 
 import onnxport
 from onnxport._base.specs import parse_args
+from onnxport._inputs.photo import Layout, to_input
 from onnxport._runtime.ort import Session
-from onnxport._runtime.photo import Layout, to_input
 from onnxport.plugin import Job, UsageError
-from onnxport_pytorch.sources import load
-from onnxport_pytorch.tasks.pixels import preprocessing_of
+from onnxport_pytorch.hub.pixels import preprocessing_of
+from onnxport_pytorch.loading.sources import load
 from tests.tasks.tiny import BERT, TEXT, edit_json, exported, names, refused, save, save_recipe, tokenizer, write_json
 
 

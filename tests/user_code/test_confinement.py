@@ -16,7 +16,7 @@ pytest.importorskip("h5py")
 
 WITHOUT_LANDLOCK = [sys.executable, str(Path(__file__).with_name("without_landlock.py"))]
 LOADER = """
-from onnxport._runtime.user_code import Project
+from onnxport._user_code import Project
 project = Project("train.py", inputs=["best.safetensors"], own_process=True)
 print(project.call(project.find("make")[0], {}), project.note())
 import time; time.sleep(0.5)  # for the threads that the script has left running

@@ -10,8 +10,8 @@ from textwrap import dedent
 
 import pytest
 
-from onnxport._runtime import user_code
-from onnxport._runtime.user_code import CodeError, Project
+from onnxport import _user_code as user_code
+from onnxport._user_code import CodeError, Project
 
 
 class Model:

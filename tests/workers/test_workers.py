@@ -13,8 +13,8 @@ import psutil
 import pytest
 
 from onnxport._base.problems import UnavailableError
-from onnxport._runtime import workers
-from onnxport._runtime.workers import Interpreter, Worker, WorkerError
+from onnxport._process import workers
+from onnxport._process.workers import Interpreter, Worker, WorkerError
 
 PYTHON = Interpreter(Path(sys.executable))
 SCRIPT = Path(__file__).with_name("sample_worker.py")
@@ -119,7 +119,7 @@ def test_the_family_and_its_files_go_when_the_parent_does(name, scratch):
     program = f"""if True:
         import signal, sys
         from pathlib import Path
-        from onnxport._runtime.workers import Interpreter, Worker
+        from onnxport._process.workers import Interpreter, Worker
         signal.signal(signal.SIGINT, signal.default_int_handler)
         worker = Worker(Interpreter(Path(sys.executable)), Path({str(SCRIPT)!r}))
         pids = worker.call("start_family", None)

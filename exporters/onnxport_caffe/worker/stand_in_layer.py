@@ -1,4 +1,4 @@
-"""The Python layer through which Caffe runs a NumPy statement of a fork's layer."""
+"""The Python layer through which Caffe runs the NumPy version of a fork's layer."""
 
 import sys
 from typing import Any, Dict, List
@@ -6,15 +6,15 @@ from typing import Any, Dict, List
 import caffe
 import numpy as np
 
-from . import box_statements  # noqa: F401 (it registers its statements)
-from .statements import STATEMENTS, Stated
+from . import numpy_box_layers  # noqa: F401 (it registers its layers)
+from .numpy_layers import NUMPY_LAYERS, Layer
 
-_layers: Dict[str, Stated] = {}
+_layers: Dict[str, Layer] = {}
 
 
 def install(descriptions: Dict[str, Any]) -> None:
     """Make the layers known, under the module name that their `python_param` gives."""
-    _layers.update({name: Stated(description) for name, description in descriptions.items()})
+    _layers.update({name: Layer(description) for name, description in descriptions.items()})
     sys.modules["onnxport_stand_ins"] = sys.modules[__name__]
 
 
@@ -31,7 +31,7 @@ class StandIn(caffe.Layer):  # type: ignore[misc]
         """Caffe calls this just before `forward`. A top's size may depend on the values, so the work is done here."""
         layer = _layers[self.param_str]
         with np.errstate(all="ignore"):
-            results = STATEMENTS[layer.kind](layer, *(blob.data for blob in _blobs(bottom)))
+            results = NUMPY_LAYERS[layer.kind](layer, *(blob.data for blob in _blobs(bottom)))
         self.results = [np.array(x, np.float32) for x in (results if isinstance(results, list) else [results])]
         for blob, result in zip(_blobs(top), self.results):
             blob.reshape(*(max(size, 1) for size in result.shape))  # Caffe aborts on an empty blob

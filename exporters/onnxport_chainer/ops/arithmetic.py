@@ -9,7 +9,7 @@ import numpy as np
 
 from onnxport.graph import Builder, Op, Reduction, Unsupported, Value
 from onnxport_chainer.ops.table import ops
-from onnxport_chainer.sizes import Varying, input_shape, output_shape, reshape_to, sizes_of
+from onnxport_chainer.tracing.sizes import Varying, input_shape, output_shape, reshape_to, sizes_of
 
 _SAME_NAME = ("Sigmoid", "Tanh", "Neg", "Exp", "Log", "Sqrt", "Erf", "Sin", "Cos", "Tan", "Sinh", "Cosh")
 _UNARY = {"ReLU": "Relu", "Absolute": "Abs", "Arcsin": "Asin", "Arccos": "Acos", "Arctan": "Atan", "Arctanh": "Atanh"}

@@ -9,7 +9,7 @@ from dataclasses import replace
 from onnxport.graph import Builder, Op, Value, Window
 from onnxport_chainer.ops.shaping import stack
 from onnxport_chainer.ops.table import ops
-from onnxport_chainer.sizes import Varying, combine, cut, input_shape, output_shape
+from onnxport_chainer.tracing.sizes import Varying, combine, cut, input_shape, output_shape
 
 _TWO_D = {"ksize": ("kh", "kw"), "stride": ("sy", "sx"), "pad": ("ph", "pw"), "dilate": ("dy", "dx")}
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from onnxport.graph import Builder, Op, Unsupported, Value
 from onnxport_chainer.ops.table import ops
-from onnxport_chainer.sizes import Size, Varying, combine, cut, input_shape
+from onnxport_chainer.tracing.sizes import Size, Varying, combine, cut, input_shape
 
 
 @ops.register("GetItem")

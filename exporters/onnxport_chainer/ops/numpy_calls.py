@@ -15,7 +15,7 @@ import numpy as np
 from onnxport.graph import Builder, Op, Reduction, Value
 from onnxport_chainer.ops import arithmetic
 from onnxport_chainer.ops.table import ops
-from onnxport_chainer.sizes import Varying, sizes_of
+from onnxport_chainer.tracing.sizes import Varying, sizes_of
 
 _RELATIONS: dict[str, Literal["==", "!=", "<", "<=", ">", ">="]] = {
     "numpy.equal": "==",

@@ -11,7 +11,7 @@ import numpy as np
 from onnxport.graph import Builder, Op, Unsupported, Value, Window
 from onnxport_chainer.ops.connection import covering, patches, read_window, spread
 from onnxport_chainer.ops.table import ops
-from onnxport_chainer.sizes import Varying, combine, input_shape, output_shape, sizes_of
+from onnxport_chainer.tracing.sizes import Varying, combine, input_shape, output_shape, sizes_of
 
 
 def _is_global(op: Op) -> bool:

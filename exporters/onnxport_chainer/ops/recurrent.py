@@ -7,7 +7,7 @@ from typing import Any
 from onnxport.graph import Builder, Op, Value
 from onnxport_chainer.ops.shaping import stack
 from onnxport_chainer.ops.table import ops
-from onnxport_chainer.sizes import input_shape
+from onnxport_chainer.tracing.sizes import input_shape
 
 _GATES = {"LSTM": (0, 3, 1, 2), "GRU": (1, 0, 2), "RNN": (0,)}
 """Where Chainer keeps each of ONNX's gates."""

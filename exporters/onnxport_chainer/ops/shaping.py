@@ -8,7 +8,7 @@ import numpy as np
 
 from onnxport.graph import Builder, Op, Unsupported, Value
 from onnxport_chainer.ops.table import ops
-from onnxport_chainer.sizes import Varying, combine, cut, input_shape, output_shape, reshape_to, sizes_of
+from onnxport_chainer.tracing.sizes import Varying, combine, cut, input_shape, output_shape, reshape_to, sizes_of
 
 
 @ops.register("Identity", "Copy")

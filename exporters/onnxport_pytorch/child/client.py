@@ -14,8 +14,8 @@ import onnxport
 import onnxport_pytorch
 from onnxport._base.problems import log, no_progress
 from onnxport._base.shell import shell_words
-from onnxport._runtime.envs import store
-from onnxport._runtime.workers import Interpreter, Worker, WorkerError
+from onnxport._process.envs import store
+from onnxport._process.workers import Interpreter, Worker, WorkerError
 from onnxport.graph import Arrays
 from onnxport.plugin import (
     Conversion,
@@ -27,8 +27,8 @@ from onnxport.plugin import (
     ReferenceFailed,
     UnavailableError,
 )
-from onnxport_pytorch.checksums import require_intact
 from onnxport_pytorch.child.messages import pack, unpack
+from onnxport_pytorch.loading.checksums import require_intact
 
 _ENTRY = Path(__file__).with_name("entry.py")
 _LIBRARIES = ("torch", "onnx", "onnxscript", "onnxruntime")

@@ -10,20 +10,20 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from onnxport._base.problems import Report, log, reporting
-from onnxport._runtime.envs.store import pip_command
-from onnxport._runtime.user_code.failures import missing_package
+from onnxport._process.envs.store import pip_command
+from onnxport._user_code.failures import missing_package
 from onnxport.graph import Arrays
 from onnxport.plugin import Conversion, Inspection, Job, OnnxportError, Reference, ReferenceFailed, UnavailableError
 from onnxport_pytorch.child.messages import Message, pack, unpack
 from onnxport_pytorch.libraries import require_torch
 
 if TYPE_CHECKING:
-    from onnxport_pytorch.loaded_model import Subject
+    from onnxport_pytorch.loading.loaded_model import LoadedModel
 
 
 class _Server:
     job: Job
-    _subject: Subject
+    _subject: LoadedModel
     _conversion: Conversion
 
     def begin(self, job: Job, verbose: bool) -> None:
@@ -34,18 +34,18 @@ class _Server:
         require_torch()
 
     def inspect(self) -> Inspection:
-        from onnxport_pytorch.inspection import describe
+        from onnxport_pytorch.tracing.inspection import describe
 
         return describe(self.job, own_process=True)
 
     def load(self) -> None:
-        from onnxport_pytorch.sources import load
+        from onnxport_pytorch.loading.sources import load
 
         self._subject = load(self.job, own_process=True)
 
     def convert(self, error: OnnxportError | None) -> tuple[Conversion, str]:
         """The first conversion, or the one after `error`, and the name of its reference."""
-        from onnxport_pytorch.attempts import Attempts
+        from onnxport_pytorch.tracing.attempts import Attempts
 
         if error is None:
             conversion = Attempts(self.job, self._subject).next()

@@ -1,0 +1,1 @@
+"""Recognising a Chainer source, and reading its weights."""

@@ -1,0 +1,1 @@
+"""Turning the traces of a Chainer model into an ONNX graph."""

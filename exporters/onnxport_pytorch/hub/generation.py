@@ -1,0 +1,192 @@
+"""Tasks that generate tokens through a cache: exporting their graphs, and following `generate()` step by step."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Iterator
+
+import numpy as np
+import torch
+from transformers import GenerationConfig, GenerationMixin
+
+from onnxport._exporting.task_contract import Comparison, Graphs
+from onnxport.graph import BATCH, Array, Arrays, Dim
+from onnxport.plugin import Conversion, InvalidError, TensorSpec, UnsupportedError
+from onnxport_pytorch.hub.caching import CausalDecoder, CrossDecoder
+from onnxport_pytorch.hub.decoding import BRANCH, PAST, PRESENT, Decoder, context_of, positions, start_token
+from onnxport_pytorch.hub.examples import SEQUENCE, longest_text
+from onnxport_pytorch.hub.loaded import Loaded, array_of
+from onnxport_pytorch.hub.merging import merge
+from onnxport_pytorch.hub.one_call import Picked, declare, export_call
+from onnxport_pytorch.hub.table import DECODER, ENCODER, MODEL
+from onnxport_pytorch.libraries import cause_of
+
+STEPS = 6
+"""How many tokens are generated from the padded batch. Other inputs get two: one without a past, and one with."""
+_STEP, _ENCODED = "decoder_sequence", "encoder_sequence"
+_SIZES = {BATCH: 2, SEQUENCE: 3, _STEP: 3, "past": 5, _ENCODED: 7}
+"""No two axes of a graph are traced at one size, nor any at 0 or 1, which the exporter would fix."""
+
+
+class _Generation:
+    def __init__(self, loaded: Loaded) -> None:
+        self._loaded, self._model = loaded, loaded.model
+
+    def _export_decoder(self, wrapper: torch.nn.Module, specs: list[TensorSpec], feed: Arrays, step: str) -> Conversion:
+        """One run without a past shows how many layers the cache has, and their shapes."""
+        try:
+            with self._loaded.subject.evaluating():
+                tensors = self._loaded.tensors(feed) | ({BRANCH: torch.tensor([False])} if step == _STEP else {})
+                shapes = {name: tuple(tensor.shape) for name, tensor in wrapper(**tensors).items()}
+            if getattr(self._model, "_is_stateful", False) or {len(shape) for shape in shapes.values()} != {3, 4}:
+                raise TypeError("it keeps another kind of state")
+        except Exception as error:
+            message = f"{type(self._model).__name__} does not run with a cache of keys and values ({cause_of(error)})."
+            raise UnsupportedError(
+                "unsupported_cache", message, advice="Leave out --task to export `forward`."
+            ) from error
+
+        def cached(name: str, length: Dim) -> tuple[Dim, ...]:
+            return BATCH, shapes[name][1], _ENCODED if ".encoder." in name else length, shapes[name][3]
+
+        present = [name for name in shapes if name.startswith(PRESENT)]
+        past = [
+            TensorSpec(name.replace(PRESENT, PAST), cached(name, "past")) for name in present if ".encoder." not in name
+        ]
+        conversion = self._loaded.export(wrapper, [*specs, *past], _SIZES)
+        declared = {name: cached(name, f"past+{step}") for name in present}
+        for info in conversion.model.graph.output:
+            declare(info, declared.get(info.name) or (BATCH, step, shapes["logits"][2]))
+        return conversion
+
+    def _generate(self, label: str, inputs: Arrays, steps: int) -> tuple[Array, list[Array]]:
+        """The new tokens, and the logits of each step. No rule of the model's changes the logits or ends the text."""
+        model, own = self._model, self._model.generation_config
+        start = int(inputs["decoder_input_ids"][0, 0]) if "decoder_input_ids" in inputs else None
+        model.generation_config = GenerationConfig(pad_token_id=0, decoder_start_token_id=start)
+        options = {"do_sample": False, "use_cache": True, "output_logits": True, "return_dict_in_generate": True}
+        try:
+            with self._loaded.running(label):
+                # Whisper's own `generate` wraps this one in the choice of a language and of windows.
+                result = GenerationMixin.generate(
+                    model, **self._loaded.tensors(inputs), max_new_tokens=steps, **options
+                )
+        finally:
+            model.generation_config = own
+        return array_of(result.sequences[:, -len(result.logits) :]), [array_of(logits) for logits in result.logits]
+
+    def _follow(
+        self, decoder: Decoder, label: str, prompt: Array, mask: Array | None, wanted: tuple[Array, list[Array]]
+    ) -> Iterator[Comparison]:
+        """Each step gets the token that `generate()` chose, so that one near tie cannot spoil the steps after it."""
+        tokens, scores = wanted
+        for index, logits in enumerate(scores):
+            feed, got = decoder.step(tokens[:, index - 1 : index]) if index else decoder.step(prompt, mask)
+            want = got["logits"].copy()
+            want[:, -1] = logits
+            yield Comparison(decoder.graph, f"generation from {label}", feed, got, {"logits": want})
+            if (got["logits"][:, -1].argmax(-1) != tokens[:, index]).any():
+                message = "where two tokens score the same within the tolerance, the graph and generate() chose"
+                self._loaded.job.warn("tied_output", f"{message} different ones.", where="logits")
+
+
+class Causal(_Generation):
+    @property
+    def graphs(self) -> dict[str, Callable[[], Conversion]]:
+        return {MODEL: self._export}
+
+    def _with_positions(self, feed: Arrays) -> Arrays:
+        takes_positions = "position_ids" in inspect.signature(self._model.forward).parameters
+        return feed | ({"position_ids": positions(feed["attention_mask"])} if takes_positions else {})
+
+    def _export(self) -> Conversion:
+        feed = self._with_positions(dict.fromkeys(("input_ids", "attention_mask"), np.ones((1, 2), np.int64)))
+        lengths = {name: f"past+{SEQUENCE}" if name == "attention_mask" else SEQUENCE for name in feed}
+        specs = [TensorSpec(name, (BATCH, length), "int64") for name, length in lengths.items()]
+        return self._export_decoder(CausalDecoder(self._model), specs, feed, SEQUENCE)
+
+    def comparisons(self, graphs: Graphs) -> Iterator[Comparison]:
+        loaded = self._loaded
+        loaded.doubts[SEQUENCE] = sorted({*loaded.doubts.get(SEQUENCE, ()), *loaded.doubtful("past")})
+        for index, (label, feed) in enumerate([*loaded.examples.feeds.items(), *loaded.doubtful_feeds()]):
+            ids, mask = feed["input_ids"], feed["attention_mask"]
+            if mask[:, -1].all():
+                wanted = self._generate(label, feed, 2 if index else STEPS)
+                yield from self._follow(Decoder(graphs, len(ids)), label, ids, mask, wanted)
+            else:
+                yield from self._score(Decoder(graphs, len(ids)), label, feed)
+
+    def _score(self, decoder: Decoder, label: str, feed: Arrays) -> Iterator[Comparison]:
+        """The logits at every token, fed in two parts. Those at padding mean nothing."""
+        with self._loaded.running(label):
+            logits = array_of(self._model(**self._loaded.tensors(self._with_positions(feed))).logits)
+        middle = max(1, logits.shape[1] // 2)
+        for part in (slice(middle), slice(middle, None)):
+            mask = feed["attention_mask"][:, part]
+            fed, got = decoder.step(feed["input_ids"][:, part], mask)
+            want = np.where(mask[..., None] == 1, logits[:, part], got["logits"])
+            yield Comparison(MODEL, label, fed, got, {"logits": want})
+
+
+class EncoderDecoder(_Generation):
+    _width = 0
+    """Of the encoder's states, if its graph declares it."""
+
+    @property
+    def graphs(self) -> dict[str, Callable[[], Conversion]]:
+        return {ENCODER: self._export_encoder, DECODER: self._export}
+
+    def _encode(self, label: str, feed: Arrays) -> Arrays:
+        with self._loaded.running(label):
+            return {"last_hidden_state": array_of(self._model.get_encoder()(**self._loaded.tensors(feed))[0])}
+
+    def _export_encoder(self) -> Conversion:
+        conversion = export_call(self._loaded, Picked(self._model.get_encoder(), ["last_hidden_state"]))
+        self._width = conversion.model.graph.output[0].type.tensor_type.shape.dim[-1].dim_value
+        return conversion
+
+    def _export(self) -> Conversion:
+        single = list(self._loaded.examples.feeds.values())[1]
+        width = self._width or self._encode("one input", single)["last_hidden_state"].shape[-1]
+        ones = np.ones((1, 2), np.int64)
+        feed: Arrays = {"input_ids": ones, "encoder_hidden_states": np.ones((1, 2, width), np.float32)}
+        specs = [
+            TensorSpec("input_ids", (BATCH, _STEP), "int64"),
+            TensorSpec("encoder_hidden_states", (BATCH, _ENCODED, width)),
+            TensorSpec(BRANCH, (1,), "bool"),
+        ]
+        if "input_ids" in single:
+            feed["encoder_attention_mask"] = ones
+            specs.append(TensorSpec("encoder_attention_mask", (BATCH, _ENCODED), "int64"))
+        conversion = self._export_decoder(CrossDecoder(self._model), specs, feed, _STEP)
+        merge(conversion.model.graph)
+        return conversion
+
+    def comparisons(self, graphs: Graphs) -> Iterator[Comparison]:
+        loaded = self._loaded
+        feeds = list(loaded.examples.feeds.items())
+        for index, (label, feed) in enumerate(feeds):
+            # A long prompt for the decoder tries the late positions without the cost of generating up to them.
+            prompts = [1] if index != 1 else [min(140, longest_text(self._model.config) - 2), *self._doubted_prompts()]
+            yield from self._compare(graphs, label, feed, self._encode(label, feed), prompts, 2 if index else STEPS)
+        for label, feed in loaded.doubtful_feeds():
+            try:
+                want = self._encode(label, feed)
+            except InvalidError:  # the source refuses this size, so the graph need not take it
+                continue
+            yield from self._compare(graphs, label, feed, want, [1], 2)
+
+    def _doubted_prompts(self) -> list[int]:
+        return sorted({size for axis in ("past", _STEP) for size in self._loaded.doubtful(axis) if size > 1})
+
+    def _compare(
+        self, graphs: Graphs, label: str, feed: Arrays, want: Arrays, prompts: list[int], steps: int
+    ) -> Iterator[Comparison]:
+        encoded = graphs.run(ENCODER, feed)
+        yield Comparison(ENCODER, label, feed, encoded, want)
+        rows, vocabulary = len(want["last_hidden_state"]), self._model.get_output_embeddings().weight.shape[0]
+        for length in prompts:
+            prompt = np.random.default_rng(0).integers(0, vocabulary, (rows, max(1, length)))
+            prompt[:, 0] = start_token(self._model.generation_config, self._model.config) % vocabulary
+            wanted = self._generate(label, feed | {"decoder_input_ids": prompt}, steps)
+            yield from self._follow(Decoder(graphs, rows, context_of(feed, encoded)), label, prompt, None, wanted)

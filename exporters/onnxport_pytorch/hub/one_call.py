@@ -1,0 +1,82 @@
+"""Tasks that take one call of the model: classes, features, embeddings, boxes and CTC speech."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import onnx
+import torch
+
+from onnxport._base.specs import dynamic_axes
+from onnxport._exporting.task_contract import Comparison, Graphs
+from onnxport.graph import BATCH, Arrays, Dim
+from onnxport.plugin import Conversion, InvalidError
+from onnxport_pytorch.hub.examples import SEQUENCE
+from onnxport_pytorch.hub.loaded import Loaded, array_of
+from onnxport_pytorch.hub.table import MODEL
+
+
+class Picked(torch.nn.Module):  # type: ignore[misc]
+    """A model with only the outputs that clients read."""
+
+    def __init__(self, model: Any, outputs: Sequence[str]) -> None:
+        super().__init__()
+        self.transformer, self.outputs = model, outputs
+
+    def forward(self, **inputs: torch.Tensor) -> dict[str, torch.Tensor]:
+        result = self.transformer(**inputs)
+        return {name: result[name] for name in self.outputs if result.get(name) is not None}
+
+
+def export_call(loaded: Loaded, wrapper: torch.nn.Module) -> Conversion:
+    """The tracer loses most of the outputs' shapes, so they are declared from its run and from what they mean."""
+    examples, seen = loaded.examples, dict[str, list[Dim]]()
+
+    def note(_module: object, _arguments: object, outputs: dict[str, torch.Tensor]) -> None:
+        if not seen and not torch.jit.is_tracing() and not torch.compiler.is_exporting():
+            seen.update({name: list(tensor.shape) for name, tensor in outputs.items()})
+
+    with wrapper.register_forward_hook(note):
+        conversion = loaded.export(wrapper, examples.specs, examples.sizes)
+    varying = [axis for axis in dynamic_axes(examples.specs) if axis != BATCH]
+    for info in conversion.model.graph.output:
+        if not (shape := seen.get(info.name)):
+            continue
+        shape[0] = BATCH
+        if varying == [SEQUENCE] and (len(shape) == 3 or info.name.endswith("_logits")):
+            shape[1] = SEQUENCE
+        elif varying and len(shape) == 4:
+            shape[2:] = "output_height", "output_width"
+        elif varying and len(shape) == 3 and "pred_boxes" not in seen:
+            shape[1] = "output_length"
+        declare(info, shape)
+    return conversion
+
+
+def declare(info: onnx.ValueInfoProto, shape: Sequence[Dim]) -> None:
+    info.type.CopyFrom(onnx.helper.make_tensor_type_proto(info.type.tensor_type.elem_type, shape))
+
+
+class OneCall:
+    def __init__(self, loaded: Loaded, wrapper: torch.nn.Module) -> None:
+        self._loaded, self._wrapper = loaded, wrapper.eval()
+        self.graphs = {MODEL: self._export}
+
+    def _export(self) -> Conversion:
+        return export_call(self._loaded, self._wrapper)
+
+    def comparisons(self, graphs: Graphs) -> Iterator[Comparison]:
+        for label, feed in self._loaded.examples.feeds.items():
+            want = self._reference(label, feed)
+            yield Comparison(MODEL, label, feed, graphs.run(MODEL, feed), want)
+        for label, feed in self._loaded.doubtful_feeds():
+            try:
+                want = self._reference(label, feed)
+            except InvalidError:  # the source refuses this size, so the graph need not take it
+                continue
+            yield Comparison(MODEL, label, feed, graphs.run(MODEL, feed), want)
+
+    def _reference(self, label: str, feed: Arrays) -> Arrays:
+        with self._loaded.running(label):
+            return {name: array_of(tensor) for name, tensor in self._wrapper(**self._loaded.tensors(feed)).items()}

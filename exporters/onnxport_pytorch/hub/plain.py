@@ -1,0 +1,141 @@
+"""The inputs of a Transformers model's bare `forward`, and which of its weights that call reads."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Collection, Sequence
+from typing import Any
+
+import torch
+from torch.utils import _pytree as pytree
+from torch.utils._python_dispatch import TorchDispatchMode
+
+from onnxport._base.problems import log
+from onnxport._base.specs import concrete, example_sizes
+from onnxport.graph import BATCH, Dim
+from onnxport.plugin import TensorSpec
+from onnxport_pytorch.hub.examples import SIDES, Examples, audio_examples, image_examples
+from onnxport_pytorch.hub.processors import find_processor
+from onnxport_pytorch.loading.loaded_model import LoadedModel
+
+_SAMPLES = {"samples": 8000}
+
+
+def parameters_of(model: torch.nn.Module) -> Collection[str]:
+    return inspect.signature(model.forward).parameters
+
+
+def describe_inputs(subject: LoadedModel, name: str) -> None:
+    """Text, images, both as CLIP takes them, or sound. For anything else the user gives `--input`."""
+    model: Any = subject.module
+    config, main, takes = model.config, model.main_input_name, parameters_of(model)
+    inputs = []
+    if main == "input_ids":
+        has_segments = getattr(config, "type_vocab_size", 0) > 1
+        names = ["input_ids", "attention_mask", *(["token_type_ids"] if has_segments else [])]
+        inputs += [TensorSpec(name, (BATCH, "sequence"), "int64") for name in names if name in takes]
+    if main == "pixel_values" or ("pixel_values" in takes and hasattr(config, "projection_dim")):
+        vision = getattr(config, "vision_config", None) or getattr(config, "encoder", None) or config
+        size = getattr(vision, "image_size", None) or 224
+        sides = (size, size) if isinstance(size, int) else tuple(size)
+        inputs.append(TensorSpec("pixel_values", (BATCH, getattr(vision, "num_channels", 3), *sides)))
+    if main in ("input_values", "input_features"):
+        shape = _processed_shape(name, main) or _sound_shape(config, main)
+        inputs += [TensorSpec(main, shape)] if shape else []
+        subject.sizes = {"frames": 100} | _SAMPLES
+    if inputs and config.is_encoder_decoder and "decoder_input_ids" in takes:
+        inputs.append(TensorSpec("decoder_input_ids", (BATCH, "decoder_sequence"), "int64"))
+    subject.inputs = inputs
+
+
+def free_image_size(subject: LoadedModel, name: str) -> None:
+    """Where the processor gives other sizes than the configuration names, take any size if the model does."""
+    first = subject.inputs[0] if subject.inputs else None
+    if first is None or first.name != "pixel_values" or first.shape is None:
+        return
+    shape = _processed_shape(name, "pixel_values")
+    if shape is None or len(shape) != len(first.shape) or shape[-2:] == first.shape[-2:]:
+        return
+    inputs = [TensorSpec(first.name, (*first.shape[:-2], *SIDES)), *subject.inputs[1:]]
+    if runs(subject, inputs, SIDES):
+        subject.inputs, subject.sizes = inputs, SIDES
+
+
+def count_positions_from_the_text(subject: LoadedModel) -> None:
+    """A decoder's `forward` counts left padding among a text's positions. `generate()` does not, nor does the file."""
+    model: Any = subject.module
+    if "position_ids" not in parameters_of(model):
+        return
+    ids = torch.tensor([[2, 3, 4]])
+    try:
+        with subject.evaluating():
+            own, from_zero = (model(input_ids=ids, position_ids=given)[0] for given in (None, torch.arange(3)[None]))
+    except Exception:
+        log.debug("the model does not take plain positions", exc_info=True)
+        return
+    if torch.equal(own, from_zero):  # RoBERTa and its kin count in a way of their own, which skips padding
+        model.register_forward_pre_hook(_add_positions, with_kwargs=True)
+
+
+def _add_positions(_model: object, arguments: object, keywords: dict[str, Any]) -> tuple[object, dict[str, Any]]:
+    mask = keywords.get("attention_mask")
+    if mask is None or mask.dim() != 2 or "position_ids" in keywords:
+        return arguments, keywords
+    positions = torch.arange(mask.shape[1], device=mask.device) - mask.float().argmax(1, keepdim=True)
+    return arguments, keywords | {"position_ids": positions * (positions > 0)}
+
+
+def _processed_shape(name: str, main: str) -> tuple[Dim, ...] | None:
+    is_image = main == "pixel_values"
+    if (processor := find_processor(name, "image" if is_image else "audio")) is None:
+        return None
+    try:
+        examples: Examples = (image_examples if is_image else audio_examples)(processor)
+    except Exception:
+        log.debug("the model's processor failed", exc_info=True)
+        return None
+    return next((spec.shape for spec in examples.specs if spec.name == main), None)
+
+
+def _sound_shape(config: Any, main: str) -> tuple[Dim, ...] | None:
+    """From the configuration alone, for the families of Whisper, of AST and of wav2vec 2.0."""
+    if not hasattr(config, "num_mel_bins"):
+        return (BATCH, "samples") if main == "input_values" else None
+    if hasattr(config, "max_source_positions"):
+        return BATCH, config.num_mel_bins, 2 * config.max_source_positions
+    return (BATCH, config.max_length, config.num_mel_bins) if main == "input_values" else None
+
+
+def unread_weights(subject: LoadedModel, names: Sequence[str]) -> dict[str, torch.Tensor]:
+    """Those of the named weights that evaluation does not read, such as the vector that masks speech in training."""
+    weights = subject.module.state_dict(keep_vars=True)
+    with _Reads() as reads:
+        if not subject.inputs or not runs(subject, subject.inputs, dict(subject.sizes)):
+            return {}
+    return {name: weights[name] for name in names if name in weights and id(weights[name]) not in reads.seen}
+
+
+def runs(subject: LoadedModel, specs: Sequence[TensorSpec], sizes: dict[str, int]) -> bool:
+    model: Any = subject.module
+    sizes = example_sizes(specs, sizes) | {BATCH: 1}
+    feed = {
+        str(spec.name): torch.ones(concrete(spec, sizes), dtype=torch.int64 if spec.dtype == "int64" else model.dtype)
+        for spec in specs
+    }
+    try:
+        with subject.evaluating():
+            model(**feed)
+    except Exception:
+        log.debug("the model does not run on %s", specs, exc_info=True)
+        return False
+    return True
+
+
+class _Reads(TorchDispatchMode):  # type: ignore[misc]
+    def __init__(self) -> None:
+        super().__init__()
+        self.seen: set[int] = set()
+
+    def __torch_dispatch__(self, operator: Any, _types: object, args: Any = (), kwargs: Any = None) -> Any:
+        self.seen.update(map(id, pytree.tree_leaves((args, kwargs))))
+        return operator(*args, **(kwargs or {}))

@@ -1,0 +1,1 @@
+"""Loading a PyTorch source and its weights."""

@@ -1,0 +1,277 @@
+"""Trying PyTorch's exporters in turn until one gives a model that passes, with the batch fixed as a last resort."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import TypeVar
+
+import torch
+
+from onnxport._base.conditions import SizeCondition
+from onnxport._base.problems import log, raise_together
+from onnxport._formats.onnx_file import opset_of
+from onnxport._formats.recording import feed_from
+from onnxport._inputs.data import sizes_in
+from onnxport.graph import BATCH, Arrays, listing
+from onnxport.plugin import (
+    Conversion,
+    Job,
+    MismatchError,
+    OnnxportError,
+    Problem,
+    TensorSpec,
+    UnsupportedError,
+    UsageError,
+)
+from onnxport_pytorch.libraries import cause_of
+from onnxport_pytorch.loading.loaded_model import LoadedModel, seeded
+from onnxport_pytorch.loading.random_weights import digest
+from onnxport_pytorch.reference import Eager
+from onnxport_pytorch.tracing import dynamo, torchscript
+from onnxport_pytorch.tracing.examples import example, roles
+from onnxport_pytorch.tracing.faults import invalid_graph
+from onnxport_pytorch.tracing.inputs import Signature, signature_of
+from onnxport_pytorch.tracing.internals import has_dynamic_recurrences
+from onnxport_pytorch.tracing.io_wrapper import FlatIO
+from onnxport_pytorch.tracing.streaming import Stream
+from onnxport_pytorch.tracing.tidy import Exported, tidy
+from onnxport_pytorch.tracing.untrained import rescale_untrained
+
+T = TypeVar("T")
+_OLDEST_CONVERTED_OPSET = 14
+_RANDOM = ("Random", "Bernoulli", "Multinomial")
+_FINAL = (
+    "no_outputs",
+    "limit_exceeded",
+    "model_exits",
+    "import_failed",
+    "framework_failed",
+    "input_changed",
+    "write_refused",
+)
+"""Failures that another exporter would meet too."""
+
+
+@dataclass(frozen=True)
+class Route:
+    method: str
+    export: Callable[[Job, FlatIO, Arrays], Exported]
+
+
+DYNAMO = Route("dynamo", dynamo.export)
+TRACE = Route("TorchScript", torchscript.export_traced)
+SCRIPT = Route("TorchScript (scripted)", torchscript.export_scripted)
+
+
+class Attempts:
+    def __init__(self, job: Job, subject: LoadedModel) -> None:
+        self._job, self._subject = job, subject
+        self._is_rescaled = subject.trained != "untrained"
+        self._batch_note: str | None = None
+        try:
+            signature = signature_of(job, subject)
+        except UsageError as error:
+            raise_together([error, *([subject.doubt.question(job)] if subject.doubt else [])])
+        self._begin(signature, self._routes())
+        self._notes_before = len(job.warnings)
+
+    def _routes(self) -> list[Route]:
+        job, subject = self._job, self._subject
+        if subject.is_scripted or subject.needs_tracing:
+            return [TRACE]
+        if job.opset >= dynamo.NATIVE_OPSET:
+            is_recurrent = any(isinstance(part, torch.nn.RNNBase) for part in subject.module.modules())
+            return [TRACE, DYNAMO] if is_recurrent and not has_dynamic_recurrences() else [DYNAMO, TRACE]
+        # Converting dynamo's opset down can change the results, so that is tried only if they will be compared.
+        return [TRACE, DYNAMO] if job.wants_reference and job.opset >= _OLDEST_CONVERTED_OPSET else [TRACE]
+
+    def _begin(self, signature: Signature, routes: list[Route]) -> None:
+        self._signature, self._flat = signature, FlatIO(self._job, self._subject.module, signature)
+        self._states: Mapping[str, str] | None = None
+        """None until the model has been searched for state."""
+        self._feed = example(self._job, self._subject, signature)
+        self._pending = routes
+        self._failures: list[tuple[Route, OnnxportError]] = []
+        self._has_run = False
+        self._doubtful: dict[str, Sequence[int]] = {}
+        """The fallback is verified at the sizes where the first exporter found a guard."""
+
+    def next(self) -> Conversion:
+        """The next model worth checking. Raises the most telling failure when there is none."""
+        while self._pending or self._fix_batch():
+            route = self._pending.pop(0)
+            del self._job.warnings[self._notes_before :]  # they were about an earlier attempt
+            try:
+                return self._convert(route)
+            except OnnxportError as error:
+                self._record(route, error)
+        raise self._verdict()
+
+    def _after(self, route: Route, origins: Mapping[str, tuple[str, str]], error: OnnxportError) -> Conversion:
+        if error.problems[0].code in _FINAL:
+            raise error
+        if error.problems[0].code in ("checker_failed", "does_not_load"):
+            error = invalid_graph(route.method, error, origins)
+        draws = [name for name, (op, _) in origins.items() if op.startswith(_RANDOM)]
+        if draws and error.problems[0].code == "mismatch":
+            message = (
+                f"the model draws random numbers, in {listing(draws)}, so its results cannot be compared. "
+                "Pass the noise as an input, or add --verify off."
+            )
+            raise MismatchError("random_model", message, where=draws[0])
+        self._record(route, error)
+        return self.next()
+
+    def _record(self, route: Route, error: OnnxportError) -> None:
+        log.info("%s: %s", route.method, error)
+        code = error.problems[0].code
+        if code == "source_fails" and self._flat.signature.batch_may_be_fixed:
+            self._pending = []
+        elif error.status in ("usage", "unavailable") or code in _FINAL:
+            raise error
+        self._failures.append((route, error))
+        if code == "data_dependent" and route is TRACE and not self._flat.outputs.modules and not self._flat.slots:
+            self._pending.insert(0, SCRIPT)
+        if code == "dynamic_axis_fails" and not self._job.wants_reference:
+            self._pending = []  # the other exporter would freeze the same thing in silence
+
+    def _fix_batch(self) -> bool:
+        """Start again with a fixed batch, if it was dynamic only by our choice and may be what stood in the way."""
+        if not self._flat.signature.batch_may_be_fixed:
+            return False
+        blamed = [(route, error) for route, error in self._failures if _may_be_the_batch(error.problems[0])]
+        blamed.sort(key=lambda failure: failure[1].problems[0].code == "export_failed")
+        if not blamed:
+            return False
+        signature, job = self._signature, self._job
+        first = [feed_from(sample.arrays, signature.specs, sample.name) for sample in job.data[:1]]
+        size = sizes_in(first[0], signature.specs)[BATCH] if first else 1
+        self._batch_note = f"the batch size is fixed at {size}, because {_gist(blamed[0][1])}."
+        hopeless = [route for route, error in self._failures if error.problems[0].code == "unsupported_operator"]
+        self._begin(signature.with_fixed_batch(size), [r for r in self._routes() if r not in hopeless])
+        return True
+
+    def _verdict(self) -> OnnxportError:
+        """A failure with a known cause, if there is one, and a line on what else was tried."""
+        del self._job.warnings[self._notes_before :]
+        vague = ("export_failed", "wrong_opset", "checker_failed")
+        _, best = min(self._failures, key=lambda failure: failure[1].problems[0].code in vague)
+        for route, error in self._failures:
+            if error is not best and route is not SCRIPT:
+                self._job.warn("other_exporter", f"{route.method} did no better: {_gist(error)}.")
+        return best
+
+    def _prepare(self) -> None:
+        """Settle the weights, and then the state."""
+        job, subject = self._job, self._subject
+        if not self._is_rescaled:
+            self._run(partial(rescale_untrained, subject, self._flat, self._feed), changes_values=True)
+            self._is_rescaled = True
+        if doubt := subject.doubt:
+            if doubt.twin is None or not self._is_matched_by(doubt.twin):
+                raise doubt.question(job)
+            subject.doubt = None
+        if self._states is None and subject.may_keep_state and job.state != "reset":
+            found = self._run(Stream(job, subject, self._flat, self._feed).with_state)
+            self._flat, self._feed, self._states = found or (self._flat, self._feed, {})
+
+    def _is_matched_by(self, twin: torch.nn.Module) -> bool:
+        """Whether the random weights have no effect, as when only training uses them."""
+        flats = self._flat, FlatIO(self._job, twin.eval(), self._signature)
+        ours, theirs = (self._run(partial(flat.forward, *flat.tensors(self._feed))) for flat in flats)
+        return all(digest(a) == digest(b) for a, b in zip(ours, theirs, strict=True))
+
+    def _convert(self, route: Route) -> Conversion:
+        self._prepare()
+        job, subject, flat = self._job, self._subject, self._flat
+        job.progress(f"Exporting with {route.method}")
+        if route is not DYNAMO:
+            self._run_once()
+        try:
+            with seeded(), subject.evaluating():
+                exported = route.export(job, flat, self._feed)
+        except UnsupportedError:
+            self._run_once()  # the usual cause is an input that does not fit, which eager PyTorch explains best
+            raise
+        if not flat.outputs.sources:
+            self._run_once()
+        tidied = tidy(exported, flat, type(subject.module).__name__.strip("_"))
+        if opset_of(tidied.model) != job.opset:
+            message = f"this model cannot be converted to opset {job.opset}."
+            raise UnsupportedError("wrong_opset", message, advice=f"Try --opset {opset_of(tidied.model)}.")
+        for axis, sizes in exported.doubtful_sizes.items():
+            self._doubtful[axis] = sorted({*self._doubtful.get(axis, ()), *sizes})
+        self._announce(route, exported.conditions)
+        return Conversion(
+            model=tidied.model,
+            weights=tidied.weights,
+            files=subject.files,
+            trained=subject.trained,
+            labels=subject.labels,
+            preprocessing=subject.preprocessing,
+            method=route.method,
+            reference=Eager(job, subject, flat, tidied.results),
+            sizes={**subject.sizes, **(sizes_in(self._feed, flat.signature.specs) if job.data or job.images else {})},
+            doubtful_sizes=self._doubtful,
+            conditions=exported.conditions,
+            states=self._states or {},
+            roles=roles(subject, flat.signature),
+            fallback=partial(self._after, route, tidied.origins),
+        )
+
+    def _announce(self, route: Route, conditions: Sequence[SizeCondition]) -> None:
+        if self._batch_note:
+            self._job.warn("batch_fixed", self._batch_note)
+        if self._failures:
+            first, error = self._failures[0]
+            self._job.warn("other_exporter", f"{route.method} was used after {first.method}: {_gist(error)}.")
+        # PyTorch's own code assumes that nearly every size is not 1, and nothing comes of it.
+        example = sizes_in(self._feed, self._flat.signature.specs)
+        bounds = [condition for condition in conditions if condition.is_bound(example)]  # the file fails past these
+        doubts = [
+            f"{axis} {size}"
+            for axis, sizes in self._doubtful.items()
+            for size in sizes
+            if size > 1 and all(bound.holds(example | {axis: size}) for bound in bounds)
+        ]
+        if doubts and not self._job.wants_reference:
+            message = f"the export assumed sizes like the example's, and may not hold at {listing(doubts)} or beyond."
+            self._job.warn("sizes_assumed", f"{message} Verification against PyTorch would try those.")
+
+    def _run_once(self) -> None:
+        """An eager run costs time and pages the weights in, so it happens only where something needs it."""
+        if not (self._has_run and self._flat.outputs.sources):
+            self._run(lambda: self._flat(*self._flat.tensors(self._feed)))
+
+    def _run(self, call: Callable[[], T], *, changes_values: bool = False) -> T:
+        try:
+            with seeded(), self._subject.evaluating(changes_values=changes_values):
+                result = call()
+        except (OnnxportError, MemoryError):
+            raise
+        except Exception as error:
+            log.debug("the model failed in eager mode", exc_info=True)
+            if cause := self._subject.explain(error):
+                raise cause from error
+            given = listing(str(TensorSpec(name, array.shape, array.dtype.name)) for name, array in self._feed.items())
+            advice = "Check the sizes and types in --input and --dim (token ids need :int64), or pass --data."
+            raise UsageError(
+                "source_fails", f"the model itself fails on {given} ({cause_of(error)}).", advice=advice
+            ) from error
+        self._has_run = True
+        return result
+
+
+def _may_be_the_batch(problem: Problem) -> bool:
+    if problem.code == "dynamic_axis_fails":
+        return problem.where == BATCH
+    return problem.code in ("export_failed", "source_fails")
+
+
+def _gist(error: OnnxportError) -> str:
+    """The cause, without the advice."""
+    if ops := [problem.op for problem in error.problems if problem.code == "unsupported_operator" and problem.op]:
+        return f"it has no conversion of {listing(ops)}"
+    return error.cause

@@ -1,0 +1,137 @@
+"""Saying why an export failed, in the terms of the user's own code."""
+
+from __future__ import annotations
+
+import ast
+import linecache
+import os
+import re
+import traceback
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from functools import lru_cache
+
+import torch
+
+import onnxport
+import onnxport_pytorch
+from onnxport.plugin import MismatchError, OnnxportError, Problem, UnsupportedError
+from onnxport_pytorch.libraries import cause_of, root_of
+from onnxport_pytorch.tracing.io_wrapper import PREFIX
+
+Line = tuple[str, int]
+"""A file and a line number."""
+_REPORTS = re.compile(r"print|(.*\.)?(warn\w*|info|debug|error)")
+_NOT_THE_USERS = (
+    *(os.path.dirname(file) + os.sep for file in (torch.__file__, onnxport.__file__, onnxport_pytorch.__file__)),
+    "<",
+)
+
+
+def is_users(file: str) -> bool:
+    return not file.startswith(_NOT_THE_USERS)
+
+
+def users_line(stack: Iterable[Line]) -> Line | None:
+    """The innermost line that is neither PyTorch's nor ours, from a stack that has the outermost first."""
+    return next((line for line in reversed(list(stack)) if is_users(line[0])), None)
+
+
+def only_checks(line: Line) -> bool:
+    """Whether the line belongs to an assertion, or to the condition of an `if` that only raises or reports."""
+    file, number = line
+    try:
+        tree = _parsed("".join(linecache.getlines(file)))
+    except (SyntaxError, ValueError):
+        return False
+    for node in ast.walk(tree):
+        if isinstance(node, ast.If) and not node.orelse and _only_reports(node.body):
+            check: ast.expr | ast.stmt = node.test
+        elif isinstance(node, ast.Assert) or (
+            isinstance(node, ast.Call) and ast.unparse(node.func).endswith("_assert")
+        ):
+            check = node
+        else:
+            continue
+        if check.lineno <= number <= (check.end_lineno or 0):
+            return True
+    return False
+
+
+def _only_reports(body: list[ast.stmt]) -> bool:
+    calls = (s.value.func if isinstance(s, ast.Expr) and isinstance(s.value, ast.Call) else None for s in body)
+    return isinstance(body[-1], ast.Raise) or all(call and _REPORTS.fullmatch(ast.unparse(call)) for call in calls)
+
+
+@lru_cache(maxsize=8)
+def _parsed(source: str) -> ast.Module:
+    return ast.parse(source)
+
+
+def lines_in(trace: str) -> list[Line]:
+    return [(file, int(number)) for file, number in re.findall(r'File "([^"]+)", line (\d+)', trace)]
+
+
+def show_line(line: Line) -> str:
+    return f"{os.path.basename(line[0])}:{line[1]}"
+
+
+def place_of(path: str, line: Line | None) -> str:
+    return (path or "forward") + (f" ({show_line(line)})" if line else "")
+
+
+def module_path(scope: str) -> str:
+    """A path in `FlatIO` as a path in the user's model."""
+    return "" if f"{scope}." == PREFIX else scope.removeprefix(PREFIX)
+
+
+@dataclass(frozen=True)
+class Use:
+    """One call of an operator that has no conversion."""
+
+    op: str
+    path: str
+    line: Line | None
+    reason: str
+
+
+def unsupported(uses: Iterable[Use]) -> UnsupportedError:
+    by_op: dict[str, list[Use]] = {}
+    for use in uses:
+        by_op.setdefault(use.op, []).append(use)
+    problems = []
+    for op, (first, *rest) in by_op.items():
+        where = place_of(first.path, first.line)
+        problems.append(Problem("unsupported_operator", first.reason, op=op, count=1 + len(rest), where=where))
+    return UnsupportedError.of(problems)
+
+
+def failure(exporter: str, error: BaseException) -> UnsupportedError:
+    frames = traceback.extract_tb(root_of(error).__traceback__)
+    called = [(frame.filename, frame.lineno or 0) for frame in frames if "onnxscript" not in frame.filename]
+    line = users_line(called)
+    place = f" at {show_line(line)}" if line else ""
+    message = f"the {exporter} exporter fails{place} ({cause_of(error)})."
+    return UnsupportedError(
+        "export_failed", message, advice="Run with -v for its full report.", where=line and show_line(line)
+    )
+
+
+def invalid_graph(exporter: str, error: OnnxportError, origins: Mapping[str, tuple[str, str]]) -> OnnxportError:
+    """The checker's or ONNX Runtime's complaint about a node, as a place in the user's code."""
+    text = error.cause
+    mentioned = re.findall(r"(?:node name: |Name: ?'?|[Nn]ode \(|Node:|with name '|name: )([^\s,)']+)", text)
+    name = next((name for name in mentioned if name in origins), None)
+    if name is None:
+        return error
+    op, place = origins[name]
+    reason = re.sub(r"\[\w+Error\]|\(op_type:.*?\):|Inference error\(s\):|==> Context.*", "", text.partition(": ")[2])
+    message = f"the {exporter} exporter makes an invalid {op} of the code in {place} ({' '.join(reason.split())})."
+    advice = "Rewrite that call, for example with explicit casts, or try another --opset."
+    return UnsupportedError("invalid_graph", message, advice=advice, op=op, where=place)
+
+
+def frozen_axis(axis: str, cause: str) -> MismatchError:
+    """The error that verification would raise, for when the export itself shows it."""
+    message = f"the axis {axis!r} cannot be dynamic: {cause}."
+    return MismatchError("dynamic_axis_fails", message, advice="Give it a fixed size in --input.", where=axis)

@@ -1,0 +1,129 @@
+"""Making up inputs for a model that we know nothing about, and knowing when a failure may be their fault."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import onnx
+
+from onnxport._base.specs import DTYPES, TensorSpec, dynamic_axes, random_array, size_of
+from onnxport._check.nodes import Visit, subgraphs
+from onnxport._check.types import fixed_shape, spec_for
+from onnxport._formats.onnx_file import input_specs, output_specs
+
+_SHAPED_BY_ANY = (
+    "BlackmanWindow",
+    "Compress",
+    "ConstantOfShape",
+    "HammingWindow",
+    "HannWindow",
+    "ImageDecoder",
+    "MelWeightMatrix",
+    "NonMaxSuppression",
+    "NonZero",
+    "Range",
+    "Unique",
+)
+_SHAPED_BY_OTHERS = (
+    "AffineGrid",
+    "CenterCropPad",
+    "Col2Im",
+    "CumSum",
+    "DFT",
+    "Expand",
+    "MaxRoiPool",
+    "MaxUnpool",
+    "OneHot",
+    "Pad",
+    "Reshape",
+    "Resize",
+    "ReverseSequence",
+    "RoiAlign",
+    "STFT",
+    "Slice",
+    "Split",
+    "Squeeze",
+    "Tile",
+    "TopK",
+    "Unsqueeze",
+    "Upsample",
+)
+
+
+class CannotMakeUp(Exception):
+    """An input has a type that NumPy cannot hand to ONNX Runtime."""
+
+
+def make_value(name: str, kind: onnx.TypeProto, sizes: Mapping[str, int], whole_number: int) -> Any:
+    """Floats are positive, which suits logarithms and scales. Every integer is `whole_number`."""
+    match kind.WhichOneof("value"):
+        case "optional_type":
+            return make_value(name, kind.optional_type.elem_type, sizes, whole_number)
+        case "sequence_type":
+            return [make_value(name, kind.sequence_type.elem_type, sizes, whole_number)] * 2
+        case "map_type":
+            return {"a" if kind.map_type.key_type == onnx.TensorProto.STRING else whole_number: 1.0}
+    spec = spec_for(name, kind)
+    if spec.dtype not in (*DTYPES, "string"):
+        raise CannotMakeUp(f"NumPy cannot supply the {spec.dtype} input {name!r}")
+    declared = (2,) if spec.shape is None else spec.shape
+    shape = tuple(size_of(dim, sizes, default=2) for dim in declared)
+    is_float = str(spec.dtype).startswith("float")
+    numbers = TensorSpec(name, shape, spec.dtype if is_float else "float32")
+    array = random_array(numbers, shape, np.random.default_rng(0), positive=True)
+    if is_float:
+        return array
+    return np.full(shape, "a", object) if spec.dtype == "string" else np.full(shape, whole_number, spec.dtype)
+
+
+def channel_sizes(specs: Sequence[TensorSpec], visits: Sequence[Visit]) -> dict[str, int]:
+    """Exporters often mark the channels as dynamic, though the first convolution fixes them."""
+    sizes = {axis: 3 for axis in dynamic_axes(specs) if "channel" in axis.lower()}
+    shapes = {spec.name: spec.shape or () for spec in specs}
+    for visit in visits:
+        if visit.node.op_type == "Conv" and len(shape := shapes.get(visit.node.input[0], ())) > 1:
+            weight = fixed_shape(visit.types[visit.node.input[1]])
+            if isinstance(shape[1], str) and len(weight) > 1 and weight[1]:
+                sizes[shape[1]] = weight[1] * visit.integer("group", 1)
+    return sizes
+
+
+def sizes_in(model: onnx.ModelProto, visits: Sequence[Visit]) -> list[int]:
+    """Sizes that appear in the model. The size of an axis that is baked in is likely to be among the first."""
+    shapes: list[Sequence[object]] = [spec.shape or () for spec in output_specs(model)]
+    shapes += [[*map(int, visit.constant(1) or ())] for visit in visits if visit.node.op_type == "Reshape"]
+    ordered = [shape[axis] for axis in (0, 1, 2) for shape in shapes if axis < len(shape)]
+    return [size for size in dict.fromkeys(ordered) if isinstance(size, int) and 1 < size <= 512][:6]
+
+
+class Influence:
+    """Which shapes and failures can depend on the values of the inputs, and not only on their shapes."""
+
+    def __init__(self, model: onnx.ModelProto, visits: Sequence[Visit]) -> None:
+        self.on_shapes = False
+        self._present = {visit.node.op_type for visit in visits}
+        self._choosy: set[str] = set()
+        """The operators that get whole numbers or text from the inputs, and may refuse them."""
+        varying = {str(spec.name) for spec in input_specs(model)}
+        for visit in visits:
+            node = visit.node
+            if varying.isdisjoint(visit.types) or node.op_type in ("Shape", "Size"):
+                continue
+            varying.update(node.output)
+            self.on_shapes |= _shaped_by_values(visit, varying)
+            dtypes = [str(spec_for(name, visit.types[name]).dtype) for name in node.input if name in varying]
+            if visit.domain or not all(dtype.startswith("float") for dtype in dtypes):
+                self._choosy.add(node.op_type)
+
+    def could_fail(self, op: str) -> bool:
+        """An operator that the model lacks came from ONNX Runtime's optimiser, and may stand for any other."""
+        return self.on_shapes or op in self._choosy or (bool(self._choosy) and op not in self._present)
+
+
+def _shaped_by_values(visit: Visit, varying: set[str]) -> bool:
+    op = visit.node.op_type
+    if subgraphs(visit.node) or op in _SHAPED_BY_ANY or "Sequence" in op or "String" in op:
+        return True
+    return (op in _SHAPED_BY_OTHERS or op.startswith("Reduce")) and not varying.isdisjoint(visit.node.input[1:])

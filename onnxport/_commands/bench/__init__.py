@@ -1,1 +1,0 @@
-"""Timing a model: in runtimes, against its source, and layer by layer."""

@@ -1,1 +1,0 @@
-"""Running a model on a photo or on arrays, and reading its answer."""

@@ -1,0 +1,163 @@
+"""A model's inputs from a photo, from recorded arrays or from random numbers."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Literal, TypedDict
+
+import numpy as np
+
+from onnxport._base.problems import StrPath, UsageError, did_you_mean, listing
+from onnxport._base.specs import DTYPES, Arrays, TensorSpec, concrete, dynamic_axes, example_sizes, random_array
+from onnxport._formats.mean_image import read_mean_image
+from onnxport._formats.metadata import Metadata, Preprocessing, read_metadata
+from onnxport._formats.onnx_file import OnnxFile, data_locations, input_specs
+from onnxport._formats.recording import feed_from, read_recording, with_zeros
+from onnxport._inputs.labels import read_labels
+
+_PHOTO_OPTIONS = ("preprocess", "size", "resize", "channels", "scale", "mean", "std")
+
+
+class InputOptions(TypedDict, total=False):
+    """The keywords that say what to feed a model. They are the options of `onnxport run`; None means not given."""
+
+    image: StrPath | None
+    data: StrPath | None
+    dims: Mapping[str, int] | None
+    labels: StrPath | Sequence[str] | None
+    preprocess: str | None
+    size: int | str | Sequence[int] | None
+    resize: int | str | Sequence[int] | None
+    channels: str | None
+    scale: float | str | None
+    mean: float | StrPath | Sequence[float] | None
+    std: float | str | Sequence[float] | None
+
+
+@dataclass(kw_only=True)
+class Feed:
+    origin: Literal["image", "data", "random"]
+    arrays: Arrays
+    labels: Sequence[str] | None = None
+    preprocessing: Preprocessing | None = None
+    assumed_preset: str | None = None
+    """Set if nothing says how to prepare the photo. Such a feed serves to compare and to time, but gives no answer."""
+
+
+def load_feed(file: OnnxFile, options: InputOptions) -> Feed:
+    """With neither a photo nor data, the inputs are seeded random numbers."""
+    _check_options(options)
+    metadata, specs = read_metadata(file.model), input_specs(file.model)
+    for spec in specs:
+        if spec.dtype not in DTYPES:
+            message = f"the input {spec.name!r} is not a tensor of plain numbers, so it cannot be fed. Try `check`."
+            raise UsageError("unsupported_input", message, file=file.path)
+    if (image := options.get("image")) is not None:
+        feed = from_photo(image, specs, metadata, options)
+    elif (data := options.get("data")) is not None:
+        arrays = read_recording(data).inputs
+        feed = Feed(origin="data", arrays=feed_from(arrays, input_specs(file.model, arrays), data, metadata.states))
+    else:
+        feed = Feed(origin="random", arrays=_made_up(specs, metadata, options.get("dims") or {}))
+    labels = options.get("labels")
+    if labels is None:
+        feed.labels = metadata.labels
+    else:
+        feed.labels = labels if isinstance(labels, Sequence) and not isinstance(labels, str) else read_labels(labels)
+    return feed
+
+
+def files_read(file: OnnxFile, options: InputOptions) -> list[StrPath]:
+    """The model, its data files and the user's inputs. No output may replace them."""
+    given = [options.get("image"), options.get("data"), options.get("labels"), options.get("mean")]
+    named = [path for path in given if isinstance(path, str | os.PathLike)]
+    return [file.path, *(file.folder / location for location in data_locations(file.model)), *named]
+
+
+def batch_axes(specs: Sequence[TensorSpec]) -> list[str]:
+    """The dynamic axes that have `batch` in their names, or else the first axes."""
+    named = [axis for axis in dynamic_axes(specs) if "batch" in axis.lower() and not axis.startswith("?")]
+    firsts = [spec.shape[0] for spec in specs if spec.shape and len(spec.shape) > 1]
+    return named or [axis for axis in dict.fromkeys(firsts) if isinstance(axis, str)]
+
+
+def _check_options(options: Mapping[str, object]) -> None:
+    known = InputOptions.__annotations__
+    if unknown := sorted(options.keys() - known):
+        raise UsageError("bad_option", f"there is no option {unknown[0]!r}.{did_you_mean(unknown[0], known)}")
+    given = {key for key, value in options.items() if value is not None and not (key == "dims" and not value)}
+    if {"image", "data"} <= given:
+        raise UsageError("bad_option", "--image and --data both give the input. Leave out one of them.")
+    if "dims" in given and given & {"image", "data"}:
+        raise UsageError("bad_option", "sizes of axes apply to random input only. Leave them out.")
+    if "image" not in given and (idle := [f"--{key}" for key in _PHOTO_OPTIONS if key in given]):
+        raise UsageError("bad_option", f"{idle[0]} applies to a photo. Add --image PHOTO, or leave it out.")
+
+
+def _made_up(specs: Sequence[TensorSpec], metadata: Metadata, dims: Mapping[str, int]) -> Arrays:
+    axes = {axis.removeprefix("?"): axis for axis in dynamic_axes(specs)}  # a nameless axis is called INPUT.POSITION
+    for axis, size in dims.items():
+        if axis not in axes:
+            raise UsageError("bad_dim", f"--dim {axis}: the model's dynamic axes are {listing(axes) or 'none'}.")
+        if size < 1:
+            raise UsageError("bad_dim", f"--dim {axis} takes a positive size, not {size}.")
+    if shapeless := [spec.name for spec in specs if spec.shape is None]:
+        raise UsageError("missing_shape", f"the input {shapeless[0]!r} declares no shape. Pass an array with --data.")
+    sizes = example_sizes(specs, {**metadata.sizes, **{axes[axis]: size for axis, size in dims.items()}})
+    rng = np.random.default_rng(0)
+    arrays = {str(spec.name): random_array(spec, concrete(spec, sizes), rng) for spec in specs}
+    return {name: np.ones_like(array) if name == "attention_mask" else array for name, array in arrays.items()}
+
+
+def from_photo(image: StrPath, specs: Sequence[TensorSpec], metadata: Metadata, options: InputOptions) -> Feed:
+    from onnxport._inputs import (
+        photo,  # Pillow is slow to import
+        presets,  # Pillow is slow to import
+    )
+
+    names = listing(str(spec.name) for spec in specs) or "none"
+    every, described = specs, [spec for spec in specs if _is_image_info(spec)]
+    specs = [spec for spec in specs if spec not in described and spec.name not in metadata.states]
+    if len(specs) != 1:
+        raise UsageError("not_an_image_model", f"a photo fills one input, but the inputs are {names}. Use --data.")
+    layout, dtype = photo.layout_of(specs[0]), str(specs[0].dtype)
+    overrides = {key: value for key, value in options.items() if key in presets.OVERRIDES and value is not None}
+    feed = Feed(origin="image", arrays={})
+    if "bgr" in str(specs[0].name).lower():
+        overrides.setdefault("channels", "BGR")
+    mean = options.get("mean")
+    mean_image = read_mean_image(mean) if isinstance(mean, str | os.PathLike) and _names_a_file(mean) else None
+    if mean_image is not None:
+        overrides["mean"] = mean_image.mean(axis=(1, 2), dtype=np.float64).tolist()
+    if (name := options.get("preprocess")) is not None:
+        base = presets.preset(name)
+    elif metadata.preprocessing:
+        base = metadata.preprocessing
+    elif mean_image is not None:
+        base = presets.preset("caffe")
+    elif overrides.keys() & {"scale", "mean", "std"} or "int" in dtype:  # integers can hold only the pixels as they are
+        base = presets.preset("none")
+    else:
+        feed.assumed_preset = presets.usual_preset(metadata)
+        base = presets.preset(feed.assumed_preset)
+    feed.preprocessing = presets.adapt(base, layout, overrides)
+    opened = photo.open_photo(image)
+    feed.arrays[str(specs[0].name)] = photo.to_input(opened, feed.preprocessing, layout, dtype, mean_image)
+    place = photo.placement(opened, feed.preprocessing)
+    info = [*place.size[::-1], *[place.resized[1] / opened.height] * 4]
+    for spec in described:
+        shape = [size if isinstance(size, int) else 1 for size in spec.shape or ()]
+        feed.arrays[str(spec.name)] = np.full(shape, info[: shape[-1]], spec.dtype)
+    feed.arrays = with_zeros(feed.arrays, every)
+    return feed
+
+
+def _names_a_file(mean: StrPath) -> bool:
+    return os.path.exists(mean) or os.fspath(mean).endswith((".binaryproto", ".npy"))
+
+
+def _is_image_info(spec: TensorSpec) -> bool:
+    """Faster R-CNN takes the height, width and scale of its image as a second input."""
+    return "info" in str(spec.name).lower() and bool(spec.shape) and (spec.shape or ())[-1] in range(2, 7)

@@ -1,0 +1,93 @@
+"""The original file as the reference, fed through the result's interface."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from pathlib import Path
+
+import numpy as np
+
+from onnxport._base.problems import InvalidError, MismatchError, UnsupportedError
+from onnxport._base.specs import Arrays, TensorSpec
+from onnxport._optimize.passes.interface import Batch, Embedding
+from onnxport._runtime.ort import OrtError, Session
+from onnxport._verify.reference import Reference, ReferenceFailed
+
+
+class Original(Reference):
+    """`specs` are the original's inputs. Where the result takes other batches, the original runs on one at a time."""
+
+    name = "the original"
+
+    def __init__(
+        self, path: Path, specs: Sequence[TensorSpec], batch: Batch | None, embedding: Embedding | None
+    ) -> None:
+        self.path, self._specs, self.batch, self._embedding = path, specs, batch, embedding
+        self.batch_axes: Mapping[str, int] = {}
+        """Where each output has the batch, if that was freed. The others must not depend on it."""
+        self.accepted: list[dict[str, tuple[int, ...]]] = []
+        """The shapes of every feed that `run` took."""
+        self._session: Session | None = None
+
+    def run(self, feeds: Sequence[Arrays], names: Sequence[str]) -> list[Arrays]:
+        """With no optimisations, so that each node is computed as it is written."""
+        self._session = self._session or self.load(optimise=False)
+        try:
+            results = [self.results(self._session, feed) for feed in feeds]
+        except OrtError as error:
+            raise ReferenceFailed(str(error)) from None
+        self.accepted += [{name: array.shape for name, array in feed.items()} for feed in feeds]
+        return [{name: found[name] for name in names} for found in results]
+
+    def close(self) -> None:
+        self._session = None
+
+    def load(self, *, optimise: bool = True, threads: int | None = None) -> Session:
+        try:
+            return Session(self.path, optimise=optimise, threads=threads)
+        except OrtError as error:
+            message = f"ONNX Runtime cannot load it, so there is nothing to compare a result with: {error}."
+            kind, code = (UnsupportedError, "no_kernel") if error.no_kernel else (InvalidError, "does_not_load")
+            raise kind(code, message, advice="Run `onnxport check` on it.") from None
+
+    def results(self, session: Session, feed: Arrays) -> Arrays:
+        """Raises `OrtError`."""
+        feed = self._preprocessed(feed)
+        parts = [session.run(part) for part in self._batches(feed)]
+        if self.batch is None:
+            return parts[0]
+        size = next(feed[name].shape[axis] for name, axis in self.batch.axes.items())
+        joined = {}
+        for name, first in parts[0].items():
+            if (axis := self.batch_axes.get(name)) is not None:
+                whole = np.concatenate([part[name] for part in parts], axis)
+                joined[name] = whole.take(range(first.shape[axis] * size // self.batch.size), axis)
+            elif all(np.array_equal(part[name], first) for part in parts):
+                joined[name] = first
+            else:
+                raise axis_not_free(f"the output {name!r} has no axis that grows with it")
+        return joined
+
+    def timed_call(self, feed: Arrays) -> Callable[[], object]:
+        session, parts = self.load(threads=1), list(self._batches(self._preprocessed(feed)))
+        return lambda: [session.run(part) for part in parts]
+
+    def _preprocessed(self, feed: Arrays) -> Arrays:
+        if self._embedding is None:
+            return feed
+        return {name: self._embedding.apply(array, str(self._specs[0].dtype)) for name, array in feed.items()}
+
+    def _batches(self, feed: Arrays) -> Iterator[Arrays]:
+        if (batch := self.batch) is None:
+            yield feed
+            return
+        size = next(feed[name].shape[axis] for name, axis in batch.axes.items())
+        for start in range(0, size, batch.size):
+            rows = np.arange(start, start + batch.size) % size  # a short last batch is filled up
+            yield feed | {name: feed[name].take(rows, axis) for name, axis in batch.axes.items()}
+
+
+def axis_not_free(cause: str) -> MismatchError:
+    message = f"the fixed axis cannot be changed: {cause.rstrip('.')}."
+    advice = "Only an axis of independent samples can be. Otherwise, export the source again with this --input."
+    return MismatchError("dynamic_axis_fails", message, advice=advice)

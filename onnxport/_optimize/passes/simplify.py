@@ -1,0 +1,64 @@
+"""Simplifying a graph without changing what it computes, with onnxslim."""
+
+from __future__ import annotations
+
+import onnx.inliner
+
+from onnxport._formats.onnx_file import LARGE
+from onnxport._optimize.passes.network import STANDARD_DOMAINS, Network, RewriteFailed, replace_all, using_library
+from onnxport._runtime.ort import onnxruntime
+
+_MOST_SHOWN = 1 << 30
+"""Bytes of weights that onnxslim is shown. It serialises the model, which protobuf cannot do past 2 GB."""
+_SMALL = 1 << 16
+"""Bytes that a folded constant may have, even in a model with no weight as large."""
+
+
+def inlined(network: Network) -> Network:
+    """The network with its own functions written out as nodes, which the other rewrites can see."""
+    if not network.model.functions:
+        return network
+    with using_library():
+        return Network.of(onnx.inliner.inline_local_functions(network.shell()), network.weights)
+
+
+def simplified(network: Network, *, fuse: bool, may_grow: bool = False) -> Network:
+    """Fold constants and drop dead nodes. With `fuse`, also merge nodes, such as batch normalisation into Conv.
+
+    Folding can enlarge a file, as when it transposes a tied weight or widens an int8 one. Unless the file `may_grow`,
+    only small constants are then folded.
+    """
+    largest = max((array.nbytes for array in network.weights.values()), default=0)
+    result = _slimmed(network, fuse, max(largest, _SMALL))
+    if not may_grow and result.size > 1.02 * network.size + LARGE:
+        result = _slimmed(network, fuse, LARGE)
+    if added := foreign_operators(result) - foreign_operators(network):
+        raise RewriteFailed(f"it added {min(added)}, which is not a standard operator")
+    return result
+
+
+def foreign_operators(network: Network) -> set[str]:
+    standard = (*STANDARD_DOMAINS, "ai.onnx.ml")
+    return {f"{node.domain}.{node.op_type}" for node in network.nodes() if node.domain not in standard}
+
+
+def drop_unused_domains(network: Network) -> None:
+    if not network.model.functions:
+        used = {node.domain for node in network.nodes()} | set(STANDARD_DOMAINS)
+        replace_all(network.model.opset_import, [entry for entry in network.model.opset_import if entry.domain in used])
+
+
+def _slimmed(network: Network, fuse: bool, largest_folded: int) -> Network:
+    onnxruntime()  # onnxslim uses it, and its telemetry must be off first
+    import onnxslim
+
+    hidden, shown = {}, 0
+    for name, array in sorted(network.weights.items(), key=lambda item: item[1].nbytes):
+        shown += array.nbytes
+        if shown > _MOST_SHOWN:
+            hidden[name] = array
+    skipped = None if fuse else ["graph_fusion", "dead_node_elimination", "subexpression_elimination"]
+    options = {"size_threshold": largest_folded, "skip_optimizations": skipped}
+    with using_library():  # its shape inference starts at opset 7
+        slim = onnxslim.slim(network.whole(hidden), no_shape_infer=network.opset < 7, **options)
+        return network.rebuilt(slim, hidden)

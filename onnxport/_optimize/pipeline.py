@@ -1,0 +1,203 @@
+"""One file's way: change its interface, simplify it, prove that, lower its precision, and measure the result."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from onnxport._base.problems import (
+    InvalidError,
+    MismatchError,
+    OnnxportError,
+    UnsupportedError,
+    UsageError,
+    counted,
+    listing,
+)
+from onnxport._formats.metadata import read_metadata, write_metadata
+from onnxport._formats.onnx_file import OnnxFile, input_specs, output_specs
+from onnxport._inputs.samples import Samples, made_up_samples, real_samples
+from onnxport._optimize.evaluation import Evaluation
+from onnxport._optimize.original import Original, axis_not_free
+from onnxport._optimize.passes.int8 import PER_CHANNEL_OPSET
+from onnxport._optimize.passes.network import Network, RewriteFailed
+from onnxport._optimize.passes.opset import at_opset
+from onnxport._optimize.passes.simplify import drop_unused_domains, foreign_operators, inlined, simplified
+from onnxport._optimize.request import OptimizeReport, Request
+from onnxport._optimize.reshaping import change_interface
+from onnxport._optimize.search import Search
+from onnxport._runtime.figures import figures_of
+from onnxport._runtime.latency import latencies
+from onnxport._runtime.ort import OrtError, Session
+from onnxport._verify.similarity import similarity_of
+
+_ENOUGH_SAMPLES = 16
+_SLOWER = 1.05
+_RANDOM = ("RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike", "Multinomial", "Bernoulli")
+
+
+@dataclass
+class Pipeline:
+    file: OnnxFile
+    request: Request
+    report: OptimizeReport
+    scratch: Path
+    """An empty private folder."""
+
+    def write(self, path: Path) -> None:
+        """Write the proven result at `path`, which is in a private folder, or raise."""
+        request, report = self.request, self.report
+        report.before, report.precision = figures_of(self.file), request.precision
+        request.progress("Reading")
+        network = self._read()
+        original = change_interface(network, self.file, request, report, self.scratch)
+        request.progress("Running the original")
+        samples, wanted = self._samples(network, original)
+        network, written = self._simplified(network, Evaluation(original, samples, wanted, request, report))
+        original.close()
+        if request.precision:
+            network = self._lowered(Search(network, written, samples, wanted, request, report, self.scratch))
+        metadata = read_metadata(network.model)
+        write_metadata(network.model, replace(metadata, optimized=[*metadata.optimized, *report.steps]))
+        request.progress("Measuring")
+        self._measure(network.write(path, external=request.external_data), original, samples, wanted)
+        if foreign := foreign_operators(network):
+            message = f"the result keeps the original's {listing(sorted(foreign))}, which other runtimes may lack."
+            report.warn("non_standard_operator", message)
+
+    def _read(self) -> Network:
+        model, network = self.file.model, Network.read(self.file)
+        defaults = [info.name for info in model.graph.input if info not in network.graph.input]
+        for sample in self.request.data:
+            if given := [name for name in defaults if name in sample.arrays]:
+                message = f"it has a value for {listing(given)}, but the result keeps only that input's stored default."
+                advice = (
+                    "Remove the array if the default is what you want. Otherwise remove the default from the model."
+                )
+                raise UsageError("data_does_not_fit", message, advice=advice, file=sample.name)
+        if defaults and model.ir_version >= 4:
+            message = f"{listing(defaults)} could be fed in place of stored values, and became constant."
+            self.report.warn("inputs_frozen", message)
+        with contextlib.suppress(RewriteFailed):
+            network = inlined(network)
+        network.tidy()
+        return network
+
+    def _samples(self, network: Network, original: Original) -> tuple[Samples, list[Mapping[str, Any]]]:
+        """The inputs on which every figure is measured, and the original's results on them."""
+        request, report, metadata = self.request, self.report, read_metadata(network.model)
+        run = functools.partial(original.results, original.load())
+        try:
+            if request.data or request.photos:
+                options = {} if request.embed_preprocessing else request.photo_options
+                samples = real_samples(input_specs(network.model), metadata, request.data, request.photos, options)
+                if request.precision:
+                    samples.require_known_preparation(f"the choice of {request.precision} ranges")
+            else:
+                samples = made_up_samples(network.model, request.dims, run)
+            wanted: list[Mapping[str, Any]] = [run(feed) for feed in samples.feeds]
+        except OrtError as error:
+            if request.data or request.photos:
+                message = f"the original fails on the samples ({error})."
+                raise UsageError("data_does_not_fit", message, advice="Pass data that it takes.") from None
+            advice = "Pass real inputs with --data, or working sizes with --dim."
+            raise InvalidError("does_not_run", f"it fails on made-up inputs ({error}).", advice=advice) from None
+        report.warnings += metadata.untrained_warnings(str(self.file.path)) + samples.warnings
+        report.input, report.samples = samples.origin, sum(samples.rows)
+        if (chance := next((node for node in network.nodes() if node.op_type in _RANDOM), None)) is not None:
+            again = similarity_of([run(samples.feeds[0])], wanted[:1], samples.rows[:1])
+            if again.max_error:
+                message = f"its results change from run to run, because of {chance.op_type}, so none can be compared."
+                advice = "Pass --data on which the noise has no effect, or cut before that node with --output."
+                raise UnsupportedError("random_model", message, advice=advice, op=chance.op_type)
+        if request.precision == "int8":
+            self._require_enough(samples)
+        return samples, wanted
+
+    def _require_enough(self, samples: Samples) -> None:
+        advice = f"Pass {_ENOUGH_SAMPLES} or more, as varied as those that the model will see."
+        if len(samples.feeds) < 2:
+            message = "int8 calibrates on some samples and is judged on others, but there is only one batch."
+            raise UsageError("too_few_samples", message, advice=advice)
+        if (count := sum(samples.rows)) < _ENOUGH_SAMPLES:
+            message = f"with only {counted(count, 'sample')}, the similarity on other inputs may be lower."
+            self.report.warn("few_samples", f"{message} {advice}")
+
+    def _simplified(self, network: Network, prove: Evaluation) -> tuple[Network, OnnxFile]:
+        """The most simplified form that can be proved. onnxslim is sometimes wrong, and then less of it is used."""
+        request, report = self.request, self.report
+        opsets = [request.opset]
+        if request.precision == "int8" and request.opset is None and 0 < network.opset < PER_CHANNEL_OPSET:
+            opsets.insert(0, PER_CHANNEL_OPSET)
+        failures: list[Exception] = []
+        for opset, step in ((opset, step) for opset in opsets for step in ("simplified", "folded constants", None)):
+            try:
+                result = self._rewritten(network, step, opset)
+                file = result.write(self.scratch / f"float{len(failures)}.onnx")
+                request.progress("Verifying")
+                prove(file)
+            except (RewriteFailed, OnnxportError) as error:
+                if isinstance(error, UsageError):
+                    raise
+                failures.append(error)
+                continue
+            if step != "simplified":
+                cause = failures[0].cause if isinstance(failures[0], OnnxportError) else failures[0]
+                done = "only constants were folded" if step else "only dead nodes were removed"
+                report.warn("less_simplified", f"{done}, because a full simplification failed: {cause}.")
+            report.steps += [step or "removed dead nodes", *([f"opset {opset}"] * (result.opset != network.opset))]
+            return result, file
+        # Without folding, more operators lack an older form, so the first such list is the one that counts.
+        failure = next((error for error in failures if isinstance(error, UnsupportedError)), failures[-1])
+        if prove.original.batch and isinstance(failure, MismatchError | InvalidError):
+            raise axis_not_free(failure.cause)
+        raise failure
+
+    def _rewritten(self, network: Network, step: str | None, opset: int | None) -> Network:
+        """Folding comes before a change of opset, since an older operator may need a constant as its attribute."""
+        self.request.progress("Simplifying")
+        may_grow = self.request.precision == "int8"  # only a weight that is stored can be quantised
+        result = simplified(network, fuse=step == "simplified", may_grow=may_grow) if step else network.copy()
+        result = at_opset(result, opset) if opset else result
+        drop_unused_domains(result)
+        if self.request.precision:
+            result.model.ir_version = max(result.model.ir_version, 4)
+            result.name_nodes()
+        return result
+
+    def _lowered(self, search: Search) -> Network:
+        request, report = self.request, self.report
+        report.min_similarity = request.min_similarity
+        best = search.in_int8() if request.precision == "int8" else search.in_half()
+        assert best.file is not None
+        report.recipe, report.kept_in_float = best.attempt.recipe, best.attempt.kept_in_float
+        kept = f"; {counted(len(report.kept_in_float), 'node')} in float32" if report.kept_in_float else ""
+        report.steps.append(f"{request.precision} ({report.recipe}{kept})")
+        if search.samples.origin == "random":
+            message = "without samples the range of its values is unknown, so it still computes in float32."
+            report.warn("no_samples", f"{message} For float16 arithmetic, pass real inputs with --data or --image.")
+        return Network.read(best.file)
+
+    def _measure(self, file: OnnxFile, original: Original, samples: Samples, wanted: list[Mapping[str, Any]]) -> None:
+        """The figures are those of the very file that will be published."""
+        report, session = self.report, Session(file.path, threads=1)
+        classes = len(read_metadata(file.model).labels or ())
+        with contextlib.suppress(UsageError):  # with no finite values there is no cosine, and the proof has said so
+            found = similarity_of(map(session.run, samples.feeds), wanted, samples.rows, classes)
+            report.similarity, report.max_error = found.similarity, found.max_error
+            report.top_class_agreement = found.top_class_agreement
+        report.inputs, report.outputs = input_specs(file.model), output_specs(file.model)
+        before, after = figures_of(self.file), figures_of(file)
+        times = latencies([original.timed_call(samples.feeds[0]), functools.partial(session.run, samples.feeds[0])])
+        before.latency_ms, after.latency_ms = times
+        report.before, report.after = before, after
+        if times[1] > _SLOWER * times[0]:
+            message = f"the result is slower on this machine: it takes {times[1] / times[0]:.2f} times as long."
+            advice = "float16 gains speed mainly on GPUs." if self.request.precision == "fp16" else ""
+            report.warn("slower", f"{message} {advice or 'Time it where it will run, with `onnxport bench`.'}")
+        if self.request.precision and after.size_bytes >= before.size_bytes:
+            report.warn("not_smaller", "the result is no smaller, since little of the file is float32 weights.")

@@ -1,0 +1,177 @@
+"""Calling the functions of a script in another interpreter, under a time limit. A crash becomes an error."""
+
+from __future__ import annotations
+
+import os
+import re
+import shutil
+import sys
+import tempfile
+import time
+import weakref
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Literal, Self, TypedDict
+
+from onnxport._base.problems import UnavailableError, log, no_space
+from onnxport._process import exchange_worker
+from onnxport._process.supervisor import Child, describe_exit
+
+TIME_LIMIT = 1800.0
+_NO_SPACE = re.compile("No space left on device|Disk quota exceeded|not enough space on the disk|File too large")
+
+
+@dataclass(frozen=True)
+class Interpreter:
+    python: Path
+    variables: Mapping[str, str] = field(default_factory=dict)
+    """Environment variables that it needs."""
+
+
+def own_interpreter() -> Interpreter:
+    """This Python, with the modules that this process can import."""
+    return Interpreter(Path(sys.executable), {"PYTHONPATH": os.pathsep.join(sys.path)})
+
+
+class WorkerError(Exception):
+    def __init__(self, kind: Literal["error", "missing_module", "crash", "timeout"], message: str) -> None:
+        super().__init__(message)
+        self.kind = kind
+
+
+class _Reply(TypedDict, total=False):
+    """Either the function's `result`, or the text and the class name of its exception."""
+
+    result: Any
+    error: str
+    type: str
+
+
+class Worker:
+    """A process that imports `script` at once, and then runs its functions in the order in which they are sent.
+
+    Requests and replies may hold JSON data and NumPy arrays. The script's state lasts from one call to the next.
+    `time_limit` bounds the time spent waiting in `receive`, summed over all calls and restarts. Its temporary folder is
+    its own, and is removed with it.
+    """
+
+    def __init__(self, interpreter: Interpreter, script: Path, *, time_limit: float = TIME_LIMIT) -> None:
+        self._interpreter, self._script = interpreter, script.absolute()
+        self._time_limit = self._time_left = time_limit
+        self._start()
+
+    def _start(self) -> None:
+        self._folder = Path(tempfile.mkdtemp(prefix="onnxport-")).absolute()
+        self._sent = self._received = 0
+        command = [self._interpreter.python, Path(exchange_worker.__file__), self._script, self._folder]
+        variables = {"PYTHONIOENCODING": "utf-8", "ORT_DISABLE_TELEMETRY": "1", **self._interpreter.variables}
+        variables |= dict.fromkeys(("TMPDIR", "TEMP", "TMP"), str(self._folder))
+        try:
+            self._child = Child(command, self._folder, variables)
+        except OSError as error:
+            shutil.rmtree(self._folder, ignore_errors=True)
+            raise self._cannot_start(error) from None
+        self._finalizer = weakref.finalize(self, _clean_up, self._child, self._folder, os.getpid())
+
+    def _cannot_start(self, error: OSError) -> UnavailableError:
+        cause, advice = f"cannot be started: {error.strerror}.", "Name a working Python interpreter."
+        return UnavailableError("bad_interpreter", cause, advice=advice, file=self._interpreter.python)
+
+    @property
+    def alive(self) -> bool:
+        """False once the process has crashed, passed the time limit or been closed."""
+        try:
+            return self._child.wait() is None
+        except OSError:
+            return False
+
+    def send(self, function: str, request: Any) -> None:
+        """Queue a call of `function(request)`, without waiting for it."""
+        if not self._finalizer.alive:
+            raise WorkerError("crash", "the process has been closed")
+        path = self._folder / f"request{self._sent}"
+        try:
+            exchange_worker.write_message(str(path), {"function": function, "request": request})
+        except OSError as error:
+            self._require_space(str(error))
+            raise
+        self._sent += 1
+
+    def receive(self) -> Any:
+        """The result of the oldest call that has not been received. Raises `WorkerError`."""
+        if self._received == self._sent:
+            raise RuntimeError("receive() needs a send() before it")
+        path = self._folder / f"reply{self._received}"
+        self._received += 1
+        started = time.monotonic()
+        try:
+            code = self._wait_for(path, started + self._time_left)
+        except OSError as error:
+            raise self._cannot_start(error) from None
+        except KeyboardInterrupt:
+            self.close()
+            raise
+        finally:
+            self._time_left -= time.monotonic() - started
+        if said := self._child.said():
+            log.debug("%s said:\n%s", self._script.name, said)
+        if not path.exists():
+            self._child.stop()
+            if code is None or self._time_left <= 0:
+                raise WorkerError("timeout", f"no answer within {self._time_limit:g} s")
+            self._require_space(describe_exit(code, said))
+            raise WorkerError("crash", describe_exit(code, said))
+        reply: _Reply = exchange_worker.take_message(str(path))
+        if "error" in reply:
+            message = f"{reply['type']}: {' '.join(reply['error'].split())[:600]}"
+            self._require_space(message)
+            raise WorkerError("missing_module" if reply["type"] == "ModuleNotFoundError" else "error", message)
+        return reply["result"]
+
+    def _require_space(self, failure: str) -> None:
+        """A full disk is no fault of the script's. It may also have kept the process from logging why it ended."""
+        if _NO_SPACE.search(failure) or (self._folder.exists() and shutil.disk_usage(self._folder).free == 0):
+            raise no_space()
+
+    def _wait_for(self, reply: Path, deadline: float) -> int | None:
+        """Wait for the file, the deadline or the end of the process. In the last case, return the exit code."""
+        for pause in exchange_worker.pauses():
+            if reply.exists() or time.monotonic() >= deadline:
+                break
+            if (code := self._child.wait(pause)) is not None:
+                return code
+        return None
+
+    def call(self, function: str, request: Any) -> Any:
+        self.send(function, request)
+        return self.receive()
+
+    def restart(self) -> None:
+        """Start a fresh process with the time that is left. Calls that have not been received are dropped."""
+        self.close()
+        self._start()
+
+    def close(self) -> None:
+        """End the process and its descendants. Arrays that were received stay valid."""
+        self._finalizer()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+
+def _clean_up(child: Child, folder: Path, owner: int) -> None:
+    if os.getpid() == owner:  # a fork inherits the finalizer, but does not own the worker
+        try:
+            child.stop()
+        finally:
+            shutil.rmtree(folder, ignore_errors=True)
+
+
+def call(interpreter: Interpreter, script: Path, request: Any, *, time_limit: float = TIME_LIMIT) -> Any:
+    """Return `main(request)` of `script`, from a process that lasts for this one call. Raises `WorkerError`."""
+    with Worker(interpreter, script, time_limit=time_limit) as worker:
+        return worker.call("main", request)

@@ -1,1 +1,0 @@
-"""Rewriting a finished ONNX graph."""

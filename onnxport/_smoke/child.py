@@ -1,0 +1,162 @@
+"""The process that tests one model. It saves its report at every stage, so a crash loses nothing that came before."""
+
+from __future__ import annotations
+
+import dataclasses
+import os
+import pickle
+import sys
+import unicodedata
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from onnxport._base.open_files import move
+from onnxport._base.problems import Problem, Report, listing, reporting, start_logging
+from onnxport._commands.check import check
+from onnxport._commands.compare import compare
+from onnxport._commands.export import export
+from onnxport._commands.optimize import optimize
+from onnxport._formats.sniff import looks_like_onnx
+from onnxport._formats.task_folder import is_task_folder, read_folder
+from onnxport._inputs.samples import photo_files
+from onnxport._smoke.keys import KEYS, PATH_KEYS
+from onnxport._smoke.manifest import Model
+from onnxport._smoke.results import ModelReport
+
+_EXPORT_PHOTOS = 2
+"""Of the photos that `optimize` calibrates on, `export` verifies on this many."""
+
+
+@dataclass(frozen=True)
+class Task:
+    model: Model
+    home: Path
+    """The manifest's folder."""
+    out_dir: Path
+    scratch: Path
+    verbose: bool
+
+    @property
+    def report_file(self) -> Path:
+        return self.scratch / "report"
+
+
+class _Test:
+    def __init__(self, task: Task) -> None:
+        self._task = task
+        self._report = ModelReport(name=task.model.name, xfail=task.model.xfail)
+        self._opset = ""
+        """The prefix that names the opset in messages, if the model has several."""
+
+    def run(self) -> None:
+        model = self._task.model
+        with reporting(self._report):
+            os.chdir(self._task.home)
+            paths = {key: _on_disk(model.options[key]) for key in PATH_KEYS.values() if key in model.options}
+            for opset, file in model.files().items():
+                self._opset = f"opset {opset}: " if len(model.opsets) > 1 else ""
+                self._test(self._task.out_dir / file, {**model.options, **paths, "opset": opset})
+        self._save(None)
+
+    def _test(self, file: Path, options: dict[str, Any]) -> None:
+        self._progress("Loading")
+        model = self._task.model
+        document = self._export(file, options) if model.optimize is None else self._optimize(file, options)
+        if document is None:
+            return
+        self._progress("Checking")
+        checked = check(file, run=options.get("verify") != "off", time_limit=model.timeout)
+        if not self._record(checked) or not model.runtimes:
+            return
+        self._progress("Comparing")
+        # A recording holds the source's results, which a lower precision or another interface no longer gives.
+        data = None if model.optimize else options.get("expect")
+        for path in read_folder(file).models if file.is_dir() else [file]:
+            compared = compare(
+                path, runtimes=model.runtimes, data=data, tolerance=options.get("tolerance"), time_limit=model.timeout
+            )
+            document["runtimes"] += compared.to_dict()["runtimes"]
+            self._record(compared)
+
+    def _export(self, file: Path, options: dict[str, Any]) -> dict[str, Any] | None:
+        """The model's document, or None if this failed. A default for which the model has no use is left out."""
+        exported = export(output=file, progress=self._progress, **options)
+        unused = [str(problem.where) for problem in exported.problems if problem.code == "unused_option"]
+        inherited = [option for option in unused if option in self._task.model.inherited]
+        if inherited and (fewer := _without(options, inherited)) != options:
+            message = f"[defaults] has {listing(inherited)}, for which this model has no use."
+            self._report.warnings.append(Problem("unused_option", message))
+            return self._export(file, fewer)
+        document: dict[str, Any] = exported.to_dict() | {"runtimes": []}
+        self._report.exports.append(document)
+        return document if self._record(exported) else None
+
+    def _optimize(self, file: Path, options: dict[str, Any]) -> dict[str, Any] | None:
+        """Optimise a source that is ONNX already, or else what exporting it gives. Only the result is kept."""
+        source, shared = options.get("source"), ["data", "images", "tolerance", "external_data"]
+        document: dict[str, Any] | None = None
+        if source and (is_task_folder(source) or (os.path.isfile(source) and looks_like_onnx(source))):
+            shared += ["inputs", "outputs", "dims", "opset"]
+        else:
+            source = self._task.scratch / "exported" / file.name
+            photos = photo_files(options.get("images", ()))[:_EXPORT_PHOTOS]
+            if (document := self._export(source, options | {"images": photos})) is None:
+                return None
+        arguments = {key: options[key] for key in shared if key in options} | dict(self._task.model.optimize or {})
+        optimized = optimize(source, file, progress=self._progress, **arguments)
+        found = optimized.to_dict()
+        if document is None:
+            verification = (found["files"] or [found])[-1]["verification"]
+            document = {"opset": (found["after"] or {}).get("opset"), "verification": verification, "runtimes": []}
+            self._report.exports.append(document)
+        document |= {"optimize": found, "output": found["output"], "data_file": found["data_file"]}
+        document["size_bytes"] = (found["after"] or {}).get("size_bytes")
+        return document if self._record(optimized) else None
+
+    def _record(self, step: Report) -> bool:
+        report = self._report
+        if report.ok:
+            report.status = step.status
+        report.problems += [self._restate(problem, self._opset) for problem in step.problems]
+        known = {(warning.code, warning.op) for warning in report.warnings}
+        report.warnings += [self._restate(w, "") for w in step.warnings if (w.code, w.op) not in known]
+        return step.ok
+
+    def _restate(self, problem: Problem, prefix: str) -> Problem:
+        """Add the prefix, and drop the name of a temporary file, which is gone when the report is read."""
+        temporary = problem.file is not None and Path(problem.file).is_relative_to(self._task.scratch)
+        return dataclasses.replace(problem, message=prefix + problem.message, file=None if temporary else problem.file)
+
+    def _progress(self, stage: str) -> None:
+        self._save(self._opset + stage)
+
+    def _save(self, stage: str | None) -> None:
+        part = self._task.report_file.with_suffix(".part")
+        part.write_bytes(pickle.dumps(dataclasses.replace(self._report, _stage=stage)))
+        move(part, self._task.report_file)
+
+
+def _without(options: dict[str, Any], unwanted: list[str]) -> dict[str, Any]:
+    """The arguments of `export` less some, which are spelt like `--weights` or `--arg KEY`."""
+    options = dict(options)
+    for flag, _, key in (option.removeprefix("--").partition(" ") for option in unwanted):
+        table = options.pop(KEYS[flag].parameter, {})
+        if key:
+            options[KEYS[flag].parameter] = {other: value for other, value in table.items() if other != key}
+    return options
+
+
+def _on_disk(path: str | list[str]) -> str | list[str]:
+    """The Unicode form of the path that exists: macOS stores an accent apart from its letter, and editors do not."""
+    if isinstance(path, list):
+        return [str(_on_disk(item)) for item in path]
+    forms = [os.path.expanduser(path), unicodedata.normalize("NFC", path), unicodedata.normalize("NFD", path)]
+    return next((form for form in forms if os.path.exists(form) or os.path.isfile(form.rpartition(":")[0])), path)
+
+
+def main() -> None:
+    task: Task = pickle.loads(Path(sys.argv[1]).read_bytes())
+    start_logging(task.verbose)
+    _Test(task).run()
+    os._exit(0)  # a thread that the model's code left running must not hold up the result

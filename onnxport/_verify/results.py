@@ -1,0 +1,53 @@
+"""What `compare` reports."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+from onnxport._answers.classes import Prediction
+from onnxport._base.problems import Report
+from onnxport._runtime.execution import Failure
+from onnxport._runtime.figures import Figures
+from onnxport._verify.parting import Parting
+from onnxport._verify.tracing import Divergence
+
+
+@dataclass(kw_only=True)
+class RuntimeResult:
+    name: str
+    status: Literal["matches", "differs", "not_installed", "no_device"] | Failure
+    max_error: float | None = None
+    """The largest error as a share of the reference's largest value. Infinite (null in JSON) for a wrong shape."""
+    version: str | None = None
+    error: str | None = None
+    """What went wrong, in words."""
+    top_class: Prediction | None = None
+    divergence: Divergence | None = None
+    cpu_nodes: list[str] = field(default_factory=list)
+    """The nodes that ran on the CPU although another device was asked for."""
+
+
+@dataclass(kw_only=True)
+class CompareReport(Report):
+    model: str | None = None
+    input: str | None = None
+    """`image`, `data` or `random`."""
+    reference: str | None = None
+    """`onnxruntime`, `recorded` for the outputs stored with the data, or `model` when two files are compared."""
+    tolerance: float | None = None
+    device: str = "cpu"
+    top_class: Prediction | None = None
+    """The class that the reference finds likeliest."""
+    runtimes: list[RuntimeResult] = field(default_factory=list)
+    other: str | None = None
+    """The second file, if there is one. The fields from here on are for that case, and are those of `optimize`."""
+    before: Figures | None = None
+    after: Figures | None = None
+    samples: int = 0
+    similarity: float | None = None
+    min_similarity: float | None = None
+    top_class_agreement: float | None = None
+    max_error: float | None = None
+    parting: Parting | None = None
+    """The first tensor that both files name and at which they differ."""

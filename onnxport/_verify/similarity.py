@@ -1,0 +1,159 @@
+"""How alike the results of two models are, where they cannot be expected to be equal."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from onnxport._base.problems import UsageError
+from onnxport._base.specs import Array, Arrays
+from onnxport._verify.measure import relative_error
+
+MIN_SIMILARITY = {"int8": 0.99, "fp16": 0.999}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Similarity:
+    similarity: float
+    """The least cosine over samples and outputs. For labels and indices, the share of them that are equal."""
+    output: str | None
+    """The output that has it."""
+    scale: float
+    """The ratio of the lengths of two results that is furthest from 1, since a cosine cannot see it."""
+    max_error: float
+    """The largest difference as a share of the first model's largest value."""
+    top_class_agreement: float | None
+    """The share of samples with the same top class, if the model gives class scores."""
+    samples: int
+
+    def meets(self, least: float) -> bool:
+        """Lengths may differ twice as much as directions may, and always by float32's own error."""
+        allowed = 2 * math.sqrt(2 * (1 - least)) + 1e-4
+        return self.similarity >= least and math.exp(-allowed) <= self.scale <= math.exp(allowed)
+
+    def shortfall(self, least: float) -> str:
+        if self.similarity < least:
+            return f"the similarity of {self.output!r} is {show_similarity(self.similarity)}, below {least}"
+        return f"the results point the same way, but one is {self.scale:.3g} times as large"
+
+
+def show_similarity(similarity: float) -> str:
+    """Rounded down, so that a figure never seems to meet a limit that it misses."""
+    return f"{math.floor(round(similarity * 1e5, 4)) / 1e5:.5f}"
+
+
+def check_similarity(least: float | None) -> None:
+    if least is not None and not 0 < least <= 1:
+        raise UsageError("bad_option", f"--min-similarity takes a number above 0 and up to 1, like 0.99, not {least}.")
+
+
+def flattened(results: Mapping[str, Any]) -> Arrays:
+    """Sequences and maps become arrays under names like `probabilities.0`."""
+    return {name: array for key, value in results.items() for name, array in _arrays_in(key, value)}
+
+
+def _arrays_in(name: str, value: Any) -> Iterator[tuple[str, Array]]:
+    if isinstance(value, list):
+        for index, item in enumerate(value):
+            yield from _arrays_in(f"{name}.{index}", item)
+    elif isinstance(value, dict):
+        yield name, np.array([value[key] for key in sorted(value)], np.float32)
+    elif value is not None:
+        yield name, np.asarray(value)
+
+
+def similarity_of(
+    got: Iterable[Mapping[str, Any]], want: Iterable[Mapping[str, Any]], rows: Sequence[int], classes: int = 0
+) -> Similarity:
+    """`got` and `want` have the results of each feed. `classes` is the number of the model's labels, if it has any."""
+    tally = _Tally()
+    for ours, theirs, count in zip(map(flattened, got), map(flattened, want), rows, strict=True):
+        scores = _class_output(theirs, count, classes)
+        for name in dict.fromkeys([*theirs, *ours]):
+            if name in ours and name in theirs and ours[name].shape == theirs[name].shape:
+                tally.add(name, ours[name], theirs[name], count, is_scores=name == scores)
+            else:
+                tally.cosines[name], tally.error = 0.0, math.inf
+    return tally.result(sum(rows))
+
+
+class _Tally:
+    def __init__(self) -> None:
+        self.cosines: dict[str, float] = {}
+        self.error, self._scale = 0.0, 1.0
+        self._equal: dict[str, list[Array]] = {}
+        self._scalars: dict[str, list[tuple[Array, Array]]] = {}
+        self._agreed: list[Array] = []
+
+    def add(self, name: str, got: Array, want: Array, rows: int, *, is_scores: bool) -> None:
+        if not want.size:
+            return
+        if want.dtype.kind in "biuf":
+            self.error = max(self.error, relative_error(got, want))
+        if want.dtype.kind != "f" and want.dtype != np.uint8:  # bytes are pixels, and other integers are labels
+            self._equal.setdefault(name, []).append((got == want).reshape(-1))
+            return
+        rows = rows if want.shape[:1] == (rows,) else 1
+        if want.size == rows:  # the cosine of one number is only its sign, so all samples form one vector
+            self._scalars.setdefault(name, []).append((got.reshape(-1), want.reshape(-1)))
+            return
+        for ours, theirs in zip(got.reshape(rows, -1), want.reshape(rows, -1), strict=True):
+            self._add_vectors(name, ours, theirs)
+        if is_scores:
+            width = next(size for size in reversed(want.shape) if size > 1)
+            self._agreed.append(got.reshape(-1, width).argmax(1) == want.reshape(-1, width).argmax(1))
+
+    def _add_vectors(self, name: str, got: Array, want: Array) -> None:
+        if (found := _cosine_and_scale(got, want)) is not None:
+            self.cosines[name] = min(self.cosines.get(name, 1.0), found[0])
+            self._scale = max(self._scale, found[1], key=lambda ratio: abs(math.log(ratio)))
+
+    def result(self, samples: int) -> Similarity:
+        for name, pairs in self._scalars.items():
+            self._add_vectors(name, *(np.concatenate(side) for side in zip(*pairs, strict=True)))
+        for name, parts in self._equal.items():
+            self.cosines[name] = min(self.cosines.get(name, 1.0), float(np.concatenate(parts).mean()))
+        if not self.cosines:
+            message = "the model gave no finite values on these inputs, so nothing could be compared."
+            raise UsageError("nothing_to_compare", message, advice="Pass realistic inputs with --data or --image.")
+        worst = min(self.cosines, key=self.cosines.__getitem__)
+        return Similarity(
+            similarity=self.cosines[worst],
+            output=worst,
+            scale=self._scale,
+            max_error=self.error,
+            top_class_agreement=float(np.concatenate(self._agreed).mean()) if self._agreed else None,
+            samples=samples,
+        )
+
+
+def _cosine_and_scale(got: Array, want: Array) -> tuple[float, float] | None:
+    """None if there is no finite value to compare. NaN and infinities must be in the same places."""
+    ours, theirs = got.astype(np.float64), want.astype(np.float64)
+    finite = np.isfinite(theirs)
+    if not np.isfinite(ours[finite]).all() or not np.array_equal(ours[~finite], theirs[~finite], equal_nan=True):
+        return 0.0, 1.0
+    if not finite.all():
+        ours, theirs = ours[finite], theirs[finite]
+    if np.array_equal(ours, theirs):
+        return (1.0, 1.0) if ours.size else None
+    lengths = float(np.linalg.norm(ours)), float(np.linalg.norm(theirs))
+    if not all(0 < length < math.inf for length in lengths):
+        return 0.0, 1.0
+    return min(1.0, float(ours @ theirs) / lengths[0] / lengths[1]), lengths[0] / lengths[1]
+
+
+def _class_output(outputs: Arrays, rows: int, classes: int) -> str | None:
+    """The output with one score for each label, or else `logits`, or else the first if it is a row for each sample."""
+
+    def is_rows(array: Array) -> bool:
+        return array.size // rows in array.shape[-3:] and array.size > rows
+
+    floats = {name: array for name, array in outputs.items() if array.dtype.kind == "f" and array.size}
+    labelled = [name for name, array in floats.items() if is_rows(array) and array.size == rows * classes]
+    named = [name for name in floats if name == "logits"]
+    return next(iter([*labelled, *named, *(name for name in list(floats)[:1] if is_rows(floats[name]))]), None)
