@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path, PureWindowsPath
 
@@ -227,3 +227,25 @@ def input_specs(model: onnx.ModelProto, given: Collection[str] = ()) -> list[Ten
 
 def output_specs(model: onnx.ModelProto) -> list[TensorSpec]:
     return [spec_of(info) for info in model.graph.output]
+
+
+def names_read(node: onnx.NodeProto) -> Iterator[str]:
+    """A node's inputs, and every name that its nested graphs use."""
+    yield from filter(None, node.input)
+    for attribute in node.attribute:
+        for body in [attribute.g] if attribute.type == attribute.GRAPH else attribute.graphs:
+            for graph in graphs(body):
+                yield from (name for inner in graph.node for name in inner.input if name)
+                yield from (info.name for info in graph.output)
+
+
+def declare_shape(info: onnx.ValueInfoProto, shape: Sequence[Dim]) -> None:
+    declared = info.type.tensor_type.shape
+    declared.SetInParent()
+    del declared.dim[:]
+    for size in shape:
+        dim = declared.dim.add()
+        if isinstance(size, int):
+            dim.dim_value = size
+        elif not size.startswith("?"):
+            dim.dim_param = size

@@ -14,12 +14,18 @@ from onnxport._base.job import Job, Sample
 from onnxport._base.problems import InvalidError, MismatchError, OnnxportError
 from onnxport._base.specs import DTYPES, concrete, size_of
 from onnxport._formats.metadata import read_metadata, write_metadata
-from onnxport._formats.onnx_file import OnnxFile, checker_complaint, graphs, input_specs, output_specs
+from onnxport._formats.onnx_file import (
+    OnnxFile,
+    checker_complaint,
+    declare_shape,
+    graphs,
+    input_specs,
+    output_specs,
+)
 from onnxport._inputs.data import sizes_in
 from onnxport._inputs.samples import Samples, chosen_sizes, has_plain_inputs
 from onnxport._inputs.values import resized
 from onnxport._optimize.original import Original
-from onnxport._optimize.passes.interface import declare_shape
 from onnxport._optimize.request import OptimizeReport, Request
 from onnxport._runtime.ort import OrtError, Session
 from onnxport._verify.hints import Hints

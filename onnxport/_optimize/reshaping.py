@@ -12,12 +12,12 @@ import onnx
 from onnxport._base.problems import InvalidError, UsageError, listing
 from onnxport._base.specs import Arrays, Dim, TensorSpec, dynamic_axes, example_sizes, size_of, spell_input
 from onnxport._formats.metadata import Preprocessing, read_metadata, write_metadata
-from onnxport._formats.onnx_file import OnnxFile, input_specs, output_specs, spec_of
+from onnxport._formats.onnx_file import OnnxFile, declare_shape, input_specs, output_specs, spec_of
 from onnxport._inputs.samples import made_up_samples
 from onnxport._inputs.trials import Plan, Trial
 from onnxport._optimize.original import Original, axis_not_free
 from onnxport._optimize.passes.batch import free_batch
-from onnxport._optimize.passes.interface import Batch, Embedding, cut, declare_shape, planned_shapes, reshape_inputs
+from onnxport._optimize.passes.interface import Batch, Embedding, cut, planned_shapes, reshape_inputs
 from onnxport._optimize.passes.network import Network
 from onnxport._optimize.request import OptimizeReport, Request
 from onnxport._runtime.ort import OrtError, Session

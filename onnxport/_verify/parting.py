@@ -9,8 +9,7 @@ import numpy as np
 import onnx
 
 from onnxport._base.specs import Arrays
-from onnxport._formats.onnx_file import OnnxFile
-from onnxport._optimize.passes.network import names_read
+from onnxport._formats.onnx_file import OnnxFile, names_read
 from onnxport._runtime.ort import OrtError, Session
 from onnxport._verify.similarity import show_similarity, similarity_of
 

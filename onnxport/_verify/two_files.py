@@ -13,12 +13,11 @@ from onnxport._base.limits import out_of_time
 from onnxport._base.problems import InvalidError, MismatchError, Problem, UsageError, listing, reporting
 from onnxport._base.specs import Arrays, TensorSpec, show_shape
 from onnxport._formats.metadata import read_metadata
-from onnxport._formats.onnx_file import OnnxFile, graphs, input_specs, output_specs
+from onnxport._formats.onnx_file import OnnxFile, declare_shape, graphs, input_specs, output_specs
 from onnxport._formats.opening import open_model
 from onnxport._inputs.data import read_samples
 from onnxport._inputs.feeding import InputOptions
 from onnxport._inputs.samples import Samples, made_up_samples, photo_files, real_samples
-from onnxport._optimize.passes.interface import declare_shape
 from onnxport._process.apart import call_apart
 from onnxport._process.workers import WorkerError
 from onnxport._runtime.figures import figures_of

@@ -11,7 +11,7 @@ import onnx
 from onnxport._base.problems import UsageError, did_you_mean, listing
 from onnxport._base.specs import Array, Dim, TensorSpec, match_inputs, show_shape, spell_input
 from onnxport._formats.metadata import Preprocessing
-from onnxport._formats.onnx_file import graphs, input_specs
+from onnxport._formats.onnx_file import declare_shape, graphs, input_specs
 from onnxport._optimize.passes.network import Network, replace_all
 
 
@@ -87,18 +87,6 @@ def reshape_inputs(network: Network, shapes: Mapping[str, Sequence[Dim]]) -> Non
     for info in network.graph.input:
         if info.name in shapes:
             declare_shape(info, shapes[info.name])
-
-
-def declare_shape(info: onnx.ValueInfoProto, shape: Sequence[Dim]) -> None:
-    declared = info.type.tensor_type.shape
-    declared.SetInParent()
-    del declared.dim[:]
-    for size in shape:
-        dim = declared.dim.add()
-        if isinstance(size, int):
-            dim.dim_value = size
-        elif not size.startswith("?"):
-            dim.dim_param = size
 
 
 @dataclass(frozen=True)

@@ -16,7 +16,7 @@ from onnx import helper, numpy_helper
 
 from onnxport._base.problems import InvalidError
 from onnxport._base.specs import DTYPES, Array, Arrays, TensorSpec
-from onnxport._formats.onnx_file import LARGE, OnnxFile, graphs, opset_of, read_onnx, spec_of
+from onnxport._formats.onnx_file import LARGE, OnnxFile, graphs, names_read, opset_of, read_onnx, spec_of
 from onnxport._formats.writer import data_path, write_model
 
 STANDARD_DOMAINS = ("", "ai.onnx")
@@ -223,16 +223,6 @@ class Network:
         path.unlink(missing_ok=True)
         write_model(model, self.weights, path, external=external)
         return read_onnx(path)
-
-
-def names_read(node: onnx.NodeProto) -> Iterator[str]:
-    """A node's inputs, and every name that its nested graphs use."""
-    yield from filter(None, node.input)
-    for attribute in node.attribute:
-        for body in [attribute.g] if attribute.type == attribute.GRAPH else attribute.graphs:
-            for graph in graphs(body):
-                yield from (name for inner in graph.node for name in inner.input if name)
-                yield from (info.name for info in graph.output)
 
 
 def attribute_of(node: onnx.NodeProto, name: str, default: int) -> int:
