@@ -155,7 +155,8 @@ class Pipeline:
             conversion.reference.start()
         sizes = self._example_sizes(conversion)
         if job.portable:
-            make_portable(conversion, job)
+            conversion.weights, obstacles = make_portable(conversion.model, conversion.weights)
+            job.warnings.extend(obstacle for obstacle in obstacles if obstacle not in job.warnings)
         if job.wants_reference and (unguarded := past_the_bounds(conversion, sizes)):
             self._stamp(unguarded, sizes, {})
             self._examine(unguarded, staged)

@@ -6,17 +6,18 @@ What remains out of those runtimes' reach is reported. docs/runtimes.md says whi
 
 from __future__ import annotations
 
-from onnxport._base.job import Job
-from onnxport._exporting.contract import Conversion
+import onnx
+
+from onnxport._base.problems import Problem
+from onnxport._base.specs import Arrays
 
 PORTABLE_OPSET = 9
 
 
-def make_portable(conversion: Conversion, job: Job) -> None:
-    """Rewrite `conversion.model` and `conversion.weights` in place."""
+def make_portable(model: onnx.ModelProto, weights: Arrays) -> tuple[Arrays, list[Problem]]:
+    """Rewrite `model` in place. Returns its new weights, and a warning for each thing that could not be rewritten."""
     from onnxport._portable.replay import rewrite  # most exports never need it
 
-    for obstacle in rewrite(conversion, PORTABLE_OPSET):
-        if obstacle not in job.warnings:
-            job.warnings.append(obstacle)
-    conversion.model.ir_version = 3
+    result = rewrite(model.graph, weights, PORTABLE_OPSET)
+    model.ir_version = 3
+    return result

@@ -9,7 +9,7 @@ import numpy as np
 import onnx
 
 from onnxport._base.problems import Problem
-from onnxport._exporting.contract import Conversion
+from onnxport._base.specs import Arrays
 from onnxport._formats.onnx_file import spec_of
 from onnxport._portable import arithmetic, layout, windows
 from onnxport._portable.call import RULES, Call, attribute_values
@@ -22,29 +22,29 @@ from onnxport.graph._values import InvalidNode, Unsupported, Value
 _RULE_MODULES = (arithmetic, layout, windows)  # importing them fills the table
 
 
-def rewrite(conversion: Conversion, opset: int) -> list[Problem]:
-    """Rewrite the model, and return warnings about what could not be. Tensors keep their names."""
-    graph = conversion.model.graph
+def rewrite(graph: onnx.GraphProto, weights: Arrays, opset: int) -> tuple[Arrays, list[Problem]]:
+    """Rewrite the graph in place, and return its new weights and the warnings. Tensors keep their names."""
     if opaque := [node for node in graph.node if _is_opaque(node)]:
-        return warnings_for((node.op_type, node.name, f"{MISSING}, so nothing was rewritten") for node in opaque)
+        reason = f"{MISSING}, so nothing was rewritten"
+        return weights, warnings_for((node.op_type, node.name, reason) for node in opaque)
     b = Builder(opset)
-    values, folder = _sources(b, conversion), Folder(b)
+    values, folder = _sources(b, graph, weights), Folder(b)
     for node in graph.node:
         try:
             _replay(b, folder, node, values)
         except (InvalidNode, Unsupported, KeyError):  # KeyError: the operator has no type inference
-            return warnings_for([(node.op_type, node.name, "its result has no known type, so nothing was rewritten")])
-    model, weights = finish(b, {info.name: values[info.name] for info in graph.output}, graph.name)
+            reason = "its result has no known type, so nothing was rewritten"
+            return weights, warnings_for([(node.op_type, node.name, reason)])
+    model, new_weights = finish(b, {info.name: values[info.name] for info in graph.output}, graph.name)
 
-    old_weights = {tensor.name for tensor in graph.initializer} | conversion.weights.keys()
+    old_weights = {tensor.name for tensor in graph.initializer} | weights.keys()
     for index in reversed(range(len(graph.input))):
         if graph.input[index].name in old_weights:
             del graph.input[index]
     del graph.node[:], graph.initializer[:], graph.value_info[:]
     graph.node.extend(model.graph.node)
     _tame_node_names(graph)
-    conversion.weights = weights
-    return warnings_for(obstacles(b._main, [node.name for node in graph.node]))
+    return new_weights, warnings_for(obstacles(b._main, [node.name for node in graph.node]))
 
 
 def _is_opaque(node: onnx.NodeProto) -> bool:
@@ -63,9 +63,8 @@ def _tame_node_names(graph: onnx.GraphProto) -> None:
             node.name = names.claim(tame)
 
 
-def _sources(b: Builder, conversion: Conversion) -> dict[str, Value]:
-    graph = conversion.model.graph
-    arrays = {tensor.name: onnx.numpy_helper.to_array(tensor) for tensor in graph.initializer} | conversion.weights
+def _sources(b: Builder, graph: onnx.GraphProto, weights: Arrays) -> dict[str, Value]:
+    arrays = {tensor.name: onnx.numpy_helper.to_array(tensor) for tensor in graph.initializer} | weights
     values = {name: b.const(array, name=name) for name, array in arrays.items()}
     for info in graph.input:
         if info.name not in values:

@@ -5,8 +5,6 @@ import math
 import numpy as np
 import onnx
 
-from onnxport._base.job import Job
-from onnxport._exporting.contract import Conversion
 from onnxport._formats.writer import write_model
 from onnxport._portable import make_portable
 
@@ -39,11 +37,11 @@ def save(model, path):
 
 def save_portable(model, path):
     """Returns the warnings."""
-    conversion, job = Conversion(model=onnx.ModelProto()), Job(opset=9, portable=True)
-    conversion.model.CopyFrom(model)
-    make_portable(conversion, job)
-    write_model(conversion.model, conversion.weights, path)
-    return job.warnings
+    portable = onnx.ModelProto()
+    portable.CopyFrom(model)
+    weights, warnings = make_portable(portable, {})
+    write_model(portable, weights, path)
+    return warnings
 
 
 def small_caffenet():
