@@ -25,12 +25,12 @@ ROOT = Path(__file__).resolve().parent.parent
 NEWEST_PYTHON = "3.14"
 WINDOWS_PYTHON = "3.11"
 TEST_TOOLS = ("pytest", "hypothesis")
-EVERYWHERE = ("tests/platform/test_commands.py", "tests/platform/test_files.py", "tests/platform/test_shell.py")
+EVERYWHERE = ("tests/commands/test_base_install.py", "tests/exporting/test_mapped_files.py", "tests/base/test_shell.py")
 SELECTIONS = {
     "floors": (*EVERYWHERE, "tests/check/test_graphs.py", "tests/check/test_running.py", "tests/formats"),
-    "newest": (*EVERYWHERE, "tests/platform/test_arguments.py", "tests/formats"),
+    "newest": (*EVERYWHERE, "tests/base/test_arguments.py", "tests/formats"),
     # Wine may need all of that test's four seconds just to start its processes.
-    "windows": (*EVERYWHERE, "tests/workers", "-k", "not the_time_limit_ends_the_family"),
+    "windows": (*EVERYWHERE, "tests/process/test_workers.py", "-k", "not the_time_limit_ends_the_family"),
 }
 ON_A_CONSOLE = (
     (["export", str(ROOT / "examples/cntk/digits.model")], 0, "Wrote"),

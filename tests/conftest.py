@@ -16,10 +16,12 @@ signal.signal(signal.SIGINT, signal.default_int_handler)
 settings.register_profile("onnxport", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("onnxport")
 
+pytest_plugins = ["tests.support.folders", "tests.support.runtimes", "tests.support.toy"]
+
 CORPUS = os.environ.get("ONNXPORT_CORPUS")
 
 SLOW_MARKERS = ("live", "hub", "corpus")
-SLOW_FOLDERS = {"bench", "chainer", "envs", "fuzz", "pytorch", "runtimes", "smoke", "tasks"}
+SLOW_FOLDERS = {"chainer", "fuzz", "portable", "process", "pytorch", "runtimes", "smoke"}
 """Nearly all their tests import a large framework or start processes."""
 SLOW_NAMES = {"cli", "cli_json", "subprocess", "Popen"}
 """A test that uses one of these names starts a process."""

@@ -42,7 +42,9 @@ jobs:
         with:
           python-version: "3.11"
       - run: python -m pip install . pytest hypothesis
-      - run: python -m pytest tests/platform tests/workers tests/formats
+      - run: >-
+          python -m pytest tests/base tests/formats tests/process/test_workers.py tests/process/test_gpu_build.py
+          tests/exporting/test_mapped_files.py tests/commands/test_base_install.py tests/cli/test_surroundings.py
 
   action:
     runs-on: ubuntu-24.04

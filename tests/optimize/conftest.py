@@ -2,14 +2,10 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from onnxport._runtime import latency
-
 
 @pytest.fixture(autouse=True)
-def in_own_folder_and_brief(tmp_path, monkeypatch):
-    """No test asserts a time, so the timing may be as short as it can be."""
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(latency, "_SECONDS_EACH", 0)
+def in_an_empty_folder(empty_folder):
+    """Every test here writes models into the current folder."""
 
 
 @pytest.fixture

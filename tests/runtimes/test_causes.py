@@ -3,9 +3,9 @@ import pytest
 
 from onnxport._formats.onnx_file import opset_of
 from onnxport._runtime.execution import runtime_of
+from tests.portable.rewrites import CASES, WINDOW, floats, ints
 from tests.runtimes.batch import faults
 from tests.runtimes.networks import network, save
-from tests.runtimes.rewrites import CASES, WINDOW, floats, ints
 
 CEIL_MODE = network(f"y = MaxPool <{WINDOW}, ceil_mode = 1> (x)", opset=10)
 ONE_AXIS_SOFTMAX = network("y = Softmax <axis = 1> (x)", opset=13)
