@@ -12,10 +12,12 @@ import typing
 from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import Any, Literal, ParamSpec, TypeVar
 
-from onnxport._base.problems import Problem, Report
+from onnxport._base.problems import Problem, Report, StrPath
+from onnxport._base.specs import TensorSpec
 
 P = ParamSpec("P")
 R = TypeVar("R", bound=Report)
+T = TypeVar("T")
 
 _NUMBERS: dict[object, type] = {int: numbers.Integral, float: numbers.Real}
 _NOUNS: dict[object, str] = {
@@ -35,12 +37,34 @@ def checks_types(function: Callable[P, R]) -> Callable[P, R]:
     The names in the function's annotations must exist at run time. Only types are checked: a value outside a
     `Literal`'s choices, like any other bad value, is the function's to explain.
     """
-    signature = inspect.signature(function)
-    annotations = functools.cache(lambda: typing.get_type_hints(function))
+    return _checked(function, function, inspect.signature(function), typing.get_type_hints(function))
 
-    @functools.wraps(function)
+
+def takes_fields_of(options: Callable[P, T]) -> Callable[[Callable[[T], R]], Callable[P, R]]:
+    """Turn a function of one dataclass into a command whose parameters are that class's fields.
+
+    Their types are checked as by `checks_types`.
+    """
+
+    def decorate(function: Callable[[T], R]) -> Callable[P, R]:
+        def run(*args: P.args, **kwargs: P.kwargs) -> R:
+            return function(options(*args, **kwargs))
+
+        signature = inspect.signature(options).replace(return_annotation=function.__annotations__["return"])
+        # The module of the options cannot import these two names, because that would slow `--help`.
+        hints = typing.get_type_hints(options, localns={"StrPath": StrPath, "TensorSpec": TensorSpec})
+        hints = {name: hints[name] for name in signature.parameters}
+        return _checked(run, function, signature, hints | {"return": typing.get_type_hints(function)["return"]})
+
+    return decorate
+
+
+def _checked(
+    run: Callable[P, R], documented: Callable[..., R], signature: inspect.Signature, hints: dict[str, Any]
+) -> Callable[P, R]:
+    @functools.wraps(documented)
     def checked(*args: P.args, **kwargs: P.kwargs) -> R:
-        hints, problems = annotations(), []
+        problems = []
         for name, given in signature.bind(*args, **kwargs).arguments.items():
             for value in given if signature.parameters[name].kind is inspect.Parameter.VAR_POSITIONAL else [given]:
                 if not _fits(value, hints.get(name, object)):
@@ -49,8 +73,9 @@ def checks_types(function: Callable[P, R]) -> Callable[P, R]:
         if problems:
             refusal: R = hints["return"](status="usage", problems=problems)
             return refusal
-        return function(*args, **kwargs)
+        return run(*args, **kwargs)
 
+    checked.__signature__, checked.__annotations__ = signature, hints  # type: ignore[attr-defined]
     return checked
 
 

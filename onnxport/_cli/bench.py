@@ -8,7 +8,7 @@ import click
 
 import onnxport
 from onnxport._cli.input_options import input_options
-from onnxport._cli.options import FILE, report_options, source_arguments
+from onnxport._cli.options import FILE, api_arguments, report_options
 from onnxport._cli.runtime_options import runtime_options, runtimes_option
 
 if TYPE_CHECKING:
@@ -47,7 +47,7 @@ def command(as_json: bool, verbose: bool, **options: Any) -> None:
     from onnxport._cli.terminal import execute
 
     execute(
-        lambda progress: onnxport.bench(**source_arguments(options), progress=progress),
+        lambda progress: onnxport.bench(**api_arguments(options), progress=progress),
         _render,
         as_json=as_json,
         verbose=verbose,

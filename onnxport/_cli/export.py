@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING, Any
 import click
 
 import onnxport
-from onnxport._cli.options import FILE, report_options, source_arguments, source_options
+from onnxport._base.options import ExportOptions
+from onnxport._cli.options import FILE, api_arguments, declared_options, report_options
 
 if TYPE_CHECKING:
     from onnxport._base.specs import TensorSpec
@@ -18,29 +19,7 @@ if TYPE_CHECKING:
 
 @click.command("export")
 @click.argument("source", required=False, type=FILE)
-@click.option(
-    "-o", "--out", "output", type=FILE, metavar="OUT.onnx|FOLDER/", help="Where to write.  [default: SOURCE.onnx]"
-)
-@source_options
-@click.option(
-    "--state",
-    type=click.Choice(["carry", "reset"]),
-    help="Make what the model keeps between calls inputs and outputs, or export only its first call.",
-)
-@click.option("--task", metavar="NAME|auto", help="For hf: models, write a folder that does this task.")
-@click.option(
-    "--verify",
-    type=click.Choice(["auto", "require", "off"]),
-    default="auto",
-    show_default=True,
-    help="Compare with the best reference at hand, insist on one, or run nothing.",
-)
-@click.option("--data", multiple=True, type=FILE, metavar="FILE", help="Real inputs, as .npz or .npy. Repeatable.")
-@click.option("--image", "images", multiple=True, type=FILE, metavar="PHOTO", help="A real photo. Repeatable.")
-@click.option("--expect", type=FILE, metavar="IO.npz", help="Recorded in/NAME and out/NAME arrays to verify against.")
-@click.option("--tolerance", type=float, help="Largest error as a share of the largest value.  [default: 1e-4]")
-@click.option("--keep-failed", is_flag=True, help="Keep a model that fails verification, as OUT.failed.onnx.")
-@click.option("--external-data", is_flag=True, help="Put the weights in OUT.onnx.data, as always happens past 2 GB.")
+@declared_options(ExportOptions)
 @report_options
 def command(as_json: bool, verbose: bool, **options: Any) -> None:
     """Convert a model to ONNX, check it and verify it.
@@ -55,9 +34,8 @@ def command(as_json: bool, verbose: bool, **options: Any) -> None:
     """
     from onnxport._cli.terminal import execute
 
-    options["data"] = list(options["data"])  # a tuple would be the inputs of one sample
     execute(
-        lambda progress: onnxport.export(**source_arguments(options), progress=progress),
+        lambda progress: onnxport.export(**api_arguments(options), progress=progress),
         _render,
         as_json=as_json,
         verbose=verbose,

@@ -7,12 +7,13 @@ from typing import Any
 import click
 
 import onnxport
-from onnxport._cli.options import FILE, report_options, source_arguments, source_options
+from onnxport._base.options import SourceOptions
+from onnxport._cli.options import FILE, api_arguments, declared_options, report_options
 
 
 @click.command("inspect")
 @click.argument("source", required=False, type=FILE)
-@source_options
+@declared_options(SourceOptions)
 @report_options
 def command(as_json: bool, verbose: bool, **options: Any) -> None:
     """Describe a model, and say what would not convert.
@@ -22,7 +23,7 @@ def command(as_json: bool, verbose: bool, **options: Any) -> None:
     from onnxport._cli.terminal import execute
 
     execute(
-        lambda progress: onnxport.inspect(**source_arguments(options), progress=progress),
+        lambda progress: onnxport.inspect(**api_arguments(options), progress=progress),
         _render,
         as_json=as_json,
         verbose=verbose,

@@ -13,7 +13,18 @@ from onnxport._base.signals import treat_all_as_ctrl_c
 from onnxport._cli.streams import guarded_streams
 from onnxport._version import __version__
 
-_COMMANDS = ("export", "optimize", "check", "inspect", "run", "compare", "bench", "smoke", "env")
+_COMMANDS = {
+    "export": "Convert a model to ONNX, check it and verify it.",
+    "optimize": "Make an ONNX model smaller or faster, and measure what it cost.",
+    "check": "List everything that is wrong with ONNX files, and run them.",
+    "inspect": "Describe a model, and say what would not convert.",
+    "run": "Run a model on a photo, arrays or random numbers, or a task folder on text or sound.",
+    "compare": "Run a model in several runtimes, or two models in one, and find where they disagree.",
+    "bench": "Time a model: in several runtimes, against PyTorch, or by layer.",
+    "smoke": "Export, check and verify every model of a manifest.",
+    "env": "List, install and remove frameworks and runtimes.",
+}
+"""The first line of each command's help is repeated here, so that `onnxport --help` need not build the commands."""
 
 
 class _Commands(click.Group):
@@ -21,6 +32,12 @@ class _Commands(click.Group):
 
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(_COMMANDS)
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        room = formatter.width - 6 - max(map(len, _COMMANDS))
+        rows = [(name, click.Command(name, help=text).get_short_help_str(room)) for name, text in _COMMANDS.items()]
+        with formatter.section("Commands"):
+            formatter.write_dl(rows)
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in _COMMANDS:

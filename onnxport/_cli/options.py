@@ -1,4 +1,4 @@
-"""Options that several commands share. This module is loaded for `--help`, so it imports only click."""
+"""Options that several commands share. This module is loaded for `--help`, so it imports little."""
 
 from __future__ import annotations
 
@@ -6,6 +6,8 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 import click
+
+from onnxport._base.options import REPEATABLE, ExportOptions, Kind, SourceOptions, options_of
 
 F = TypeVar("F", bound=Callable[..., Any])
 FILE = click.Path(readable=False)
@@ -35,40 +37,44 @@ def _frameworks(ctx: click.Context, param: click.Parameter, incomplete: str) -> 
     return [name for name in names("exporters") if name.startswith(incomplete)]
 
 
-def source_options(function: F) -> F:
-    """What says how to load a source model. `source_arguments` turns the parameters into the API's."""
-    option = click.option
-    return together(
-        option("--from", "framework", metavar="NAME", shell_complete=_frameworks, help="The source's framework."),
-        option(
-            "--weights", type=FILE, metavar="FILE[:KEY]|NAME|none", help="A file, published weights, or untrained ones."
-        ),
-        option("--predict", type=FILE, help="Caffe2's predict net."),
-        option("--init", type=FILE, help="Caffe2's init net."),
-        option(
-            "--input",
-            "inputs",
-            multiple=True,
-            metavar="[NAME=]DIMS[:DTYPE]",
-            help="An input, like data=batch,3,227,227. A word is a dynamic axis. Repeatable.",
-        ),
-        option("--dim", "dims", multiple=True, metavar="NAME=N", help="The example size of a dynamic axis."),
-        option("--output", "outputs", multiple=True, metavar="NAME", help="A tensor to use as an output. Repeatable."),
-        option("--arg", "args", multiple=True, metavar="KEY=VALUE", help="An argument or a setting. Repeatable."),
-        option("--call", multiple=True, metavar="KEY=VALUE", help="A constant argument for forward. Repeatable."),
-        option("--batch-statistics", is_flag=True, help="Chainer: normalise with each batch's own statistics."),
-        option("--opset", type=int, help="The ONNX opset, from 9 up.  [default: 18]"),
-        option("--portable", is_flag=True, help="Write what the runtimes of 2018 read: opset 9, IR 3."),
-        option("--trust-pickle", is_flag=True, help="Allow a pickled model, which can run any code."),
-        option("--python", type=FILE, help="An interpreter of yours that has the source framework."),
-        option("--converters", multiple=True, type=FILE, metavar="FILE.py", help="Your own converters. Repeatable."),
-    )(function)
+_EXPORT_OPTIONS = options_of(ExportOptions)
+_KINDS: dict[Kind, dict[str, Any]] = {
+    "path": {"type": FILE},
+    "paths": {"type": FILE},
+    "flag": {"is_flag": True},
+    "integer": {"type": int},
+    "number": {"type": float},
+    "framework": {"shell_complete": _frameworks},
+}
 
 
-def source_arguments(options: dict[str, Any]) -> dict[str, Any]:
+def declared_options(holder: type[SourceOptions]) -> Callable[[F], F]:
+    """Adds a parameter for each of the class's options. `api_arguments` turns them into the API's."""
+    return together(*map(export_option, options_of(holder)))
+
+
+def export_option(name: str) -> Callable[[F], F]:
+    """Adds the parameter `name`, with the flag and the help that it has in `export`."""
+    option = _EXPORT_OPTIONS[name]
+    details = {"multiple": option.kind in REPEATABLE, "metavar": option.metavar, **_KINDS.get(option.kind, {})}
+    if option.choices:
+        details["type"] = click.Choice(option.choices)
+    if option.default:
+        details |= {"default": option.default, "show_default": True}
+    return click.option(*filter(None, (option.short_flag, option.flag)), name, help=option.help, **details)
+
+
+def api_arguments(parameters: dict[str, Any]) -> dict[str, Any]:
+    """Parse those of a command's parameters that `export` also has. Call it where errors are reported."""
     from onnxport._base.specs import parse_args, parse_dims
 
-    parsed: dict[str, Any] = {"dims": parse_dims(options["dims"]), "args": parse_args(options["args"])}
-    if "call" in options:
-        parsed["call"] = parse_args(options["call"], "--call")
-    return options | parsed
+    arguments = dict(parameters)
+    for name, option in _EXPORT_OPTIONS.items():
+        if isinstance(texts := parameters.get(name), tuple):
+            if option.kind == "sizes":
+                arguments[name] = parse_dims(texts)
+            elif option.kind == "settings":
+                arguments[name] = parse_args(texts, option.flag)
+            else:
+                arguments[name] = list(texts)  # as `data`, a tuple would be the inputs of one sample
+    return arguments

@@ -4,26 +4,16 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Iterable, Mapping
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Literal
 
-from onnxport._base.arguments import checks_types
+from onnxport._base.arguments import takes_fields_of
 from onnxport._base.job import Job, Sample
-from onnxport._base.problems import (
-    Progress,
-    StrPath,
-    UsageError,
-    no_progress,
-    reporting,
-)
-from onnxport._base.specs import TensorSpec
+from onnxport._base.options import ExportOptions
+from onnxport._base.problems import Progress, StrPath, UsageError, no_progress, reporting
 from onnxport._exporting.jobs import make_job
 from onnxport._exporting.pipeline import ExportReport, Pipeline
-from onnxport._formats.onnx_file import (
-    require_utf8,
-)
+from onnxport._formats.onnx_file import require_utf8
 from onnxport._formats.ownership import refuse_stranger
 from onnxport._formats.recording import read_recording
 from onnxport._inputs.data import require_values
@@ -32,37 +22,13 @@ from onnxport._verify.measure import check_tolerance
 __all__ = ["ExportReport", "export"]
 
 
-@checks_types
-def export(
-    source: object = None,
-    output: StrPath | None = None,
-    *,
-    framework: str | None = None,
-    weights: StrPath | None = None,
-    predict: StrPath | None = None,
-    init: StrPath | None = None,
-    inputs: str | Iterable[str | TensorSpec] = (),
-    dims: Mapping[str, int] | None = None,
-    outputs: str | Iterable[str] = (),
-    args: Mapping[str, object] | None = None,
-    opset: int | None = None,
-    portable: bool = False,
-    verify: Literal["auto", "require", "off"] = "auto",
-    expect: StrPath | None = None,
-    tolerance: float | None = None,
-    keep_failed: bool = False,
-    external_data: bool = False,
-    trust_pickle: bool = False,
-    python: StrPath | None = None,
-    converters: StrPath | Iterable[StrPath] = (),
-    data: object = None,
-    images: StrPath | Iterable[StrPath] = (),
-    call: Mapping[str, object] | None = None,
-    batch_statistics: bool = False,
-    state: Literal["carry", "reset"] | None = None,
-    task: str | None = None,
-    progress: Progress = no_progress,
-) -> ExportReport:
+@dataclass(kw_only=True)
+class _Arguments(ExportOptions):
+    progress: Progress = no_progress
+
+
+@takes_fields_of(_Arguments)
+def export(options: _Arguments) -> ExportReport:
     """Convert `source` to the ONNX file `output`. The arguments are the options of `onnxport export`.
 
     `source` is a path, a model's name or a live model. `data` is a file, an array or tensor, a tuple or dictionary
@@ -71,68 +37,36 @@ def export(
     """
     report = ExportReport()
     with reporting(report):
-        _check_options(verify, expect, tolerance, dims or {})
-        if state not in (None, "carry", "reset"):
-            raise UsageError("bad_option", f"--state takes carry or reset, not {state!r}.")
-        if task is not None and expect is not None:
-            raise UsageError("bad_option", "--task verifies against the framework alone. Leave out --expect.")
-        job = make_job(
-            source,
-            paths={"weights": weights, "predict": predict, "init": init, "python": python},
-            inputs=inputs,
-            outputs=outputs,
-            opset=opset,
-            portable=portable,
-            others={
-                "--from": framework,
-                "--task": task,
-                "-o": output,
-                "--verify": None if verify == "auto" else verify,
-                "--expect": expect,
-                "--tolerance": tolerance,
-                "--keep-failed": keep_failed,
-                "--external-data": external_data,
-            },
-            converters=converters,
-            dims=dims or {},
-            args=args or {},
-            data=data,
-            images=images,
-            call=call or {},
-            batch_statistics=batch_statistics,
-            state=state,
-            task=task,
-            wants_reference=verify != "off",
-            trust_pickle=trust_pickle,
-            progress=progress,
-            warnings=report.warnings,
-        )
+        _check_options(options)
+        job = make_job(options, options.progress, report.warnings)
+        output, expect = options.output, options.expect
         target = _target(job, output)
         require_utf8(target)
-        if task is None and (output is None or target != Path(output)):
+        if job.task is None and (output is None or target != Path(output)):
             refuse_stranger(target)
         recording = None if expect is None else (read_recording(expect), Path(expect))
         if recording:
             require_values(recording[0].inputs, recording[1])
             job = replace(job, data=[*job.data, Sample(os.fspath(recording[1]), recording[0].inputs, is_file=True)])
-        if task is None:
-            Pipeline(job, report, target, verify, recording, tolerance, keep_failed, external_data).start(framework)
+        writing = options.tolerance, options.keep_failed, options.external_data
+        if job.task is None:
+            Pipeline(job, report, target, options.verify, recording, *writing).start(options.framework)
         else:
             from onnxport._exporting.task import TaskExport
 
-            TaskExport(job, report, target, tolerance, keep_failed, external_data).start(framework)
-    if report.status == "invalid" and isinstance(named := predict or source, str | os.PathLike):
+            TaskExport(job, report, target, *writing).start(options.framework)
+    if report.status == "invalid" and isinstance(named := options.predict or options.source, str | os.PathLike):
         report.problems = [replace(problem, file=problem.file or os.fspath(named)) for problem in report.problems]
     return report
 
 
-def _check_options(verify: str, expect: StrPath | None, tolerance: float | None, dims: Mapping[str, int]) -> None:
-    if verify not in ("auto", "require", "off"):
-        raise UsageError("bad_option", f"--verify takes auto, require or off, not {verify!r}.")
-    if verify == "off" and expect is not None:
+def _check_options(options: ExportOptions) -> None:
+    if options.expect is not None and options.verify == "off":
         raise UsageError("bad_option", "--verify off would ignore --expect. Leave out one of them.")
-    check_tolerance(tolerance)
-    if any(size < 1 for size in dims.values()):
+    if options.expect is not None and options.task is not None:
+        raise UsageError("bad_option", "--task verifies against the framework alone. Leave out --expect.")
+    check_tolerance(options.tolerance)
+    if any(size < 1 for size in (options.dims or {}).values()):
         raise UsageError("bad_dim", "--dim takes positive sizes, like --dim batch=4.")
 
 

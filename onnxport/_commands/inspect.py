@@ -2,20 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
-from onnxport._base.arguments import checks_types
-from onnxport._base.problems import (
-    Problem,
-    Progress,
-    Report,
-    StrPath,
-    no_progress,
-    raise_together,
-    reporting,
-    unused_option,
-)
+from onnxport._base.arguments import takes_fields_of
+from onnxport._base.options import SourceOptions, options_of
+from onnxport._base.problems import Problem, Progress, Report, no_progress, raise_together, reporting, unused_option
 from onnxport._base.specs import TensorSpec
 from onnxport._exporting.choosing import choose_exporter, refuse_unused_settings
 from onnxport._exporting.contract import summarise
@@ -39,71 +30,26 @@ class InspectReport(Report):
     unsupported: list[Problem] = field(default_factory=list)
 
 
-@checks_types
-def inspect(
-    source: object = None,
-    *,
-    framework: str | None = None,
-    weights: StrPath | None = None,
-    predict: StrPath | None = None,
-    init: StrPath | None = None,
-    inputs: str | Iterable[str | TensorSpec] = (),
-    dims: Mapping[str, int] | None = None,
-    outputs: str | Iterable[str] = (),
-    args: Mapping[str, object] | None = None,
-    opset: int | None = None,
-    portable: bool = False,
-    trust_pickle: bool = False,
-    python: StrPath | None = None,
-    converters: StrPath | Iterable[StrPath] = (),
-    call: Mapping[str, object] | None = None,
-    batch_statistics: bool = False,
-    progress: Progress = no_progress,
-) -> InspectReport:
+@dataclass(kw_only=True)
+class _Arguments(SourceOptions):
+    progress: Progress = no_progress
+
+
+@takes_fields_of(_Arguments)
+def inspect(options: _Arguments) -> InspectReport:
     """Describe a source model or an ONNX file. The arguments are those of `export`."""
     report = InspectReport()
     with reporting(report):
-        job = make_job(
-            source,
-            paths={"weights": weights, "predict": predict, "init": init, "python": python},
-            inputs=inputs,
-            outputs=outputs,
-            opset=opset,
-            portable=portable,
-            others={"--from": framework},
-            converters=converters,
-            dims=dims or {},
-            args=args or {},
-            call=call or {},
-            batch_statistics=batch_statistics,
-            wants_reference=False,
-            trust_pickle=trust_pickle,
-            progress=progress,
-            warnings=report.warnings,
-        )
-        progress("Reading")
-        if framework is None and job.source and looks_like_onnx(job.source):
-            given: dict[str, object] = {
-                "--weights": weights,
-                "--init": init,
-                "--input": inputs,
-                "--dim": dims,
-                "--output": outputs,
-                "--arg": args,
-                "--call": call,
-                "--opset": opset,
-                "--portable": portable,
-                "--python": python,
-                "--converters": converters,
-                "--trust-pickle": trust_pickle,
-                "--batch-statistics": batch_statistics,
-            }
-            raise_together(unused_option(flag, "the file is ONNX already") for flag, value in given.items() if value)
+        job = make_job(options, options.progress, report.warnings)
+        job.progress("Reading")
+        if options.framework is None and job.source and looks_like_onnx(job.source):
+            given = (option.flag for name, option in options_of(options).items() if getattr(options, name))
+            raise_together(unused_option(flag, "the file is ONNX already") for flag in given)
             model = open_model(job.source, will_run=False).model
             report.framework = "onnx"
             found = summarise(model, f"ONNX, opset {opset_of(model)}, IR {model.ir_version}")
         else:
-            report.framework, exporter, job = choose_exporter(job, framework)
+            report.framework, exporter, job = choose_exporter(job, options.framework)
             found = exporter.inspect(job)
             refuse_unused_settings(job, exporter)
         report.format, report.parameters = found.format, found.parameters

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from onnxport._base import registry
 from onnxport._base.job import Job
+from onnxport._base.options import ExportOptions, options_of
 from onnxport._base.problems import (
     InvalidError,
     OnnxportError,
@@ -21,19 +22,6 @@ from onnxport._base.problems import (
 from onnxport._exporting.contract import Exporter
 from onnxport._formats.ownership import split_key
 from onnxport._formats.sniff import looks_like_onnx, require_file
-
-_OPTIONAL = {
-    "weights": "--weights",
-    "predict": "--predict",
-    "init": "--init",
-    "python": "--python",
-    "trust_pickle": "--trust-pickle",
-    "converters": "--converters",
-    "call": "--call",
-    "batch_statistics": "--batch-statistics",
-    "state": "--state",
-}
-"""The fields of a job that only some exporters read, and their options."""
 
 
 def recognising(job: Job) -> list[str]:
@@ -60,7 +48,8 @@ def choose_exporter(job: Job, framework: str | None) -> tuple[str, Exporter, Job
         raise UsageError("ambiguous_source", f"several frameworks could read this. Add {options}.", file=job.source)
     exporter: Exporter = registry.load("exporters", candidates[0])()
     if exporter.uses is not None:
-        unused = (option for name, option in _OPTIONAL.items() if name not in exporter.uses and getattr(job, name))
+        specific = {name: option.flag for name, option in options_of(ExportOptions).items() if option.exporter_specific}
+        unused = (flag for name, flag in specific.items() if name not in exporter.uses and getattr(job, name))
         raise_together(unused_option(option, f"a {candidates[0]} model does not take it") for option in unused)
         if "weights_key" in exporter.uses and job.weights:
             file, key = split_key(job.weights)

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterable, Mapping
-from dataclasses import replace
+from dataclasses import fields
+from itertools import chain
 from typing import Any
 
 from onnxport._base.job import DEFAULT_OPSET, Job
-from onnxport._base.problems import StrPath, UsageError
+from onnxport._base.options import Kind, Option, SourceOptions, options_of
+from onnxport._base.problems import Problem, Progress, StrPath, UsageError
 from onnxport._base.shell import shell_words
 from onnxport._base.specs import TensorSpec, parse_input, spell_input
 from onnxport._inputs.data import read_samples
@@ -16,39 +18,43 @@ from onnxport._portable import PORTABLE_OPSET
 from onnxport._runtime.ort import KNOWN_OPSET, OLDEST_OPSET, newest_opset
 
 
-def make_job(
-    source: object,
-    *,
-    paths: Mapping[str, StrPath | None],
-    inputs: str | Iterable[str | TensorSpec],
-    outputs: str | Iterable[str],
-    opset: int | None,
-    portable: bool,
-    others: Mapping[str, object],
-    converters: StrPath | Iterable[StrPath] = (),
-    data: object = None,
-    images: StrPath | Iterable[StrPath] = (),
-    **rest: Any,
-) -> Job:
-    """`paths` holds the options that name a file, and `others` the flags that only `Job.command` repeats."""
-    if source is None and paths["predict"] is None:
+def make_job(options: SourceOptions, progress: Progress, warnings: list[Problem]) -> Job:
+    """Each option goes into the job's field of the same name, if it has one. The job adds to `warnings`."""
+    declared = options_of(options)
+    for name, option in declared.items():
+        if option.choices and (value := getattr(options, name)) not in (option.default, *option.choices):
+            choices = f"{', '.join(option.choices[:-1])} or {option.choices[-1]}"
+            raise UsageError("bad_option", f"{option.flag} takes {choices}, not {value!r}.")
+    if options.source is None and options.predict is None:
         raise UsageError("no_source", "no model was named. Pass a SOURCE: see `onnxport export --help`.")
-    specs = parse_inputs(inputs)
-    rest |= {key: None if path is None else os.fspath(path) for key, path in paths.items()}
-    text = os.fspath(source) if isinstance(source, str | os.PathLike) else None
-    job = Job(
-        source=text,
-        model=source if text is None else None,
-        inputs=specs,
-        outputs=list(dict.fromkeys([outputs] if isinstance(outputs, str) else outputs)),
-        opset=choose_opset(opset, portable),
-        portable=portable,
-        converters=path_list(converters),
-        data=read_samples(data),
-        images=path_list(images),
-        **rest,
+    values = {name: _normalised(name, option.kind, getattr(options, name)) for name, option in declared.items()}
+    values["opset"] = choose_opset(options.opset, options.portable)
+    source = os.fspath(options.source) if isinstance(options.source, str | os.PathLike) else None
+    return Job(
+        **{field.name: values[field.name] for field in fields(Job) if field.name in values},
+        source=source,
+        model=options.source if source is None else None,
+        wants_reference=values.get("verify", "off") != "off",
+        command=_command(source, declared, values),
+        progress=progress,
+        warnings=warnings,
     )
-    return replace(job, command=_command(job, others))
+
+
+def _normalised(name: str, kind: Kind, value: Any) -> Any:
+    """The one form that a job holds, of the several that the API accepts."""
+    match kind:
+        case "path":
+            return None if value is None else os.fspath(value)
+        case "paths":
+            return read_samples(value) if name == "data" else path_list(value)
+        case "names":
+            return list(dict.fromkeys([value] if isinstance(value, str) else value))
+        case "inputs":
+            return parse_inputs(value)
+        case "sizes" | "settings":
+            return value or {}
+    return value
 
 
 def parse_inputs(inputs: str | Iterable[str | TensorSpec]) -> list[TensorSpec]:
@@ -63,32 +69,35 @@ def path_list(files: StrPath | Iterable[StrPath]) -> list[str]:
     return [os.fspath(file) for file in ([files] if isinstance(files, str | os.PathLike) else files)]
 
 
-def _command(job: Job, others: Mapping[str, object]) -> str:
-    options = [
-        ("--from", others["--from"]),
-        (None, job.source),
-        *(option for option in others.items() if option[0] != "--from"),
-        ("--predict", job.predict),
-        ("--init", job.init),
-        *(("--input", spell_input(spec)) for spec in job.inputs),
-        *(("--dim", f"{axis}={size}") for axis, size in job.dims.items()),
-        *(("--output", name) for name in job.outputs),
-        *(("--arg", f"{key}={value!r}") for key, value in job.args.items()),
-        ("--portable", True) if job.portable else ("--opset", None if job.opset == DEFAULT_OPSET else job.opset),
-        ("--trust-pickle", job.trust_pickle),
-        ("--python", job.python),
-        *(("--converters", file) for file in job.converters),
-        *(("--data", sample.name) for sample in job.data if sample.is_file),
-        *(("--image", file) for file in job.images),
-        *(("--call", f"{key}={value!r}") for key, value in job.call.items()),
-        ("--batch-statistics", job.batch_statistics),
-        ("--state", job.state),
-    ]
-    words = ["onnxport", "export"]
-    for flag, value in options:
-        if value is not None and value is not False:
-            words += filter(None, [flag] if value is True else [flag, str(value)])
-    return shell_words(words)
+def _command(source: str | None, declared: Mapping[str, Option], values: Mapping[str, Any]) -> str:
+    """The shell command that makes the same request. It lacks `--weights`, which a hint may have to replace."""
+    values = {
+        **values,
+        "weights": None,
+        "opset": None if values["portable"] or values["opset"] == DEFAULT_OPSET else values["opset"],
+        "data": [sample.name for sample in values.get("data", ()) if sample.is_file],
+    }
+    words = {name: _words(option, values[name]) for name, option in declared.items()}
+    start = ["onnxport", "export", *words.pop("framework"), *filter(None, [source])]
+    return shell_words(chain(start, *words.values()))
+
+
+def _words(option: Option, value: Any) -> list[str]:
+    flag = option.short_flag or option.flag
+    match option.kind:
+        case "flag":
+            return [flag] if value else []
+        case "inputs":
+            texts = [spell_input(spec) for spec in value]
+        case "sizes":
+            texts = [f"{axis}={size}" for axis, size in value.items()]
+        case "settings":
+            texts = [f"{key}={item!r}" for key, item in value.items()]
+        case "names" | "paths":
+            texts = value
+        case _:
+            texts = [] if value == option.default else [str(value)]
+    return [word for text in texts for word in (flag, text)]
 
 
 def choose_opset(opset: int | None, portable: bool) -> int:

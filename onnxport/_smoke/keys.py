@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from onnxport._base import registry
+from onnxport._base.options import ExportOptions, Kind, Option, options_of
 from onnxport._base.problems import UsageError, did_you_mean
 from onnxport._base.specs import parse_args, parse_dims, parse_input
 
@@ -133,33 +134,29 @@ def read_bytes(value: Any) -> int:
 
 
 _paths, _flag = _several(_path), _plain(bool)
+_READERS: dict[Kind, Reader] = {
+    "text": _text,
+    "path": _path,
+    "flag": _flag,
+    "integer": _plain(int),
+    "number": _plain(float),
+    "framework": _choice(lambda: registry.names("exporters")),
+    "names": _several(_text),
+    "paths": _paths,
+    "inputs": _several(_input),
+    "sizes": _dims,
+    "settings": _args,
+}
+
+
+def _key_for(parameter: str, option: Option) -> Key:
+    return Key(parameter, _choice(lambda: option.choices) if option.choices else _READERS[option.kind])
+
 
 KEYS = {
-    # The options of `onnxport export`, each under its long name.
+    # The options of `onnxport export`, each under its long name. `out` and `opset` are replaced below.
     "source": Key("source", _path),
-    "from": Key("framework", _choice(lambda: registry.names("exporters"))),
-    "weights": Key("weights", _path),
-    "predict": Key("predict", _path),
-    "init": Key("init", _path),
-    "input": Key("inputs", _several(_input)),
-    "dim": Key("dims", _dims),
-    "output": Key("outputs", _several(_text)),
-    "arg": Key("args", _args),
-    "portable": Key("portable", _flag),
-    "trust-pickle": Key("trust_pickle", _flag),
-    "python": Key("python", _path),
-    "converters": Key("converters", _paths),
-    "data": Key("data", _paths),
-    "image": Key("images", _paths),
-    "call": Key("call", _args),
-    "batch-statistics": Key("batch_statistics", _flag),
-    "state": Key("state", _choice(lambda: ("carry", "reset"))),
-    "task": Key("task", _text),
-    "verify": Key("verify", _choice(lambda: ("auto", "require", "off"))),
-    "expect": Key("expect", _path),
-    "tolerance": Key("tolerance", _plain(float)),
-    "keep-failed": Key("keep_failed", _flag),
-    "external-data": Key("external_data", _flag),
+    **{option.flag.removeprefix("--"): _key_for(name, option) for name, option in options_of(ExportOptions).items()},
     # The options of `onnxport optimize` that `export` lacks, and `optimize` itself.
     "optimize": Key("optimize", _flag),
     "precision": Key("precision", _choice(lambda: ("fp16", "int8"))),

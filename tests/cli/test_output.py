@@ -3,10 +3,12 @@ import os
 import pty
 import subprocess
 import sys
+from importlib import import_module
 
 import pytest
 
 import onnxport
+from onnxport._cli.main import _COMMANDS
 from tests.support.running import cli, cli_json, codes
 
 
@@ -66,12 +68,19 @@ def test_control_characters_in_a_name_are_shown_not_obeyed(tmp_path):
     assert done.stderr.startswith("error: \\x1b[2Jnet\\n.pb: no such file")
 
 
-def test_help_imports_nothing_heavy():
-    done = cli("--help", env={"PYTHONPROFILEIMPORTTIME": "1"})
+@pytest.mark.parametrize("words", [[], *([name] for name in _COMMANDS)], ids=str)
+def test_help_imports_nothing_heavy(words):
+    done = cli(*words, "--help", env={"PYTHONPROFILEIMPORTTIME": "1"})
     imported = {line.split("|")[-1].strip() for line in done.stderr.splitlines()}
     assert "click" in imported
     assert not imported & {"numpy", "onnx", "torch", "rich"}
-    assert all(command in done.stdout for command in ("export", "check", "inspect", "run", "smoke", "env"))
+
+
+def test_the_overview_has_the_first_line_of_each_commands_help():
+    overview = cli("--help").stdout
+    for name, summary in _COMMANDS.items():
+        assert import_module(f"onnxport._cli.{name}").command.help.splitlines()[0] == summary
+        assert f"{name:8}  {summary[:20]}" in overview
 
 
 def test_version_and_completion():

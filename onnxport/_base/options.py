@@ -1,0 +1,146 @@
+"""The options of `export` and `inspect`.
+
+The command line, the Python API, the keys of a manifest and the commands in hints are all made from these fields. To
+add an option, declare it here. If exporters need its value, also give `Job` a field of the same name.
+
+This module is loaded for `--help`, so it imports nothing else of onnxport.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from dataclasses import KW_ONLY, dataclass, field, fields
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
+
+if TYPE_CHECKING:
+    from onnxport._base.problems import StrPath
+    from onnxport._base.specs import TensorSpec
+
+Kind = Literal[
+    "text", "path", "flag", "integer", "number", "framework", "names", "paths", "inputs", "sizes", "settings"
+]
+"""What an option's value is. `sizes` and `settings` are dictionaries, which are written NAME=N and KEY=VALUE."""
+REPEATABLE = ("names", "paths", "inputs", "sizes", "settings")
+
+
+class Option(NamedTuple):
+    flag: str
+    kind: Kind
+    help: str
+    default: object = None
+    metavar: str | None = None
+    short_flag: str | None = None
+    choices: tuple[str, ...] = ()
+    exporter_specific: bool = False
+    """Only some exporters read it, so it is a usage error for one whose `uses` does not name it."""
+
+
+def option(flag: str, kind: Kind, help: str, default: object = None, **details: Any) -> Any:
+    """A field that carries an `Option`. `details` are the rest of its attributes."""
+    default = False if kind == "flag" else default
+    return field(default=default, metadata={"option": Option(flag, kind, help, default, **details)})
+
+
+def options_of(holder: SourceOptions | type[SourceOptions]) -> dict[str, Option]:
+    """Each option by the name of its parameter, in the order of `--help`."""
+    ordered = sorted(fields(holder), key=lambda parameter: parameter.kw_only is True)
+    return {parameter.name: parameter.metadata["option"] for parameter in ordered if parameter.metadata}
+
+
+@dataclass(eq=False, repr=False)
+class SourceOptions:
+    """How to load and convert a source model."""
+
+    source: object = None
+    _: KW_ONLY
+    framework: str | None = option("--from", "framework", "The source's framework.", metavar="NAME")
+    weights: StrPath | None = option(
+        "--weights",
+        "path",
+        "A file, published weights, or untrained ones.",
+        metavar="FILE[:KEY]|NAME|none",
+        exporter_specific=True,
+    )
+    predict: StrPath | None = option("--predict", "path", "Caffe2's predict net.", exporter_specific=True)
+    init: StrPath | None = option("--init", "path", "Caffe2's init net.", exporter_specific=True)
+    inputs: str | Iterable[str | TensorSpec] = option(
+        "--input",
+        "inputs",
+        "An input, like data=batch,3,227,227. A word is a dynamic axis. Repeatable.",
+        default=(),
+        metavar="[NAME=]DIMS[:DTYPE]",
+    )
+    dims: Mapping[str, int] | None = option("--dim", "sizes", "The example size of a dynamic axis.", metavar="NAME=N")
+    outputs: str | Iterable[str] = option(
+        "--output", "names", "A tensor to use as an output. Repeatable.", default=(), metavar="NAME"
+    )
+    args: Mapping[str, object] | None = option(
+        "--arg", "settings", "An argument or a setting. Repeatable.", metavar="KEY=VALUE"
+    )
+    call: Mapping[str, object] | None = option(
+        "--call",
+        "settings",
+        "A constant argument for forward. Repeatable.",
+        metavar="KEY=VALUE",
+        exporter_specific=True,
+    )
+    batch_statistics: bool = option(
+        "--batch-statistics", "flag", "Chainer: normalise with each batch's own statistics.", exporter_specific=True
+    )
+    opset: int | None = option("--opset", "integer", "The ONNX opset, from 9 up.  [default: 18]")
+    portable: bool = option("--portable", "flag", "Write what the runtimes of 2018 read: opset 9, IR 3.")
+    trust_pickle: bool = option(
+        "--trust-pickle", "flag", "Allow a pickled model, which can run any code.", exporter_specific=True
+    )
+    python: StrPath | None = option(
+        "--python", "path", "An interpreter of yours that has the source framework.", exporter_specific=True
+    )
+    converters: StrPath | Iterable[StrPath] = option(
+        "--converters",
+        "paths",
+        "Your own converters. Repeatable.",
+        default=(),
+        metavar="FILE.py",
+        exporter_specific=True,
+    )
+
+
+@dataclass(eq=False, repr=False)
+class ExportOptions(SourceOptions):
+    """Also what to write, and how to verify it."""
+
+    output: StrPath | None = option(
+        "--out", "path", "Where to write.  [default: SOURCE.onnx]", metavar="OUT.onnx|FOLDER/", short_flag="-o"
+    )
+    _: KW_ONLY
+    state: Literal["carry", "reset"] | None = option(
+        "--state",
+        "text",
+        "Make what the model keeps between calls inputs and outputs, or export only its first call.",
+        choices=("carry", "reset"),
+        exporter_specific=True,
+    )
+    task: str | None = option(
+        "--task", "text", "For hf: models, write a folder that does this task.", metavar="NAME|auto"
+    )
+    verify: Literal["auto", "require", "off"] = option(
+        "--verify",
+        "text",
+        "Compare with the best reference at hand, insist on one, or run nothing.",
+        default="auto",
+        choices=("auto", "require", "off"),
+    )
+    data: object = option("--data", "paths", "Real inputs, as .npz or .npy. Repeatable.", metavar="FILE")
+    images: StrPath | Iterable[StrPath] = option(
+        "--image", "paths", "A real photo. Repeatable.", default=(), metavar="PHOTO"
+    )
+    expect: StrPath | None = option(
+        "--expect", "path", "Recorded in/NAME and out/NAME arrays to verify against.", metavar="IO.npz"
+    )
+    tolerance: float | None = option(
+        "--tolerance", "number", "Largest error as a share of the largest value.  [default: 1e-4]"
+    )
+    keep_failed: bool = option("--keep-failed", "flag", "Keep a model that fails verification, as OUT.failed.onnx.")
+    external_data: bool = option(
+        "--external-data", "flag", "Put the weights in OUT.onnx.data, as always happens past 2 GB."
+    )
