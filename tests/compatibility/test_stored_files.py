@@ -13,8 +13,8 @@ from onnxport._formats.metadata import Metadata, Preprocessing, read_metadata
 from onnxport._formats.recording import read_recording
 from onnxport._process.envs import store
 from onnxport._smoke.manifest import read_manifest
-from tests.compatibility.surface import EXAMPLES
 
+EXAMPLES = Path(__file__).parents[2] / "examples"
 STORED = Path(__file__).with_name("stored")
 
 
