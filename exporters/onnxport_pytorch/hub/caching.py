@@ -15,7 +15,7 @@ from onnxport_pytorch.hub.decoding import BRANCH, PAST, PRESENT
 Tensors = dict[str, torch.Tensor]
 
 
-class CausalDecoder(torch.nn.Module):  # type: ignore[misc]
+class CausalDecoder(torch.nn.Module):
     def __init__(self, model: Any) -> None:
         super().__init__()
         self.transformer, self.cache_argument = model, _cache_argument(model)
@@ -27,7 +27,7 @@ class CausalDecoder(torch.nn.Module):  # type: ignore[misc]
         return {"logits": logits} | {name: t for layer in _present(cache, "") for name, t in layer.items()}
 
 
-class CrossDecoder(torch.nn.Module):  # type: ignore[misc]
+class CrossDecoder(torch.nn.Module):
     """The decoder of an encoder-decoder model. It always projects the encoder's states: `merging` adds their reuse."""
 
     def __init__(self, model: Any) -> None:
@@ -50,17 +50,18 @@ class CrossDecoder(torch.nn.Module):  # type: ignore[misc]
         return outputs
 
 
-class _MarkingCache(DynamicCache):  # type: ignore[misc]
+class _MarkingCache(DynamicCache):
     """Passes keys and values through a `Where`, which no optimiser can see through, to mark where they are used."""
 
     def __init__(self, flag: torch.Tensor) -> None:
         super().__init__()
         self._flag = flag
 
-    def update(self, keys: torch.Tensor, values: torch.Tensor, layer: int, *_: object, **__: object) -> Any:
-        keys, values = (torch.where(self._flag, tensor.new_zeros(()), tensor) for tensor in (keys, values))
-        super().update(keys, values, layer)
-        self.layers[layer].keys, self.layers[layer].values = keys, values
+    def update(self, key_states: Any, value_states: Any, layer_idx: int, *_: object, **__: object) -> Any:
+        keys, values = (torch.where(self._flag, tensor.new_zeros(()), tensor) for tensor in (key_states, value_states))
+        super().update(keys, values, layer_idx)
+        layer: Any = self.layers[layer_idx]
+        layer.keys, layer.values = keys, values
         return keys, values
 
 
@@ -70,7 +71,8 @@ def _cache_argument(model: Any) -> str:
 
 def _filled_cache(inputs: Mapping[str, torch.Tensor], part: str) -> Any:
     """It is made without the configuration, so that a layer with a sliding window keeps all its past like the rest."""
-    cache, layer = DynamicCache(), 0
+    cache: Any = DynamicCache()
+    layer = 0
     while f"{PAST}.{layer}.{part}key" in inputs:
         keys, values = inputs[f"{PAST}.{layer}.{part}key"], inputs[f"{PAST}.{layer}.{part}value"]
         cache.update(keys, values, layer)

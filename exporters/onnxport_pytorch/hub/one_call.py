@@ -17,7 +17,7 @@ from onnxport_pytorch.hub.loaded import Loaded, array_of
 from onnxport_pytorch.hub.table import MODEL
 
 
-class Picked(torch.nn.Module):  # type: ignore[misc]
+class Picked(torch.nn.Module):
     """A model with only the outputs that clients read."""
 
     def __init__(self, model: Any, outputs: Sequence[str]) -> None:

@@ -131,9 +131,9 @@ def runs(subject: LoadedModel, specs: Sequence[TensorSpec], sizes: dict[str, int
     return True
 
 
-class _Reads(TorchDispatchMode):  # type: ignore[misc]
+class _Reads(TorchDispatchMode):
     def __init__(self) -> None:
-        super().__init__()
+        TorchDispatchMode.__init__(self)
         self.seen: set[int] = set()
 
     def __torch_dispatch__(self, operator: Any, _types: object, args: Any = (), kwargs: Any = None) -> Any:

@@ -38,12 +38,12 @@ _FLAGS = {"cls": "cls_token", "max": "max_tokens", "mean": "mean_tokens", "weigh
 """Older files have a flag for each pooling, which some spell differently."""
 
 
-class Normalize(torch.nn.Module):  # type: ignore[misc]
+class Normalize(torch.nn.Module):
     def forward(self, embedding: Tensor) -> Tensor:
         return torch.nn.functional.normalize(embedding, dim=1)
 
 
-class Pooling(torch.nn.Module):  # type: ignore[misc]
+class Pooling(torch.nn.Module):
     """From the tokens' embeddings to the sentence's. `width` keeps only that many of its first values."""
 
     def __init__(self, modes: Sequence[str], layers: Sequence[torch.nn.Module] = (), width: int | None = None) -> None:
@@ -53,7 +53,7 @@ class Pooling(torch.nn.Module):  # type: ignore[misc]
 
     def forward(self, tokens: Tensor, mask: Tensor | None) -> Tensor:
         mask = torch.ones_like(tokens[..., :1]) if mask is None else mask.unsqueeze(-1).to(tokens.dtype)
-        embedding = self.head(torch.cat([_POOLINGS[name](tokens, mask) for name in self.modes], 1))
+        embedding: Tensor = self.head(torch.cat([_POOLINGS[name](tokens, mask) for name in self.modes], 1))
         return embedding[:, : self.width] if self.width else embedding
 
     def attach(self, model: Any) -> None:
@@ -70,7 +70,7 @@ class Pooling(torch.nn.Module):  # type: ignore[misc]
         return {**result, EMBEDDING: self(self._tokens.pop(), keywords.get("attention_mask"))}
 
 
-class SentenceModel(torch.nn.Module):  # type: ignore[misc]
+class SentenceModel(torch.nn.Module):
     def __init__(self, model: Any, pooling: Pooling) -> None:
         super().__init__()
         self.transformer, self.pooling = model, pooling.to(model.dtype)

@@ -85,7 +85,7 @@ def _attach_weights(graph: ir.Graph, flat: FlatIO) -> None:
     weights = flat.state_dict()
     for value in [value for value in graph.inputs if value.name in weights]:
         graph.inputs.remove(value)
-        array, readers = weights[value.name].numpy(force=True), value.consumers()
+        array, readers = weights[str(value.name)].numpy(force=True), value.consumers()
         if readers and array.ndim == 2 and all(map(_is_transposition, readers)):
             array = array.T
             for reader in readers:

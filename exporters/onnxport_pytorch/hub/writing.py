@@ -99,12 +99,13 @@ def _opening(rules: Any, config: Any, graphs: Graphs, context: Arrays) -> list[i
     return list(whisper._retrieve_init_tokens(stand_in, None, 1, rules, config, 0, {})[0].tolist())
 
 
-class _GraphModel(PreTrainedModel, GenerationMixin):  # type: ignore[misc]
+class _GraphModel(PreTrainedModel, GenerationMixin):
     """What `generate()` sees. It is given each beam's whole text, and finds that beam's past by itself."""
 
     def __init__(self, graphs: Graphs, config: Any, context: Arrays | None) -> None:
         size = config.get_text_config(decoder=True).vocab_size
-        super().__init__(PretrainedConfig(is_encoder_decoder=context is not None, vocab_size=size))
+        settings = {"is_encoder_decoder": context is not None, "vocab_size": size}
+        super().__init__(PretrainedConfig(**settings))
         self.placeholder = torch.nn.Parameter(torch.zeros(()))  # a model's device is that of its weights
         self._graphs, self._context = graphs, context
         self._decoder, self._texts = Decoder(graphs, 1, context), np.zeros((1, 0), np.int64)

@@ -49,7 +49,11 @@ _TABLES = (
     "lightning_fabric.utilities.data.AttributeDict",
     "pytorch_lightning.utilities.parsing.AttributeDict",
 )
-_STAND_INS = [argparse.Namespace, *((_Skipped, name) for name in _SKIPPED), *((_Table, name) for name in _TABLES)]
+_STAND_INS: list[Any] = [
+    argparse.Namespace,
+    *((_Skipped, name) for name in _SKIPPED),
+    *((_Table, name) for name in _TABLES),
+]
 
 
 def is_skipped(item: object) -> bool:

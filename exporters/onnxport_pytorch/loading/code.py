@@ -28,6 +28,7 @@ from onnxport_pytorch.loading.random_weights import (
     differing,
     digest,
     held_arrays,
+    is_lazy,
     learned,
     noting_unloaded,
     still_untrained,
@@ -121,9 +122,9 @@ class _Source:
         if method and method not in ("forward", "__call__"):
             module.forward = getattr(module, method)
         if saved is not None:
-            if _is_lightning(saved) and hasattr(module, "on_load_checkpoint"):
+            if _is_lightning(saved) and (prepare := getattr(module, "on_load_checkpoint", None)):
                 with building(self.job):
-                    module.on_load_checkpoint(saved)
+                    prepare(saved)
             load_weights(self.job, module, saved)
         return module
 
@@ -143,8 +144,7 @@ class _Source:
             if saved is None and tensor in self._unloaded and self._unloaded[tensor] == digest(tensor):
                 twins[name].data = tensor.detach() + 0.5
         names = differing(held, held_arrays(twin))
-        is_lazy = any(map(torch.nn.parameter.is_lazy, held.values()))
-        return Doubt(names, None if is_lazy else twin) if names else None
+        return Doubt(names, None if any(map(is_lazy, held.values())) else twin) if names else None
 
 
 def _build(job: Job, project: Project, place: str, attribute: str, maker: Any, saved: Any) -> torch.nn.Module:
@@ -219,7 +219,7 @@ def _undoing_training() -> Iterator[None]:
 
     def remember(module: torch.nn.Module, _arguments: object) -> None:
         for buffer in module.buffers(recurse=False) if module.training else ():
-            if buffer not in before and not torch.nn.parameter.is_lazy(buffer):
+            if buffer not in before and not is_lazy(buffer):
                 before[buffer] = buffer.detach().clone()
 
     try:

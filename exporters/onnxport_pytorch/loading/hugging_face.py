@@ -82,7 +82,7 @@ def load_as(
     subject.vocabulary = getattr(config, "vocab_size", None)
     plain.describe_inputs(subject, name)
     if not needs_pooler and any(key.startswith("pooler.") for key in untrained):
-        subject.module.pooler = None
+        subject.module.register_module("pooler", None)
         untrained = [key for key in untrained if not key.startswith("pooler.")]
     if untrained:
         _refuse_untrained(job, subject, untrained)

@@ -82,7 +82,7 @@ def unwrapped(module: torch.nn.Module) -> torch.nn.Module:
         if isinstance(module, torch.nn.DataParallel | torch.nn.parallel.DistributedDataParallel):
             module = module.module
         elif not isinstance(module, torch.jit.ScriptModule) and "_orig_mod" in module._modules:
-            module = module._orig_mod
+            module = module.get_submodule("_orig_mod")
         else:
             return module
 

@@ -6,6 +6,7 @@ import io
 import re
 import zipfile
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 from torch.utils import _pytree as pytree
@@ -86,6 +87,6 @@ def from_program(program: torch.export.ExportedProgram) -> LoadedModel:
         positional, keywords = pytree.tree_unflatten(leaves, program.call_spec.in_spec)
         return positional, keywords
 
-    module = program.module()
+    module: Any = program.module()
     module.train = module.eval = lambda *_: module  # its mode was fixed too, and its own methods raise
     return LoadedModel(module=module, format="exported program", inputs=inputs, sizes=sizes, arrange=arrange)

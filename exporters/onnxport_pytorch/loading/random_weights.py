@@ -107,13 +107,18 @@ def differing(first: Held, second: Held) -> list[str]:
     return [
         name
         for name, array in first.items()
-        if torch.nn.parameter.is_lazy(array) or name not in second or digest(array) != digest(second[name])
+        if is_lazy(array) or name not in second or digest(array) != digest(second[name])
     ]
+
+
+def is_lazy(item: object) -> bool:
+    """Whether it is a parameter or buffer that gets its shape and values at the model's first call."""
+    return isinstance(item, torch.Tensor) and torch.nn.parameter.is_lazy(item)
 
 
 def digest(array: torch.Tensor | Array) -> bytes:
     if isinstance(array, torch.Tensor):
-        if torch.nn.parameter.is_lazy(array) or array.is_meta or array.is_quantized:
+        if is_lazy(array) or array.is_meta or array.is_quantized:
             return b""
         array = array.detach().to_dense().cpu().reshape(-1).contiguous().view(torch.uint8).numpy()
     return hashlib.sha1(np.ascontiguousarray(array).data, usedforsecurity=False).digest()

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
+from functools import partial
 from itertools import chain
 from pathlib import Path
 
@@ -68,14 +69,15 @@ def _with_options(job: Job, subject: LoadedModel) -> LoadedModel:
 
 
 def _read_script(path: str) -> torch.jit.ScriptModule:
+    read: Callable[[], torch.jit.ScriptModule] = partial(torch.jit.load, path, map_location="cpu")
     try:
         try:
-            return torch.jit.load(path, map_location="cpu")
+            return read()
         except RuntimeError as error:
             if "torchvision::" not in str(error):
                 raise
         require("torchvision")  # registers its operators
-        return torch.jit.load(path, map_location="cpu")
+        return read()
     except (RuntimeError, ValueError, IndexError, torch.jit.Error) as error:
         message = f"the TorchScript file cannot be loaded ({cause_of(error)}). Download or save it again."
         raise InvalidError("corrupt_file", message, file=path) from error

@@ -31,7 +31,8 @@ def load(job: Job, name: str) -> LoadedModel:
         subject = _published(job, timm, name)
     else:
         subject = unpublished(job, _FORMAT, lambda: timm.create_model(name, **{**job.args, "pretrained": False}))
-    channels, *size = subject.module.pretrained_cfg["input_size"]
+    config: Any = subject.module.pretrained_cfg
+    channels, *size = config["input_size"]
     if chosen := job.args.get("img_size"):
         size = list(chosen) if isinstance(chosen, list | tuple) else [chosen, chosen]
     if isinstance(asked := job.args.get("in_chans"), int):

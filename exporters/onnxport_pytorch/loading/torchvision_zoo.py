@@ -113,7 +113,7 @@ def _unpublished(job: Job, name: str, builder: Callable[..., torch.nn.Module], f
     return unpublished(job, _FORMAT, lambda: builder(**{**arguments, **job.args}), saved)
 
 
-def _inputs(family: str, module: torch.nn.Module, steps: Any) -> list[TensorSpec]:
+def _inputs(family: str, module: Any, steps: Any) -> list[TensorSpec]:
     names = list(inspect.signature(module.forward).parameters)
     if family == "optical_flow":
         return [TensorSpec(name, (BATCH, 3, *_FLOW_SIZE)) for name in names[:2]]

@@ -29,8 +29,9 @@ def build_with_weights(job: Job, build: Callable[[], torch.nn.Module], saved: ob
     def to_meta(_module: object, _name: str, parameter: torch.Tensor) -> torch.Tensor:
         return parameter if parameter.is_meta else torch.nn.Parameter(parameter.to("meta"), parameter.requires_grad)
 
+    hook: Callable[..., Any] = to_meta  # PyTorch's annotation denies that it may return a replacement
     try:
-        with torch.nn.modules.module.register_module_parameter_registration_hook(to_meta):
+        with torch.nn.modules.module.register_module_parameter_registration_hook(hook):
             module = build()
     except Exception:  # it reads its parameters as it is built, or its arguments are wrong
         module = build()

@@ -58,7 +58,7 @@ def doubtful_sizes(
     There the model may take another branch, as after `if x.shape[0] > 4`. Each such line of the model counts by itself.
     What PyTorch's own operators assumed counts as one, since mostly the model just fails there, or nothing changes.
     """
-    dynamic = [size for tensor in _inputs(program) for size in tensor.shape if str(size) in axes]
+    dynamic: list[Any] = [size for tensor in _inputs(program) for size in tensor.shape if str(size) in axes]
     symbols = {size.node.expr: axes[str(size)] for size in dynamic if size.node.expr.is_Symbol}
     if not symbols:
         return {}

@@ -12,12 +12,14 @@ from dataclasses import dataclass
 from typing import Any
 
 import onnx_ir as ir
+import onnxscript
 import torch
-from onnxscript import opset18
 from onnxscript.function_libs.torch_lib.ops import core, nn
 
 from onnxport_pytorch.tracing.internals import script_registry
 
+opset18: Any = onnxscript.opset18
+"""Its annotations describe scripted functions. Here it is called with `ir.Value`s and Python numbers."""
 _OPSET_OF_ROUND = 11
 _OPSET_OF_ATTENTION = 23
 _FLOATS = {torch.float16: ir.DataType.FLOAT16, torch.float32: ir.DataType.FLOAT, torch.float64: ir.DataType.DOUBLE}
@@ -92,7 +94,8 @@ def _dynamo_operands(self: Any, other: Any) -> tuple[Writer, Any, Any]:
 
 
 def _is_float(self: Any, other: Any) -> bool:
-    return bool((self if isinstance(self, ir.Value) else other).dtype.is_floating_point())
+    dtype = (self if isinstance(self, ir.Value) else other).dtype
+    return dtype is not None and dtype.is_floating_point()
 
 
 def _dynamo_atan2(self: Any, other: Any) -> Any:

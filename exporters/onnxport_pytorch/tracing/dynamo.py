@@ -51,7 +51,7 @@ def export(job: Job, flat: FlatIO, feed: Arrays) -> Exported:
             flat.left_unchanged(),
             recording_conditions(flat) as conditions,
         ):
-            program = torch.onnx.export(
+            program: Any = torch.onnx.export(
                 flat,
                 flat.tensors(feed),
                 dynamic_shapes=(tuple(shapes),) if any(shapes) else None,
@@ -68,7 +68,8 @@ def export(job: Job, flat: FlatIO, feed: Arrays) -> Exported:
             raise root from None
         uses = list(_unsupported_uses(error))
         raise (unsupported(uses) if uses else failure(NAME, error)) from error
-    model, captured = program.model, program.exported_program
+    model: ir.Model = program.model
+    captured: torch.export.ExportedProgram = program.exported_program
     if too_new := list(_too_new(model)):
         raise unsupported(too_new)
     axes = axis_names(flat.signature.specs, captured)
@@ -122,11 +123,12 @@ def _unsupported_uses(error: BaseException) -> Iterator[Use]:
     if "registry" not in found:
         return
     for node in nodes_of(found["decomposed_program"]):
-        is_operator = isinstance(node.target, torch._ops.OpOverload) and node.target.namespace != "onnx"
-        if is_operator and dispatch(node, found["registry"])[0] is None:
+        if not isinstance(node.target, torch._ops.OpOverload) or node.target.namespace == "onnx":
+            continue
+        if dispatch(node, found["registry"])[0] is None:
             line = users_line(lines_in(node.meta.get("stack_trace") or ""))
             yield Use(
-                operator_of(node),
+                operator_of(node, node.target),
                 path_of(node),
                 line,
                 "PyTorch has no conversion; rewrite this call, or add --converters",

@@ -17,10 +17,10 @@ def function_of(node: torch.fx.Node) -> str:
     return str(node.meta.get("torch_fn", ("", ""))[1]).removesuffix(".default").rpartition(".")[2]
 
 
-def operator_of(node: torch.fx.Node) -> str:
+def operator_of(node: torch.fx.Node, target: torch._ops.OpOverload) -> str:
     called = function_of(node)
-    is_aten = called and node.target.namespace in ("aten", "prims") and hasattr(torch.ops.aten, called)
-    return f"aten::{called}" if is_aten else str(node.target._schema.name)
+    is_aten = called and target.namespace in ("aten", "prims") and hasattr(torch.ops.aten, called)
+    return f"aten::{called}" if is_aten else str(target._schema.name)
 
 
 def path_of(node: torch.fx.Node) -> str:

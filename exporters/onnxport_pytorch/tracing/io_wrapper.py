@@ -126,7 +126,7 @@ class Slot:
     specs: Sequence[TensorSpec]
 
 
-class FlatIO(torch.nn.Module):  # type: ignore[misc]
+class FlatIO(torch.nn.Module):
     """The tensors of the `slots` come last, among both the inputs and the outputs."""
 
     def __init__(self, job: Job, module: torch.nn.Module, signature: Signature, slots: Sequence[Slot] = ()) -> None:
@@ -153,7 +153,8 @@ class FlatIO(torch.nn.Module):  # type: ignore[misc]
         given, following, earlier = iter(tensors), list[torch.Tensor](), []
         for slot in self.slots:
             part = self.model.get_submodule(slot.path)
-            table = next((t for t in (part._buffers, part._parameters) if slot.attribute in t), vars(part))
+            tables: list[dict[str, Any]] = [part._buffers, part._parameters]
+            table = next((table for table in tables if slot.attribute in table), vars(part))
             earlier.append((part, table, slot.attribute, table.get(slot.attribute)))
             table[slot.attribute] = pytree.tree_unflatten([next(given).clone() for _ in slot.specs], slot.layout)
         try:

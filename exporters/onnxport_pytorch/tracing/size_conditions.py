@@ -41,6 +41,7 @@ def recording_conditions(flat: FlatIO) -> Iterator[list[SizeCondition]]:
     """The list is filled when the block ends. Within it, `flat` must be run on symbolic sizes."""
     asked: list[tuple[Any, object, Line]] = []
     axes: dict[str, str] = {}
+    split: Callable[..., Any] = torch.Tensor.split
 
     def name_symbols(_module: object, tensors: tuple[torch.Tensor, ...]) -> None:
         for spec, tensor in zip(flat.signature.specs, tensors, strict=True):
@@ -68,7 +69,7 @@ def recording_conditions(flat: FlatIO) -> Iterator[list[SizeCondition]]:
             asked.append((((size + split_size - 1) // split_size).node.expr, len(pieces), line))
         return pieces
 
-    found, split = list[SizeCondition](), torch.Tensor.split
+    found = list[SizeCondition]()
     with ExitStack() as undo:
         undo.enter_context(flat.register_forward_pre_hook(name_symbols))
         undo.enter_context(mock.patch.object(torch.Tensor, "split", noting_pieces))

@@ -59,7 +59,7 @@ def tidy(exported: Exported, flat: FlatIO, name: str) -> Tidied:
     results = {scope: str(node.outputs[0].name) for node in graph for scope in _enclosing(paths[node])}
     origins = {str(node.name): (node.op_type, place_of(path, exported.line_of(node))) for node, path in paths.items()}
 
-    weights = {str(value.name): value.const_value.numpy() for value in graph.initializers.values()}
+    weights = {key: v.const_value.numpy() for key, v in graph.initializers.items() if v.const_value is not None}
     for value in graph.initializers.values():
         value.const_value = None
     graph.initializers.clear()
@@ -126,11 +126,11 @@ def _name_values(graph: ir.Graph, flat: FlatIO) -> None:
         for value in part.inputs:
             wishes.setdefault(value, "step_input")
     for node in graph.all_nodes():
-        for position, value in enumerate(node.inputs):
-            if value is not None and value.is_initializer():
-                key = str(value.name)
+        for position, weight in enumerate(node.inputs):
+            if weight is not None and weight.is_initializer():
+                key = str(weight.name)
                 wishes.setdefault(
-                    value, key.removeprefix(PREFIX) if key.startswith(PREFIX) else f"{node.name}.{position}"
+                    weight, key.removeprefix(PREFIX) if key.startswith(PREFIX) else f"{node.name}.{position}"
                 )
         for value in node.outputs:
             if value.name:  # an optional output that is left out has none

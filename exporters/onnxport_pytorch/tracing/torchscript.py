@@ -56,8 +56,10 @@ def export_scripted(job: Job, flat: FlatIO, feed: Arrays) -> Exported:
 
 def _convert(job: Job, flat: FlatIO, feed: Arrays) -> ir.Model:
     specs, opset = flat.signature.specs, min(job.opset, _NEWEST_OPSET)
-    axes = {spec.name: {i: dim for i, dim in enumerate(spec.shape or ()) if isinstance(dim, str)} for spec in specs}
-    module = flat
+    axes = {
+        str(spec.name): {i: dim for i, dim in enumerate(spec.shape or ()) if isinstance(dim, str)} for spec in specs
+    }
+    module: torch.nn.Module = flat
     try:
         if any(isinstance(part, torch.jit.ScriptModule) for part in flat.modules()):
             module = _trace(flat, feed)  # the exporter's own trace cannot
@@ -126,7 +128,7 @@ def _unsupported_uses(flat: FlatIO, feed: Arrays, opset: int, error: Exception) 
         reason = f"needs --opset {opsets[0]}" if opsets else "the TorchScript exporter has no conversion"
         if not opsets and opset < NATIVE_OPSET and not isinstance(flat.model, torch.jit.ScriptModule):
             reason += f"; dynamo may have one, with --opset {NATIVE_OPSET}"
-        source = node.sourceRange()
+        source = str(node.sourceRange())
         stack = lines_in(source) or [(f, int(n)) for f, n in re.findall(r"^(.+)\((\d+)\): ", source, re.M)][::-1]
         scope = node.scopeName().rpartition("/")[2].removeprefix("__module.")
         yield Use(op, module_path(scope), users_line(stack), reason)
@@ -134,7 +136,8 @@ def _unsupported_uses(flat: FlatIO, feed: Arrays, opset: int, error: Exception) 
 
 def _trace(flat: FlatIO, feed: Arrays) -> torch.jit.ScriptModule:
     with flat.left_unchanged():
-        return torch.jit.trace(flat, flat.tensors(feed), check_trace=False)
+        traced: torch.jit.ScriptModule = torch.jit.trace(flat, flat.tensors(feed), check_trace=False)
+    return traced
 
 
 def _traced_nodes(flat: FlatIO, feed: Arrays) -> Iterator[torch.Node]:

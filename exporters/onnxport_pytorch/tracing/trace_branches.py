@@ -82,7 +82,7 @@ def _gaps(flat: FlatIO, feed: Arrays) -> _Gaps:
     return watcher.gaps
 
 
-class _Comparisons(TorchFunctionMode):  # type: ignore[misc]
+class _Comparisons(TorchFunctionMode):
     """Notes the comparisons of two numbers whose truth the model's own code asks for, other than in its checks."""
 
     def __init__(self) -> None:

@@ -88,7 +88,7 @@ def size_findings(
     return doubtful, conditions + [bound for bound in bounds if bound.where not in exact]
 
 
-class _ValueReads(TorchFunctionMode):  # type: ignore[misc]
+class _ValueReads(TorchFunctionMode):
     """Notes where Python reads a tensor computed from the inputs. The tracer warns of sizes in the same words."""
 
     def __init__(self, inputs: Sequence[torch.Tensor]) -> None:

@@ -46,7 +46,9 @@ def _rescale(flat: FlatIO, feed: Arrays) -> None:
     """In one run, scale each convolution and linear layer so that its result has a size of about 1."""
     done: set[torch.Tensor] = set()
 
-    def rescale(layer: torch.nn.Module, _arguments: object, result: object) -> torch.Tensor | None:
+    def rescale(
+        layer: torch.nn.Linear | torch.nn.modules.conv._ConvNd, _arguments: object, result: object
+    ) -> torch.Tensor | None:
         weight = layer.weight
         if weight in done or not isinstance(weight, torch.nn.Parameter) or not isinstance(result, torch.Tensor):
             return None
