@@ -41,10 +41,11 @@ def command(as_json: bool, verbose: bool, **options: Any) -> None:
     from onnxport._cli.smoke_display import live_table, log_lines, show_report
     from onnxport._cli.streams import obeys_escapes
     from onnxport._cli.terminal import conclude
-    from onnxport._commands.smoke import watched_smoke
+    from onnxport._commands.smoke import COMMANDS
+    from onnxport._smoke.suite import SmokeOptions, run_suite
 
     start_logging(verbose, as_text=True)
     live = obeys_escapes(sys.stderr) and not verbose
     with live_table() if live else log_lines(err=as_json) as watch:
-        report = watched_smoke(watch, **options)
+        report = run_suite(SmokeOptions(**options), COMMANDS, watch)
     conclude(report, lambda: show_report(report, with_table=live), as_json=as_json)

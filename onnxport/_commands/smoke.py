@@ -1,142 +1,25 @@
-"""`onnxport.smoke`."""
+"""The `smoke` command."""
 
 from __future__ import annotations
 
-import os
-import time
-from collections.abc import Iterable
-from pathlib import Path
-from typing import Any
-
-from onnxport._base.arguments import checks_types
-from onnxport._base.problems import Problem, StrPath, UsageError, counted, listing, reporting
-from onnxport._base.staging import replacing, staging
-from onnxport._formats.ownership import refuse_model_overwrite, refuse_other_kind, refuse_overwrite
-from onnxport._formats.task_folder import is_task_folder
-from onnxport._smoke import documents
-from onnxport._smoke.keys import KEYS, PATH_KEYS
-from onnxport._smoke.manifest import Model, read_manifest
+from onnxport._base.arguments import takes_fields_of
+from onnxport._commands.check import check
+from onnxport._commands.compare import compare
+from onnxport._commands.export import export
+from onnxport._commands.optimize import optimize
+from onnxport._smoke.child import Commands
 from onnxport._smoke.results import SmokeReport
-from onnxport._smoke.runner import Watcher, run_models, stop_requests
-from onnxport._smoke.selection import matching, shard_of
+from onnxport._smoke.suite import SmokeOptions, run_suite
 
-__all__ = ["SmokeReport", "smoke"]
+__all__ = ["COMMANDS", "SmokeReport", "smoke"]
+
+COMMANDS = Commands(export=export, optimize=optimize, check=check, compare=compare)
 
 
-@checks_types
-def smoke(
-    manifest: StrPath,
-    *,
-    select: str | Iterable[str] = (),
-    shard: str | None = None,
-    jobs: int = 1,
-    timeout: float | None = None,
-    memory: str | None = None,
-    out_dir: StrPath | None = None,
-    junit: StrPath | None = None,
-    markdown: StrPath | None = None,
-) -> SmokeReport:
+@takes_fields_of(SmokeOptions)
+def smoke(options: SmokeOptions) -> SmokeReport:
     """Export, check and verify each model of a manifest. The arguments are the options of `onnxport smoke`.
 
     `select` is `-k`. Ctrl-C stops the models, and the report comes back with the status "interrupted".
     """
-    return watched_smoke(
-        lambda _: None,
-        manifest,
-        select=select,
-        shard=shard,
-        jobs=jobs,
-        timeout=timeout,
-        memory=memory,
-        out_dir=out_dir,
-        junit=junit,
-        markdown=markdown,
-    )
-
-
-def watched_smoke(
-    watch: Watcher,
-    manifest: StrPath,
-    *,
-    select: str | Iterable[str],
-    shard: str | None,
-    jobs: int,
-    timeout: float | None,
-    memory: str | None,
-    out_dir: StrPath | None,
-    junit: StrPath | None,
-    markdown: StrPath | None,
-) -> SmokeReport:
-    """As `smoke`, for the command line, which shows each model as it runs."""
-    report = SmokeReport()
-    with reporting(report), stop_requests() as stop:
-        if jobs < 1:
-            raise UsageError("bad_option", f"--jobs takes a number from 1 up, not {jobs}.")
-        every = read_manifest(manifest, _read_limits(timeout=timeout, memory=memory))
-        models = matching(every, [select] if isinstance(select, str) else list(select))
-        models = models if shard is None else shard_of(models, shard)
-        folder = None if out_dir is None else Path(out_dir).absolute()
-        _require_writable([Path(path) for path in (junit, markdown) if path is not None], folder, Path(manifest), every)
-        if junit is not None:
-            refuse_other_kind(Path(junit), "a JUnit report", [".xml"], rb"<\?xml[^>]*>\s*<testsuites")
-        if markdown is not None:  # the file of a CI job's summary has no extension
-            refuse_other_kind(Path(markdown), "a Markdown report", [".md", ".markdown", ".txt", ""])
-        started = time.monotonic()
-        report.models = run_models(models, Path(manifest).absolute().parent, folder, jobs, stop, watch)
-        report.seconds = round(time.monotonic() - started, 2)
-        _conclude(report)
-        if out_dir is None and any(model.file_name or model.options.get("keep_failed") for model in models):
-            report.warnings.append(Problem("not_kept", "out and keep-failed keep nothing unless --out-dir is given."))
-        _write(junit, documents.junit(report, Path(manifest).stem))
-        _write(markdown, documents.markdown(report))
-    return report
-
-
-def _read_limits(**limits: object) -> dict[str, Any]:
-    read = {}
-    for name, value in limits.items():
-        try:
-            if value is not None:
-                read[name] = KEYS[name].read(value)
-        except UsageError as error:
-            raise UsageError("bad_option", f"--{name} {error}") from None
-    return read
-
-
-def _require_writable(reports: list[Path], out_dir: Path | None, manifest: Path, models: list[Model]) -> None:
-    """Check the destinations before any model runs, so that a bad path does not waste a long run."""
-    if len({path.resolve() for path in reports}) < len(reports):
-        raise UsageError("bad_option", "--junit and --markdown name the same file. Give each its own.")
-    if out_dir and out_dir.exists() and not out_dir.is_dir():
-        raise UsageError("bad_output_path", "--out-dir names a file. Name a folder.", file=out_dir)
-    named = [model.options[key] for model in models for key in PATH_KEYS.values() if key in model.options]
-    named = [path for item in named for path in (item if isinstance(item, list) else [item])]
-    inputs = [manifest, *(manifest.parent / os.path.expanduser(path.removeprefix("hf:")) for path in named)]
-    kept = [out_dir / file for model in models for file in model.files().values()] if out_dir else []
-    for path in reports:
-        refuse_overwrite(path, inputs)
-    for path in kept:
-        refuse_model_overwrite(path, inputs)
-    for path in reports + [path / "model.onnx" if is_task_folder(path) else path for path in kept[:1]]:
-        with staging(path):
-            pass
-    if out_dir:
-        out_dir.mkdir(parents=True, exist_ok=True)
-
-
-def _conclude(report: SmokeReport) -> None:
-    total = counted(len(report.models), "model")
-    if failed := [model.name for model in report.models if model.outcome == "failed"]:
-        report.status = "invalid"
-        report.problems.append(Problem("models_failed", f"{len(failed)} of {total} failed: {listing(failed)}."))
-    if left := sum(model.outcome == "skipped" for model in report.models):
-        report.status = "interrupted"
-        report.problems.append(Problem("interrupted", f"interrupted with {left} of {total} not finished."))
-    if not report.models:
-        report.warnings.append(Problem("empty_shard", "this shard has no models. Use fewer shards."))
-
-
-def _write(path: StrPath | None, text: str) -> None:
-    if path is not None:
-        with replacing(path) as staged:
-            staged.write_text(text, encoding="utf-8", newline="\n")
+    return run_suite(options, COMMANDS, watch=lambda _: None)

@@ -7,16 +7,13 @@ import os
 import pickle
 import sys
 import unicodedata
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from onnxport._base.open_files import move
 from onnxport._base.problems import Problem, Report, listing, reporting, start_logging
-from onnxport._commands.check import check
-from onnxport._commands.compare import compare
-from onnxport._commands.export import export
-from onnxport._commands.optimize import optimize
 from onnxport._formats.sniff import looks_like_onnx
 from onnxport._formats.task_folder import is_task_folder, read_folder
 from onnxport._inputs.samples import photo_files
@@ -29,8 +26,19 @@ _EXPORT_PHOTOS = 2
 
 
 @dataclass(frozen=True)
+class Commands:
+    """The functions of the Python API. They are pickled by name, so the child process imports its own."""
+
+    export: Callable[..., Report]
+    optimize: Callable[..., Report]
+    check: Callable[..., Report]
+    compare: Callable[..., Report]
+
+
+@dataclass(frozen=True)
 class Task:
     model: Model
+    commands: Commands
     home: Path
     """The manifest's folder."""
     out_dir: Path
@@ -44,7 +52,7 @@ class Task:
 
 class _Test:
     def __init__(self, task: Task) -> None:
-        self._task = task
+        self._task, self._commands = task, task.commands
         self._report = ModelReport(name=task.model.name, xfail=task.model.xfail)
         self._opset = ""
         """The prefix that names the opset in messages, if the model has several."""
@@ -66,14 +74,14 @@ class _Test:
         if document is None:
             return
         self._progress("Checking")
-        checked = check(file, run=options.get("verify") != "off", time_limit=model.timeout)
+        checked = self._commands.check(file, run=options.get("verify") != "off", time_limit=model.timeout)
         if not self._record(checked) or not model.runtimes:
             return
         self._progress("Comparing")
         # A recording holds the source's results, which a lower precision or another interface no longer gives.
         data = None if model.optimize else options.get("expect")
         for path in read_folder(file).models if file.is_dir() else [file]:
-            compared = compare(
+            compared = self._commands.compare(
                 path, runtimes=model.runtimes, data=data, tolerance=options.get("tolerance"), time_limit=model.timeout
             )
             document["runtimes"] += compared.to_dict()["runtimes"]
@@ -81,7 +89,7 @@ class _Test:
 
     def _export(self, file: Path, options: dict[str, Any]) -> dict[str, Any] | None:
         """The model's document, or None if this failed. A default for which the model has no use is left out."""
-        exported = export(output=file, progress=self._progress, **options)
+        exported = self._commands.export(output=file, progress=self._progress, **options)
         unused = [str(problem.where) for problem in exported.problems if problem.code == "unused_option"]
         inherited = [option for option in unused if option in self._task.model.inherited]
         if inherited and (fewer := _without(options, inherited)) != options:
@@ -104,7 +112,7 @@ class _Test:
             if (document := self._export(source, options | {"images": photos})) is None:
                 return None
         arguments = {key: options[key] for key in shared if key in options} | dict(self._task.model.optimize or {})
-        optimized = optimize(source, file, progress=self._progress, **arguments)
+        optimized = self._commands.optimize(source, file, progress=self._progress, **arguments)
         found = optimized.to_dict()
         if document is None:
             verification = (found["files"] or [found])[-1]["verification"]

@@ -17,7 +17,7 @@ from onnxport._base.open_files import patiently
 from onnxport._base.problems import OnnxportError, log
 from onnxport._base.staging import staging
 from onnxport._process.supervisor import Child, describe_exit
-from onnxport._smoke.child import Task
+from onnxport._smoke.child import Commands, Task
 from onnxport._smoke.manifest import Model
 from onnxport._smoke.results import ModelReport, stage_of
 
@@ -27,10 +27,10 @@ _FOLDER_VARIABLES = ("PYTHONPATH", "ONNXPORT_HOME", "HF_HOME", "TORCH_HOME", "XD
 class ModelProcess:
     """Starts at once. Call `poll` until it gives a report, or `interrupt`."""
 
-    def __init__(self, model: Model, home: Path, out_dir: Path | None) -> None:
+    def __init__(self, model: Model, commands: Commands, home: Path, out_dir: Path | None) -> None:
         self._folder = tempfile.TemporaryDirectory(prefix="onnxport-", ignore_cleanup_errors=True)
         scratch = Path(self._folder.name).absolute()
-        self._task = Task(model, home, out_dir or scratch / "out", scratch, log.isEnabledFor(logging.DEBUG))
+        self._task = Task(model, commands, home, out_dir or scratch / "out", scratch, log.isEnabledFor(logging.DEBUG))
         (scratch / "task").write_bytes(pickle.dumps(self._task))
         self._started = time.monotonic()
         self._peak = 0

@@ -8,7 +8,6 @@ import time
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from pathlib import Path
 
 from onnxport._base.signals import handling
 from onnxport._smoke.manifest import Model
@@ -22,7 +21,7 @@ _INTERVAL = 0.1
 
 
 def run_models(
-    models: Sequence[Model], home: Path, out_dir: Path | None, jobs: int, stop: threading.Event, watch: Watcher
+    models: Sequence[Model], start: Callable[[Model], ModelProcess], jobs: int, stop: threading.Event, watch: Watcher
 ) -> list[ModelReport]:
     """A report for each model, also for those that `stop` cut short or kept from starting."""
     waiting = deque(models)
@@ -34,7 +33,7 @@ def run_models(
         while (waiting or running) and not stop.is_set():
             while waiting and len(running) < jobs:
                 model = waiting.popleft()
-                running[model.name] = ModelProcess(model, home, out_dir)
+                running[model.name] = start(model)
             time.sleep(_INTERVAL)
             for name, process in list(running.items()):
                 if report := process.poll():

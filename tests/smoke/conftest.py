@@ -1,3 +1,4 @@
+import os
 import shutil
 from pathlib import Path
 
@@ -22,7 +23,7 @@ def manifest(tmp_path, monkeypatch):
         (home / act).write_text(act)
     monkeypatch.chdir(tmp_path)
     monkeypatch.syspath_prepend(site)
-    monkeypatch.setenv("PYTHONPATH", "site")
+    monkeypatch.setenv("PYTHONPATH", "site", prepend=os.pathsep)
     registry._entries.cache_clear()
 
     def write(*models):
