@@ -1,4 +1,3 @@
-import inspect
 import os
 import signal
 from pathlib import Path
@@ -20,50 +19,25 @@ pytest_plugins = ["tests.support.folders", "tests.support.runtimes", "tests.supp
 
 CORPUS = os.environ.get("ONNXPORT_CORPUS")
 
-SLOW_MARKERS = ("live", "hub", "corpus")
-SLOW_FOLDERS = {"chainer", "fuzz", "portable", "process", "pytorch", "runtimes", "smoke"}
-"""Nearly all their tests import a large framework or start processes."""
-SLOW_NAMES = {"cli", "cli_json", "subprocess", "Popen"}
-"""A test that uses one of these names starts a process."""
-QUICK_OPSET = 18
+IMPLY_SLOW = ("live", "hub", "corpus")
 
 
 def pytest_addoption(parser):
-    parser.addoption("--quick", action="store_true", help="leave out the slow tests, as docs/testing.md defines them")
+    parser.addoption("--quick", action="store_true", help="leave out the tests that are marked slow")
 
 
-def pytest_configure(config):
-    config.addinivalue_line("markers", "slow: takes more than a second, so --quick leaves it out")
-
-
-def in_slow_folder(path):
-    return any(path.is_relative_to(Path(__file__).parent / folder) for folder in SLOW_FOLDERS)
-
-
-def pytest_ignore_collect(collection_path, config):
-    """Merely importing those tests takes seconds. None leaves the decision to pytest."""
-    return True if config.getoption("quick") and in_slow_folder(collection_path) else None
-
-
-def is_slow_by_rule(item):
-    parameters = item.callspec.params if hasattr(item, "callspec") else {}
-    target = parameters["target"] if isinstance(parameters.get("target"), dict) else parameters
-    return (
-        in_slow_folder(item.path)
-        or any(item.get_closest_marker(name) for name in SLOW_MARKERS)
-        or not SLOW_NAMES.isdisjoint(inspect.unwrap(item.function).__code__.co_names)
-        or target.get("opset", QUICK_OPSET) != QUICK_OPSET
-        or bool(target.get("portable"))
-    )
+def is_quick(item):
+    return item.get_closest_marker("quick") or not item.get_closest_marker("slow")
 
 
 @pytest.hookimpl(tryfirst=True)  # so that `-m slow` sees the markers that are added here
 def pytest_collection_modifyitems(config, items):
-    for item in filter(is_slow_by_rule, items):
-        item.add_marker("slow")
+    for item in items:
+        if any(map(item.get_closest_marker, IMPLY_SLOW)):
+            item.add_marker("slow")
     if config.getoption("quick"):
-        config.hook.pytest_deselected(items=[item for item in items if item.get_closest_marker("slow")])
-        items[:] = [item for item in items if not item.get_closest_marker("slow")]
+        config.hook.pytest_deselected(items=[item for item in items if not is_quick(item)])
+        items[:] = filter(is_quick, items)
 
 
 def pytest_runtest_setup(item):

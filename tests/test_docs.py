@@ -184,6 +184,7 @@ def test_the_api_example(checkout, capsys):
     assert capsys.readouterr().out.startswith("recorded ")
 
 
+@pytest.mark.slow
 def test_the_converter_example(checkout):
     page = ROOT / "docs" / "plugins.md"
     Path("net.prototxt").write_text(blocks(page, "protobuf")[0])

@@ -24,6 +24,7 @@ def checkout(tmp_path):
     return tmp_path
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("framework", FRAMEWORKS)
 def test_the_command_gives_a_verified_classifier(checkout, framework):
     command = next(command for command, folder in EXPORTS if folder == framework)
@@ -36,6 +37,7 @@ def test_the_command_gives_a_verified_classifier(checkout, framework):
     assert np.count_nonzero(recording.outputs["prob"].argmax(axis=1) == LABELS) >= 15
 
 
+@pytest.mark.slow
 def test_the_unsupported_example_lists_both_layer_types(checkout):
     command = next(command for command, _ in EXPORTS if "unsupported" in command)
     code, report = cli_json(*shlex.split(command), cwd=checkout)

@@ -104,6 +104,7 @@ def test_only_new_and_changed_cases_are_recorded(tmp_path):
     assert {fixture.name: fixture.digest for fixture in load_fixtures(path)} == present
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("old", "new", "stale"),
     [

@@ -54,6 +54,7 @@ def test_seven_probabilities_are_no_detection():
     assert find_detections({"y": np.float32([[0, 0, 1, 0, 0, 0, 0]])}, None) is None
 
 
+@pytest.mark.slow
 def test_boxes_are_listed_and_drawn_in_the_photos_pixels(tmp_path):
     rows = np.float32([[[[0, 1, 0.9, 0.5, 0.5, 1, 1], [0, 1, 0.1, 0, 0, 1, 1]]]])
     (tmp_path / "map.prototxt").write_text('item { name: "/m/1" label: 1 display_name: "thing" }')

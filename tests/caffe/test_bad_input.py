@@ -149,6 +149,7 @@ def test_what_has_no_sound_conversion_is_refused(export, layers, word):
     assert_refused(export(IMAGE + layers), "unsupported", "unsupported_attribute", word)
 
 
+@pytest.mark.slow
 def test_damaged_models_end_in_a_result_or_a_clear_error(export):
     rng = random.Random(0)
     odd = ["0", "-1", "-7", "1e30", "nan", "4294967296", "[]", "[1, 1]", '"x"', "WORD", "{ }", "true"]

@@ -27,6 +27,7 @@ def test_layer_gives_the_recorded_result(fixture, target, tmp_path):
         assert_reproduces(fixture, **target)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("opset", [9, 22])
 @pytest.mark.parametrize("fixture", GEOMETRY_FIXTURES, ids=lambda fixture: fixture.name)
 def test_window_geometry(fixture, opset):

@@ -196,6 +196,7 @@ def test_saved_weights_are_not_copied(tmp_path):
     np.testing.assert_array_equal(weight, SMALL_BLOBS["conv"][0])
 
 
+@pytest.mark.slow
 def test_a_long_chain(export):
     export(declare(x=(1, 2)) + layer("TanH", "", "x", "x") * 3000 + layer("ReLU")).raise_for_status()
     assert len(operators()) == 3001
@@ -219,6 +220,7 @@ def test_test_inputs_suit_the_layers_that_read_them(export, no_environments, tex
     assert export(text, weights="none", verify="auto").raise_for_status().verification.runs >= 3
 
 
+@pytest.mark.slow
 def test_inspect_needs_no_weights_or_shapes(tmp_path):
     (tmp_path / "net.txt").write_text(SMALL)
     code, found = cli_json("inspect", tmp_path / "net.txt")

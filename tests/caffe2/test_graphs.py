@@ -174,6 +174,7 @@ def test_all_unsupported_operators_are_listed_with_a_cut_that_exports(folder):
     assert names(export(outputs=cut).outputs) == ["conv", "pool", "prob"]
 
 
+@pytest.mark.slow
 def test_a_chain_of_twenty_thousand_operators(folder):
     save(folder, [op("Negative", "x" if index == 0 else "y") for index in range(20_000)], outputs=["y"])
     assert export(inputs="1,2").ok

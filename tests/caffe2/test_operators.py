@@ -26,7 +26,7 @@ def test_operators_compute_what_caffe2_did(fixture, target, tmp_path):
     assert_reproduces(fixture, **target)
 
 
-@pytest.mark.parametrize("opset", [9, 18])
+@pytest.mark.parametrize("opset", [pytest.param(9, marks=pytest.mark.slow), 18])
 @pytest.mark.parametrize("fixture", GEOMETRY_FIXTURES, ids=lambda fixture: fixture.name)
 def test_windows_land_where_caffe2_put_them(fixture, opset):
     assert_reproduces(fixture, opset=opset)

@@ -49,6 +49,7 @@ def test_every_spelling_of_the_source_gives_the_same_file(folder):
     assert len(written) == 1
 
 
+@pytest.mark.slow
 def test_the_command_line_exports_a_folder(folder):
     done = cli("export", folder, "--input", SHAPE, "--verify", "off", "-o", "out.onnx")
     assert done.returncode == 0
@@ -261,6 +262,7 @@ def mutated(data, rng):
     return bytes(data)
 
 
+@pytest.mark.slow
 def test_damaged_nets_end_in_a_model_or_a_clear_error(tmp_path):
     rng, statuses = random.Random(0), set()
     for fixture in load_fixtures(OPERATORS) * 8:

@@ -15,6 +15,7 @@ ENDLESS = """g (float[2] x, bool go) => (float[2] y) {
 }"""
 
 
+@pytest.mark.slow
 def test_several_files_make_one_document(tmp_path):
     paths = [save(tmp_path / f"{index}.onnx", text) for index, text in enumerate((RELU, FIVE_FAULTS, BAKED))]
     code, document = cli_json("check", *paths)
@@ -28,6 +29,7 @@ def test_several_files_make_one_document(tmp_path):
     assert document["files"][0]["inputs"] == [{"name": "x", "shape": ["batch", 4], "dtype": "float32"}]
 
 
+@pytest.mark.slow
 def test_summary_for_a_person(tmp_path):
     save(tmp_path / "-é m.onnx", RELU)
     done = cli("check", "--", "-é m.onnx", cwd=tmp_path)
@@ -40,6 +42,7 @@ def test_summary_for_a_person(tmp_path):
     ]
 
 
+@pytest.mark.slow
 def test_names_stay_text(tmp_path):
     model = build(FIVE_FAULTS)
     model.graph.node[0].name = "\x1b[2Jgone"
@@ -48,6 +51,7 @@ def test_names_stay_text(tmp_path):
     assert "\\x1b[2Jgone" in done.stderr
 
 
+@pytest.mark.slow
 def test_strict_fails_on_a_warning(tmp_path):
     path = save(tmp_path / "model.onnx", "g (float[2] x) => (float[2] y) { n = Neg(x) y = Sqrt(n) }")
     assert onnxport.check(path).ok
@@ -55,10 +59,12 @@ def test_strict_fails_on_a_warning(tmp_path):
     assert (report.exit_code, codes(report.problems), codes(report.warnings)) == (1, ["strict"], ["nan_output"])
 
 
+@pytest.mark.slow
 def test_no_run(tmp_path):
     assert cli("check", save(tmp_path / "model.onnx", BAKED), "--no-run").returncode == 0
 
 
+@pytest.mark.slow
 def test_a_hang_is_a_result(tmp_path):
     report = onnxport.check(save(tmp_path / "model.onnx", ENDLESS, w=np.full(2, np.nan, "f")), time_limit=3)
     assert codes(report.problems) == ["nan_weights", "runtime_timed_out"]
@@ -82,6 +88,7 @@ def test_wrong_options(options):
     assert onnxport.check("model.onnx", **options).status == "usage"
 
 
+@pytest.mark.slow
 def test_other_runtimes(tmp_path, no_environments):
     report = onnxport.check(save(tmp_path / "model.onnx", RELU), runtimes="onnxruntime,mxnet")
     assert [(row.name, row.status) for row in report.files[0].runtimes] == [
@@ -101,6 +108,7 @@ def test_runtime_that_disagrees(tmp_path):
     assert (code, document["problems"][0]["where"]) == (4, "pool")
 
 
+@pytest.mark.slow
 def test_check_never_imports_torch(tmp_path):
     (tmp_path / "other.bin").write_bytes(b"PK\x03\x04 not a model")
     script = (

@@ -133,6 +133,7 @@ def test_weights_that_do_not_fill_their_shape(tmp_path, size):
     assert "'w'" in only_fault(examine(str(save(tmp_path / "model.onnx", model))), "bad_tensor").message
 
 
+@pytest.mark.slow
 def test_damaged_bytes_never_give_an_internal_error(tmp_path):
     rng = random.Random(0)
     seeds = [build(FIVE_FAULTS).SerializeToString(), build(DENSE, w=WEIGHTS[:4, :4]).SerializeToString()]

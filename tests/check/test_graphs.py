@@ -196,6 +196,7 @@ def test_untrained_weights_are_a_warning(tmp_path):
     only_warning(examined(tmp_path, model), "untrained_weights")
 
 
+@pytest.mark.slow
 def test_long_chain(tmp_path):
     nodes = " ".join(f"t{index + 1} = Relu(t{index})" for index in range(5000))
     result = examined(tmp_path, graph(nodes, "float[2] t0", "float[2] t5000"), run=False)

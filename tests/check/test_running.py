@@ -118,6 +118,7 @@ def test_no_false_alarm(tmp_path, text):
     assert_clean(examined(tmp_path, text, domains=["ai.onnx.ml"], w=np.ones((2, 5, 1, 1), "f")))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("path", LIGHT, ids=lambda path: path.stem)
 def test_onnx_light_models(path):
     assert_clean(examine(str(path)))

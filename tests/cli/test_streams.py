@@ -27,6 +27,7 @@ def models():
     Path("models.toml").write_text('[[model]]\nname = "net"\nsource = "net-symbol.json"\nweights = "none"')
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("models")
 @pytest.mark.parametrize(
     "words",

@@ -45,6 +45,7 @@ def test_help_and_usage_errors_survive_broken_streams():
     assert in_shell("nonsense 2>&-").returncode == 2
 
 
+@pytest.mark.slow
 def test_a_name_with_an_accent_passes_under_an_ascii_locale(work, monkeypatch):
     monkeypatch.chdir("..")
     Path("examples/cntk/digits.model").rename("modèle")

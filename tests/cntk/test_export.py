@@ -100,6 +100,7 @@ def test_weights_are_refused_since_the_file_holds_its_own():
     assert (problem.code, problem.where) == ("unused_option", "--weights")
 
 
+@pytest.mark.slow
 def test_every_refusal_is_listed_and_no_user_code_is_imported(tmp_path):
     (tmp_path / "onnxport_worker.py").write_text("open('imported', 'w')")
     code, document = cli_json("export", "refused", "-o", "model.onnx", cwd=tmp_path)
@@ -132,6 +133,7 @@ def test_inspect():
     assert DOUBLER in [problem.op for problem in onnxport.inspect("refused").unsupported]
 
 
+@pytest.mark.slow
 def test_the_learners_file_points_to_the_model():
     done = cli("export", "checkpoint.ckp")
     assert done.returncode == 1
@@ -174,6 +176,7 @@ def test_a_truncated_file_is_reported_with_an_offset(kind, share, tmp_path):
     assert re.fullmatch(r"byte \d+", problem.where)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", SAMPLES)
 def test_damaged_files_end_in_a_result_or_a_clear_error(kind, tmp_path):
     rng = random.Random(0)

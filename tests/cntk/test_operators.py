@@ -32,16 +32,18 @@ def test_computes_what_cntk_does(name, target, tmp_path):
         assert_reproduces(MODELS[name], **target)
 
 
-@pytest.mark.parametrize("opset", [9, 18])
+@pytest.mark.parametrize("opset", [pytest.param(9, marks=pytest.mark.slow), 18])
 @pytest.mark.parametrize("name", SWEEPS)
 def test_every_geometry_and_v1_version(name, opset):
     assert_reproduces(MODELS[name], opset=opset)
 
 
+@pytest.mark.slow
 def test_the_recordings_are_of_the_present_cases():
     assert out_of_date([*MODELS.values(), UNUSUAL, TRAINED], digests()) == [], "Run: python -m tests.cntk.record"
 
 
+@pytest.mark.slow
 def test_every_converter_has_a_fixture(tmp_path):
     covered = set(WITHOUT_REFERENCE)
     for name in MODELS.keys() - {name for name in SWEEPS if name.startswith("sweep_")}:

@@ -137,6 +137,7 @@ def test_a_cycle_with_no_delay_is_invalid(tmp_path):
     assert "no delay" in report.problems[0].message
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("in_loop", [False, True])
 def test_deep_chains_need_no_recursion(in_loop, tmp_path):
     w = Writer(14)

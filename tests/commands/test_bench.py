@@ -21,6 +21,7 @@ def net(gain=1.0):
 """
 
 
+@pytest.mark.slow
 def test_batch_and_threads(tmp_path):
     code, document = cli_json("bench", save(tmp_path / "m.onnx", RELU), "--batch", 6, "--threads", 1, "--repeats", 4)
     (row,) = document["runtimes"]
@@ -58,6 +59,7 @@ def test_missing_runtime_is_a_row_and_exit_5(tmp_path, no_environments):
     assert (report.exit_code, report.batch) == (5, 1)
 
 
+@pytest.mark.slow
 def test_profile_keeps_the_layers_that_the_optimiser_would_fuse(tmp_path):
     text = "g (float[n, 8, 4, 4] x) => (float[n, 8, 4, 4] y) { a = Abs(x) b = Conv(a, w) y = Relu(b) }"
     model = build(text, w=np.ones((8, 8, 1, 1), "f"))
@@ -72,6 +74,7 @@ def test_profile_keeps_the_layers_that_the_optimiser_would_fuse(tmp_path):
     assert [event["name"] for event in events if event["ph"] == "X"] == ["conv1", "conv1", "relu1"] * 2
 
 
+@pytest.mark.slow
 def test_speedup_needs_a_source_that_agrees(tmp_path):
     pytest.importorskip("torch")
     (tmp_path / "net.py").write_text(NET)

@@ -115,6 +115,7 @@ def test_a_renamed_model_in_a_task_folder_keeps_its_data():
     assert_refused("output_not_ours", onnxport.optimize, "task", "small", precision="fp16", external_data=True)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("by_size", [False, True], ids=["by its digest", "by its size, as 0.2.0 recorded it"])
 def test_an_edit_that_keeps_the_size_of_a_large_file_is_seen(by_size):
     onnxport.optimize(task_folder(width=2100), "small").raise_for_status()
@@ -156,6 +157,7 @@ def test_the_new_data_file_of_a_private_model_is_private():
     assert mode("out.onnx.data") == 0o600
 
 
+@pytest.mark.slow
 def test_a_task_folder_that_does_not_fit_is_named():
     import resource
 
@@ -168,6 +170,7 @@ def test_a_task_folder_that_does_not_fit_is_named():
     assert os.listdir() == ["task"]
 
 
+@pytest.mark.slow
 def test_a_value_for_an_input_with_a_default_is_used_or_refused():
     text = "g (float[n, 4] x, float[1] gain = {1}) => (float[n, 4] y) { y = Mul(x, gain) }"
     np.savez("data.npz", x=np.ones((1, 4), "f"), gain=np.float32([5]))

@@ -23,6 +23,7 @@ def folder(tmp_path):
     return tmp_path
 
 
+@pytest.mark.slow
 def test_photo_with_no_other_option(folder):
     done = cli("run", "model.onnx", "--image", "photo.png", cwd=folder)
     assert (done.returncode, done.stderr) == (0, "")
@@ -34,6 +35,7 @@ def test_photo_with_no_other_option(folder):
     ]
 
 
+@pytest.mark.slow
 def test_options_override_the_metadata(folder):
     (folder / "labels.txt").write_text("b\ng\nr\n")
     options = ["--labels", "labels.txt", "--channels", "bgr", "--mean", "0,5,0", "--top", "1"]
@@ -62,6 +64,7 @@ def test_save_never_replaces_an_input(folder, name):
     assert (codes(report.problems), (folder / name).read_bytes()) == (["output_is_input"], before)
 
 
+@pytest.mark.slow
 def test_random_input_and_untrained_weights(tmp_path):
     model = build(RELU)
     write_metadata(model, Metadata(weights="untrained"))

@@ -35,6 +35,7 @@ def models(toy):
     return weights(), new
 
 
+@pytest.mark.slow
 def test_a_kill_before_any_change_to_the_disk(toy, models):
     seen = set()
     for step in itertools.count(1):
@@ -48,6 +49,7 @@ def test_a_kill_before_any_change_to_the_disk(toy, models):
     assert seen == set(models)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["SIGINT", "SIGTERM", "SIGHUP", "SIGQUIT", "SIGUSR1", "SIGXCPU"])
 def test_ctrl_c_leaves_no_litter(toy, models, name):
     done = cli(*EXPORT, "--json", toy("new.toy", seed=1, signal=[name, 4]))
@@ -55,6 +57,7 @@ def test_ctrl_c_leaves_no_litter(toy, models, name):
     assert '"interrupted"' in done.stdout
 
 
+@pytest.mark.slow
 def test_a_signal_that_ends_a_callers_program_leaves_no_litter(toy, models):
     script = "import onnxport; onnxport.export('new.toy', 'out put.onnx', external_data=True)"
     toy("new.toy", seed=1, signal=["SIGTERM", 3])
@@ -62,11 +65,13 @@ def test_a_signal_that_ends_a_callers_program_leaves_no_litter(toy, models):
     assert (weights(), sorted(os.listdir())) == (models[0], CLEAN)
 
 
+@pytest.mark.slow
 def test_ctrl_c_waits_while_the_pair_is_replaced(toy, models):
     done = cli(*EXPORT, toy("new.toy", seed=1, signal=["SIGINT", 9]))
     assert (done.returncode, weights(), sorted(os.listdir())) == (130, models[1], CLEAN)
 
 
+@pytest.mark.slow
 def test_a_disk_that_takes_no_more(models):
     def limit():
         resource.setrlimit(resource.RLIMIT_FSIZE, (2000, 2000))
@@ -77,6 +82,7 @@ def test_a_disk_that_takes_no_more(models):
     assert "out put.onnx: cannot be written" in done.stderr
 
 
+@pytest.mark.slow
 def test_a_read_only_folder(models):
     as_user = ["setpriv", "--bounding-set=-dac_override"] if os.geteuid() == 0 else []
     Path().chmod(0o555)
@@ -89,6 +95,7 @@ def test_a_read_only_folder(models):
     assert "cannot be written: Permission denied" in done.stderr
 
 
+@pytest.mark.slow
 def test_two_exports_to_one_path(models):
     script = """if True:
         import onnxport, sys

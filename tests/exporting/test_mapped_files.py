@@ -85,6 +85,7 @@ def test_the_checker_judges_a_model_without_its_data_file(work):
         assert bool(checker_complaint(read_onnx("net.onnx"))) == is_faulty
 
 
+@pytest.mark.slow
 def test_a_killed_run_is_swept_up_but_a_live_one_is_left_alone(work):
     program = """if True:
         import os, pathlib

@@ -14,6 +14,7 @@ def read(data):
     return list(wire.fields(memoryview(data)))
 
 
+@pytest.mark.slow
 @given(st.lists(INT64), st.text(), st.integers(0, 3000))
 def test_reads_what_protobuf_wrote(numbers, name, count):
     floats = np.arange(count, dtype=np.float32)

@@ -6,6 +6,8 @@ import pytest
 
 from tests.fuzz.targets import TARGETS
 
+pytestmark = pytest.mark.slow
+
 TRAPS = [b"\xff" * 9 + b"\x01", b"\xff\xff\xff\x7f", b"\x00", b"-1", b"99999999999", b"{", b'"', b"nan"]
 
 

@@ -97,6 +97,7 @@ def test_a_faulty_node_is_named(faulty, cause):
     assert caught.value.problems[0].where == "a"
 
 
+@pytest.mark.slow
 def test_a_long_chain_needs_no_recursion():
     nodes = [node("Relu", "same", "x", "x") for _ in range(20_000)]
     graph = walk([*nodes, node("Relu", "y", "x")], ["y"]).graph

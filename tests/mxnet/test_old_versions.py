@@ -86,6 +86,7 @@ def test_a_softmax_of_unknown_age_is_refused_only_where_its_axes_matter():
     assert results(export(inputs=["1,2,1,1"]), np.zeros((1, 2, 1, 1), np.float32)) == {"y": [[[[0.5]], [[0.5]]]]}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("size", ["3,3", "height,width"])
 def test_pooling_of_unknown_age_is_asked_about_and_each_command_works(size):
     save(("Pooling y data", UNDATED), version=EARLY)

@@ -108,6 +108,7 @@ def test_lists_every_operator_that_an_opset_lacks():
     assert [(problem.op, problem.count) for problem in report.problems] == [("Trilu", 1), ("Round", 2)]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("in_metadata", [True, False])
 def test_embeds_the_preprocessing(photos, in_metadata):
     steps = {"channels": "BGR", "scale": 0.5, "mean": [10, 20, 30], "std": [50, 60, 70]}

@@ -141,6 +141,7 @@ def test_a_wrong_request_writes_nothing(tmp_path, options, code):
     assert [path.name for path in tmp_path.iterdir()] == ["a.onnx"]
 
 
+@pytest.mark.slow
 def test_command_line(photos):
     files = sorted(photos.glob("*.png"))
     done = cli("optimize", convnet("a.onnx"), "--precision", "int8", "--scale", "1/255", "--image", *files)

@@ -10,6 +10,7 @@ from tests.support.running import cli, cli_json, codes
 pytestmark = pytest.mark.usefixtures("no_environments")
 
 
+@pytest.mark.slow
 def test_list_shows_versions_devices_and_what_to_run():
     code, report = cli_json("env", "list")
     found = {environment["name"]: environment for environment in report["environments"]}
@@ -20,6 +21,7 @@ def test_list_shows_versions_devices_and_what_to_run():
     assert found["cntk"]["install_command"] == "onnxport env install cntk"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("action", ["install", "remove"])
 def test_an_unknown_name_stops_everything(action):
     code, report = cli_json("env", action, "chainer", "../cafe2")
@@ -27,16 +29,19 @@ def test_an_unknown_name_stops_everything(action):
     assert not store.home().exists()
 
 
+@pytest.mark.slow
 def test_what_lives_beside_onnxport_is_left_to_pip():
     assert "already installed" in cli("env", "install", "onnxruntime").stdout
     assert cli("env", "remove", "onnxruntime").returncode == 2
 
 
+@pytest.mark.slow
 def test_removing_what_is_not_there_is_no_failure():
     done = cli("env", "remove", "caffe")
     assert (done.returncode, done.stdout) == (0, "caffe has no environment to remove\n")
 
 
+@pytest.mark.slow
 def test_a_failing_conda_is_exit_5_with_its_words(tmp_path):
     tool = tmp_path / "micromamba"
     tool.write_text("#!/bin/sh\necho 'no route to the channel' >&2\nexit 1\n")

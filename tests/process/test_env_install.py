@@ -69,6 +69,7 @@ def test_ctrl_c_leaves_nothing():
     assert not store.folder_of("tiny").exists()
 
 
+@pytest.mark.slow
 def test_a_killed_install_is_not_found_and_is_swept_away():
     script = """if True:
         import os

@@ -35,6 +35,7 @@ def site(tmp_path):
     return record.parent
 
 
+@pytest.mark.slow
 def test_an_overwritten_gpu_build_is_reported_with_its_repair(site):
     report = cli_json("inspect", "missing.onnx", env={"PYTHONPATH": str(site)})[1]
     assert codes(report["warnings"]) == ["runtime_overwritten"]

@@ -11,6 +11,8 @@ from onnxport.plugin import Job, UnavailableError
 from onnxport_pytorch.exporter import PyTorchExporter
 from tests.pytorch.helpers import Net
 
+pytestmark = pytest.mark.slow
+
 FEED = {"image": np.ones((2, 3, 8, 8), np.float32)}
 
 

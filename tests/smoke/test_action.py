@@ -9,6 +9,8 @@ from pathlib import Path
 import pytest
 import yaml
 
+pytestmark = pytest.mark.slow
+
 BASH = shutil.which("bash")
 ACTION = yaml.safe_load((Path(__file__).parents[2] / "action.yml").read_text())
 INSTALL, SMOKE = (step for step in ACTION["runs"]["steps"] if "run" in step)

@@ -17,6 +17,8 @@ import pytest
 import onnxport
 from tests.support.running import cli, cli_json, codes
 
+pytestmark = pytest.mark.slow
+
 GOOD = 'name = "good"; source = "good"'
 
 

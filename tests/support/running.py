@@ -13,8 +13,11 @@ from onnxport._runtime.ort import Session, newest_opset
 from onnxport._verify.measure import differences
 
 TARGETS = [
-    *(pytest.param({"opset": opset}, id=f"opset{opset}") for opset in (9, 13, 18, newest_opset())),
-    pytest.param({"portable": True}, id="portable"),
+    pytest.param({"opset": 9}, id="opset9", marks=pytest.mark.slow),
+    pytest.param({"opset": 13}, id="opset13", marks=pytest.mark.slow),
+    pytest.param({"opset": 18}, id="opset18"),
+    pytest.param({"opset": newest_opset()}, id=f"opset{newest_opset()}", marks=pytest.mark.slow),
+    pytest.param({"portable": True}, id="portable", marks=pytest.mark.slow),
 ]
 """Keyword arguments of `export` at which every converter is tested. `--quick` keeps only opset 18."""
 

@@ -9,6 +9,8 @@ from onnxport._runtime.ort import Session
 from tests.runtimes.networks import network, padded_average_pool, save, save_portable, small_caffenet, small_vgg
 from tests.support.running import cli, cli_json, codes
 
+pytestmark = pytest.mark.slow
+
 SIX = ("caffe2", "cntk", "mxnet", "openvino", "tensorflow", "tvm")
 WRONG_FROM_POOL = 'outputs = {n: a + 1 if n in ("pool", "conv2", "y") else a for n, a in outputs.items()}'
 

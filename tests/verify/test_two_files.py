@@ -17,6 +17,7 @@ def test_equal_files_agree_at_the_batch_that_both_take():
     assert report.before.latency_ms > 0
 
 
+@pytest.mark.slow
 def test_files_of_one_precision_must_agree_closely():
     convnet("b.onnx", changed={"w3": normal(32, 32, 3, 3, seed=1, scale=0.081)})
     report = onnxport.compare(convnet("a.onnx"), "b.onnx")
@@ -24,6 +25,7 @@ def test_files_of_one_precision_must_agree_closely():
     assert onnxport.compare("a.onnx", "b.onnx", min_similarity=0.999).ok
 
 
+@pytest.mark.slow
 def test_a_quantised_file_need_only_be_similar(monkeypatch):
     monkeypatch.setattr(int8, "RECIPES", int8.RECIPES[:1])
     np.save("x.npy", IMAGES)
@@ -42,6 +44,7 @@ def test_inputs_and_outputs_with_other_names_are_paired_in_order():
     assert onnxport.compare("a.onnx", "b.onnx").raise_for_status().max_error == 0
 
 
+@pytest.mark.slow
 def test_wrong_requests():
     a, b = convnet("a.onnx"), perceptron("b.onnx")
     assert codes(onnxport.compare(a, b).problems) == ["different_interface"]

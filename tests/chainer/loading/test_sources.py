@@ -49,6 +49,7 @@ def test_a_source_that_names_no_code_is_explained(source, tmp_path):
     assert (report.status, codes(report.problems)) == ("usage", ["bad_source"])
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("no_environments")
 def test_without_chainer_the_command_is_given(tmp_path):
     code, report = cli_json("export", "googlenet", "--from", "chainer", cwd=tmp_path)
@@ -56,6 +57,7 @@ def test_without_chainer_the_command_is_given(tmp_path):
     assert "onnxport env install chainer" in report["problems"][0]["message"]
 
 
+@pytest.mark.slow
 @live
 def test_from_the_command_line(tmp_path):
     folder = tmp_path / "my modèles"
@@ -240,6 +242,7 @@ def refusing_proxy():
         server.shutdown()
 
 
+@pytest.mark.slow
 @live
 @pytest.mark.parametrize(("source", "asks"), [("googlenet", True), ("resnet50", False), ("chainercv2:resnet10", True)])
 def test_published_weights_are_never_replaced(tmp_path, refusing_proxy, source, asks):

@@ -202,6 +202,7 @@ def resnet50_layers(rng):
     return layers | {"fc1000": [np.zeros((1000, 2048)), rng.random(1000, np.float32)]}
 
 
+@pytest.mark.slow
 @live
 def test_a_caffemodel_in_chainers_folder_is_used_and_its_stale_cache_is_not(tmp_path):
     folder, layers = tmp_path / "pfnet/chainer/models", resnet50_layers(np.random.default_rng(0))

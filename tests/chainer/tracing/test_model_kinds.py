@@ -41,13 +41,17 @@ KINDS = {
     "NStepBiGRU": (SEQUENCE, "self.a(None, F.separate(x))[0]", "L.NStepBiGRU(1, 4, 3, 0.5)"),
     "an array that comes back": (VECTOR, "x + chainer.Variable(x.array * 2)", None),
 }
+QUICK = ("CNN", "embedding", "LSTM")
 REFUSED = {
     "a window in the padding": ("x=batch,1,5,5", "F.max_pooling_2d(x, 2, 2, 1)", "wholly in the padding"),
     "a number that comes back": (VECTOR, "x / float(x.array.max())", "leaves Chainer's graph"),
 }
 
 
-@pytest.mark.parametrize(("inputs", "result", "link"), KINDS.values(), ids=KINDS)
+@pytest.mark.parametrize(
+    ("inputs", "result", "link"),
+    [pytest.param(*kind, id=name, marks=pytest.mark.quick if name in QUICK else ()) for name, kind in KINDS.items()],
+)
 def test_converts_and_verifies(export, inputs, result, link):
     report = export(model_code(f"return {result}", a=link), inputs).raise_for_status()
     assert report.verification.reference == "framework"
@@ -55,6 +59,7 @@ def test_converts_and_verifies(export, inputs, result, link):
     assert report.verification.max_error < 1e-5
 
 
+@pytest.mark.quick
 @pytest.mark.parametrize(("inputs", "result", "reason"), REFUSED.values(), ids=REFUSED)
 def test_is_refused_with_the_reason(export, inputs, result, reason):
     report = export(f"return {result}", inputs)

@@ -13,6 +13,8 @@ from onnxport_pytorch.child.messages import pack, unpack
 from tests.pytorch.helpers import IMAGES, NET, OUT, Net, assert_agrees, exported, refused, shapes
 from tests.support.running import codes
 
+pytestmark = pytest.mark.slow
+
 TRAINING = """
 optimiser = torch.optim.SGD(model.parameters(), 1)
 

@@ -26,6 +26,8 @@ from tests.pytorch.hub.tiny import (
     write_sound,
 )
 
+pytestmark = pytest.mark.slow
+
 PROMPT = "the capital of France is"
 ENDLESS = {"bos_token_id": None, "eos_token_id": None}
 GPT2 = {"n_embd": 16, "n_layer": 1, "n_head": 2, "vocab_size": len(WORDS), "initializer_range": 0.5} | ENDLESS

@@ -19,6 +19,8 @@ from onnxport.plugin import Job, UnavailableError, UsageError
 from onnxport_pytorch.loading.sources import load
 from tests.pytorch.hub.tiny import TEXT, edit_json, refused, save, save_recipe, tokenizer
 
+pytestmark = pytest.mark.slow
+
 COMMIT = "1" * 40
 FILE, LISTING = r"/(\w+/[\w.]+)/resolve/\w+/(.+)", r"/api/models/(\w+/[\w.]+)(/revision/\w+|/tree/\w+)?"
 CALLER = """

@@ -8,6 +8,8 @@ import transformers
 from onnxport_pytorch.hub import windows
 from tests.pytorch.hub.tiny import BERT, TEXT, WORDS, answered, exported, save, tokenizer, unanswered, write_sound
 
+pytestmark = pytest.mark.slow
+
 SHORT = TEXT | {"max_position_embeddings": 24, "initializer_range": 0.02}
 FILLER = "the capital of France is " * 9
 

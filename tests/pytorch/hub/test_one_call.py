@@ -29,6 +29,8 @@ from tests.pytorch.hub.tiny import (
     write_sound,
 )
 
+pytestmark = pytest.mark.slow
+
 SENTENCE = "Who wrote a letter to Paris on the water"
 
 

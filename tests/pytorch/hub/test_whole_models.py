@@ -30,6 +30,8 @@ from tests.pytorch.hub.tiny import (
     write_json,
 )
 
+pytestmark = pytest.mark.slow
+
 
 def readings(code, task="auto", **options):
     """The question, and the `task` and `args` of each command that it offers."""

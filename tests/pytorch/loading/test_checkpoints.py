@@ -17,6 +17,8 @@ from onnxport_pytorch.loading.weights import build_with_weights
 from tests.pytorch.helpers import IMAGES, NET, Net, assert_agrees, exported, metadata, refused
 from tests.support.running import codes
 
+pytestmark = pytest.mark.slow
+
 FILE = "weights.bin"
 QUICK = {"weights": FILE, "opset": 13, "verify": "off"}
 
@@ -65,6 +67,7 @@ SAVERS = {
 }
 
 
+@pytest.mark.quick
 @pytest.mark.parametrize("style", SAVERS)
 def test_a_checkpoint_is_loaded_whole(style, model):
     SAVERS[style](model.state_dict())
@@ -134,6 +137,7 @@ def test_two_sets_of_weights_that_are_equal_are_no_question(model):
     assert_agrees(model, (2, 3, 8, 8))
 
 
+@pytest.mark.quick
 def test_missing_extra_and_misshapen_keys_are_all_listed(model):
     state = {**model.state_dict(), "spare.weight": torch.ones(1), "features.0.weight": torch.ones(4, 1, 3, 3)}
     del state["head.bias"]

@@ -7,6 +7,8 @@ import torch
 
 from tests.pytorch.helpers import IMAGES, NET, Net, assert_agrees, exported, refused
 
+pytestmark = pytest.mark.slow
+
 TRAINING = "\nfor step in range(3):\n    model(torch.ones(2, 3, 8, 8)).sum().backward()\n"
 LOADING = (
     "def make():\n    model = Net()\n    model.load_state_dict(torch.load('best.pt'), strict=False)\n    return model"

@@ -16,6 +16,8 @@ from tests.pytorch.loading.test_checkpoints import MakesAFolder
 from tests.pytorch.tracing.test_traps import Branch
 from tests.support.running import cli_json, codes
 
+pytestmark = pytest.mark.slow
+
 EXAMPLE = torch.ones(2, 3, 8, 8)
 
 

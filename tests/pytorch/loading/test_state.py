@@ -11,6 +11,8 @@ import onnxport
 from tests.pytorch.helpers import OUT, assert_agrees, exported, refused
 from tests.support.running import codes
 
+pytestmark = pytest.mark.slow
+
 BOTH = pytest.mark.parametrize("opset", [17, 18])
 
 

@@ -19,6 +19,8 @@ from onnxport_pytorch.tracing.untrained import rescale_untrained
 from tests.pytorch.helpers import assert_agrees, exported, metadata, refused, shapes
 from tests.support.running import codes
 
+pytestmark = pytest.mark.slow
+
 SMALL = "squeezenet1_1"
 PUBLISHED = "squeezenet1_1-b8a52dc0.pth"
 

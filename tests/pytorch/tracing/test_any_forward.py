@@ -12,6 +12,8 @@ from onnxport_pytorch.tracing import attempts
 from tests.pytorch.helpers import OUT, Lambda, Net, exported, refused, shapes
 from tests.support.running import assert_computes, codes
 
+pytestmark = pytest.mark.slow
+
 
 def assert_gives(expected, **inputs):
     feed = {name.replace("__", "."): tensor.numpy() for name, tensor in inputs.items()}

@@ -10,6 +10,8 @@ import onnxport
 from tests.pytorch.helpers import OUT, Lambda, exported, refused
 from tests.support.running import assert_computes, codes
 
+pytestmark = pytest.mark.slow
+
 BOTH = pytest.mark.parametrize(("opset", "method"), [(17, "TorchScript"), (18, "dynamo")])
 
 

@@ -10,6 +10,8 @@ from torch import nn
 from tests.pytorch.helpers import IMAGES, Lambda, Net, assert_agrees, exported, refused, shapes
 from tests.support.running import codes
 
+pytestmark = pytest.mark.slow
+
 Pair = namedtuple("Pair", "low high")
 
 

@@ -11,6 +11,8 @@ from onnxport._runtime.ort import OrtError, Session
 from tests.pytorch.helpers import OUT, Lambda, assert_agrees, exported, metadata, refused
 from tests.support.running import codes
 
+pytestmark = pytest.mark.slow
+
 BRANCHES = {
     "agrees just past it": (
         lambda x: x * torch.where(torch.arange(x.shape[1]) < 64, 1, 0.5) if x.shape[1] > 16 else x * 1,

@@ -13,6 +13,8 @@ import onnxport
 from onnxport._runtime.ort import Session
 from tests.pytorch.helpers import OUT, exported, refused, shapes
 
+pytestmark = pytest.mark.slow
+
 
 class Filter(nn.Module):
     def __init__(self, start=0.0):

@@ -18,6 +18,8 @@ from onnxport_pytorch.tracing import attempts
 from tests.pytorch.helpers import IMAGES, OUT, Lambda, Net, assert_agrees, exported, graph, refused, shapes
 from tests.support.running import codes
 
+pytestmark = pytest.mark.slow
+
 EITHER_WAY = pytest.mark.parametrize("verify", ["auto", "off"])
 
 
@@ -71,6 +73,7 @@ def test_the_file_has_exactly_the_opset_asked_for(opset):
     assert_agrees(model, (3, 3, 8, 8))
 
 
+@pytest.mark.quick
 def test_portable_is_opset_9_and_ir_3():
     exported(Net(), IMAGES, portable=True)
     model = onnx.load(OUT)
@@ -86,6 +89,7 @@ def test_an_opset_that_is_too_old_lists_each_operator_with_the_one_it_needs():
     assert report.problems[0].where.startswith("0 (test_traps.py:")
 
 
+@pytest.mark.quick
 @pytest.mark.parametrize("opset", [13, 18])
 def test_a_model_in_training_mode_is_exported_for_inference_and_left_as_found(opset):
     model = Net().train()
