@@ -192,11 +192,9 @@ def test_the_converter_example(checkout):
     x = np.array([[-2, -0.5, 0.5, 3]], np.float32)
     np.savez("recorded.npz", **{"in/data": x, "out/gate": x / (1 + np.exp(-2.5 * x))})
     refused = cli("export", "net.prototxt")
-    assert (refused.returncode, "my_layers.SoftGate" in refused.stderr, "--converters" in refused.stderr) == (
-        3,
-        True,
-        True,
-    )
+    assert refused.returncode == 3
+    assert "my_layers.SoftGate" in refused.stderr
+    assert "--converters" in refused.stderr
     done = in_bash(next(commands(page))[0])
     assert done.returncode == 0, done.stderr
     assert "against recorded.npz" in done.stdout

@@ -115,7 +115,9 @@ def test_a_declared_output_that_nothing_writes(folder):
 def test_arguments_that_caffe2_ignores_are_noted(folder):
     save(folder, [op("LeakyRelu", alfa=0.5, use_cudnn=1, order="NCHW")], outputs=["y"])
     (warning,) = export(inputs="2").warnings
-    assert (warning.code, warning.op, "'alfa'" in warning.message) == ("ignored_argument", "LeakyRelu", True)
+    assert warning.code == "ignored_argument"
+    assert warning.op == "LeakyRelu"
+    assert "'alfa'" in warning.message
     assert_computes("model.onnx", [{"inputs": {"x": np.float32([-100, 1])}, "outputs": {"y": np.float32([-1, 1])}}])
 
 

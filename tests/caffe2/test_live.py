@@ -17,7 +17,8 @@ live = pytest.mark.live("caffe2")
 
 def test_without_caffe2_the_report_says_how_to_get_it(folder, no_environments):
     report = export(verify="auto")
-    assert (report.ok, report.verification.reference) == (True, "none")
+    assert report.ok, report.problems
+    assert report.verification.reference == "none"
     assert "onnxport env install caffe2" in report.warnings[0].message
     assert export(verify="require").status == "unavailable"
 

@@ -155,7 +155,8 @@ def test_weights_that_are_not_finite(tmp_path, value, code, dtype, size):
     weights[-1, -1] = value
     text = DENSE.replace("32", str(size)).replace("float", "float16" if dtype == "float16" else "float")
     problem = only_fault(examined(tmp_path, text, w=weights), code)
-    assert (problem.where, "'w'" in problem.message) == ("dense", True)
+    assert problem.where == "dense"
+    assert "'w'" in problem.message
 
 
 def test_nan_in_a_constant_node_and_infinity_in_a_bias(tmp_path):

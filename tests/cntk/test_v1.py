@@ -190,4 +190,5 @@ def test_results_that_the_file_does_not_list_are_named(tmp_path):
     x = w.input("x", 3)
     w.node("Sigmoid", x, name="spare")
     (warning,) = export(tmp_path, w.encode(OutputNodes=[w.node("Tanh", x)])).raise_for_status().warnings
-    assert (warning.code, "spare" in warning.message) == ("nodes_left_out", True)
+    assert warning.code == "nodes_left_out"
+    assert "spare" in warning.message

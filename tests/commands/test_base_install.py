@@ -63,7 +63,8 @@ def test_advice_is_to_install_only_what_can_be_installed_here(work):
 
 def test_a_wrong_command_line_is_explained(work):
     done = cli("exprot")
-    assert (done.returncode, "Did you mean export" in done.stderr) == (2, True)
+    assert done.returncode == 2
+    assert "Did you mean export" in done.stderr
     code, report = cli_json("export", CNTK[0], "--opset", "999")
     assert (code, codes(report["problems"])) == (2, ["bad_opset"])
     assert "newer onnx and onnxruntime" in report["problems"][0]["message"]

@@ -89,7 +89,8 @@ def test_failures(tmp_path, no_environments):
     assert codes(onnxport.run(model, dims={"bach": 1}).problems) == ["bad_dim"]
     assert onnxport.run(model, runtime="tvm").exit_code == 5
     report = onnxport.run(model, save=tmp_path / "io.npz")
-    assert (report.status, (tmp_path / "io.npz").exists()) == ("invalid", False)
+    assert report.status == "invalid"
+    assert not (tmp_path / "io.npz").exists()
     assert "Reshape" in report.problems[0].message
 
 

@@ -53,7 +53,8 @@ def test_a_folder_with_two_models_is_refused():
     shutil.copytree(EXAMPLES / "caffe", "models")
     shutil.copy("models/deploy.prototxt", "models/deploy_large.prototxt")
     (problem,) = onnxport.export("models").problems
-    assert (problem.code, "deploy.prototxt, deploy_large.prototxt" in problem.message) == ("ambiguous_source", True)
+    assert problem.code == "ambiguous_source"
+    assert "deploy.prototxt, deploy_large.prototxt" in problem.message
 
 
 def test_a_setting_has_its_defaults_type():

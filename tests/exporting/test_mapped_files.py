@@ -75,7 +75,9 @@ def test_weights_read_on_demand_are_the_files_own(work, monkeypatch):
     file = read_onnx("net.onnx")
     held = file.embedded["w"]
     os.remove("net.onnx")
-    assert (list(file.embedded), "v" in file.embedded, bytes(held)) == (["w"], False, WEIGHTS.tobytes())
+    assert list(file.embedded) == ["w"]
+    assert "v" not in file.embedded
+    assert bytes(held) == WEIGHTS.tobytes()
 
 
 def test_the_checker_judges_a_model_without_its_data_file(work):

@@ -42,7 +42,8 @@ def test_our_files_are_replaced_and_the_user_s_stay(users):
     put("out", users)
     write("out", NEW)
     assert content("out") == NEW | users
-    assert (os.listdir(), Path("out/1_Pooling").exists()) == (["out"], False)
+    assert os.listdir() == ["out"]
+    assert not Path("out/1_Pooling").exists()
     assert read_folder("out").models == [Path("out/encoder_model.onnx")]
 
 

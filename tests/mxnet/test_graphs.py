@@ -138,4 +138,6 @@ def test_a_custom_operator_takes_a_converter_under_its_own_name():
 def test_an_input_that_does_not_fit_is_refused(operators, said):
     save(*operators)
     status, code, message = failure(export(inputs=["batch,4"]))
-    assert (status, code, said in message) == ("invalid", "does_not_fit", True)
+    assert status == "invalid"
+    assert code == "does_not_fit"
+    assert said in message

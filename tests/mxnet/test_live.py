@@ -56,7 +56,8 @@ def test_a_wrong_converter_is_caught_and_named_in_a_half_precision_model(monkeyp
     halves = {name: array.astype(np.float16) for name, array in WEIGHTS.items()}
     save(("Cast data image", {"dtype": "float16"}), DENSE, ("square y fc", {}), weights=halves)
     status, _, message = failure(export(verify="require"))
-    assert (status, "'fc', made by FullyConnected" in message) == ("mismatch", True)
+    assert status == "mismatch"
+    assert "'fc', made by FullyConnected" in message
 
 
 def test_random_networks():

@@ -39,7 +39,9 @@ def test_the_user_chooses_among_several_epochs():
     save(DENSE)
     Path("m-0002.params").write_bytes(DOUBLED)
     status, code, message = failure(export())
-    assert (status, code, "m-0001.params, m-0002.params" in message) == ("usage", "ambiguous_weights", True)
+    assert status == "usage"
+    assert code == "ambiguous_weights"
+    assert "m-0001.params, m-0002.params" in message
     assert results(export(weights="m-0002.params")) == {"fc": [[38, 38]]}
 
 
@@ -143,16 +145,22 @@ def test_faulty_shapes_are_ignored_with_a_warning():
 def test_gluons_weights_get_advice_with_or_without_a_graph():
     Path("net.params").write_bytes(params({"0.weight": WEIGHTS["arg:fc_weight"]}))
     status, code, message = failure(export("net.params"))
-    assert (status, code, 'net.export("model")' in message) == ("usage", "no_graph", True)
+    assert status == "usage"
+    assert code == "no_graph"
+    assert 'net.export("model")' in message
     save(DENSE, weights=None)
     status, code, message = failure(export())
-    assert (status, code, "save_parameters" in message) == ("invalid", "missing_weights", True)
+    assert status == "invalid"
+    assert code == "missing_weights"
+    assert "save_parameters" in message
 
 
 def test_a_missing_weight_never_becomes_an_input():
     save(DENSE, weights={"arg:fc_weight": WEIGHTS["arg:fc_weight"]})
     status, code, message = failure(export())
-    assert (status, code, "fc_bias" in message) == ("invalid", "missing_weights", True)
+    assert status == "invalid"
+    assert code == "missing_weights"
+    assert "fc_bias" in message
 
 
 def test_untrained_weights_are_given_only_when_asked_for():
@@ -167,7 +175,9 @@ def test_untrained_weights_are_given_only_when_asked_for():
 def test_an_untrained_weight_whose_first_use_gives_no_shape_is_named():
     save(("sum total fc_bias", {}), DENSE, heads=(0, 1), weights=None)
     status, code, message = failure(export(weights="none"))
-    assert (status, code, "fc_bias" in message) == ("usage", "no_weights", True)
+    assert status == "usage"
+    assert code == "no_weights"
+    assert "fc_bias" in message
 
 
 def test_a_pointer_in_place_of_the_weights_is_named():

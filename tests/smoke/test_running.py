@@ -184,5 +184,6 @@ def test_a_wrong_option_stops_it_before_anything_runs(manifest, options, code):
 
 def test_an_empty_shard_passes_with_a_warning(manifest):
     report = onnxport.smoke(manifest(GOOD), shard="2/2", junit="j.xml")
-    assert (report.ok, codes(report.warnings)) == (True, ["empty_shard"])
+    assert report.ok, report.problems
+    assert codes(report.warnings) == ["empty_shard"]
     assert ElementTree.parse("j.xml").getroot().get("tests") == "0"

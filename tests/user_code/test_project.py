@@ -261,7 +261,8 @@ def test_a_parser_gets_its_defaults_and_the_user_s_values(load):
 
 def test_a_required_option_that_the_model_reads_is_asked_for(load):
     error = refusal(load(PARSER))
-    assert (error.status, "--arg classes=VALUE" in error.message) == ("usage", True)
+    assert error.status == "usage"
+    assert "--arg classes=VALUE" in error.message
     assert refusal(load(PARSER, {"classes": "many"})).code == "bad_arg"
 
 

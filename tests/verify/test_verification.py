@@ -68,7 +68,8 @@ def said(report):
 def test_large_boxes_do_not_hide_wrong_scores(export):
     wrong = {"w": BOXES_AND_SCORES * np.float32([1, 1, 1, 1, 1, 1.5])}
     report = export(ROWS + "{ y = Mul(x, w) }", lambda x: x * BOXES_AND_SCORES, wrong)
-    assert (report.status, "index 5 of axis 1" in said(report)) == ("mismatch", True)
+    assert report.status == "mismatch"
+    assert "index 5 of axis 1" in said(report)
     assert report.verification.max_error < 1e-4
 
 
@@ -179,7 +180,9 @@ def test_detections_are_a_set(export):
 def test_a_recording_adds_to_the_framework(export):
     graph = ROWS + "{ y = Identity(x) }"
     found = export(graph, lambda x: x, expect=recording(x=X, y=X)).raise_for_status().verification
-    assert (found.reference, found.framework, "io.npz" in found.inputs) == ("recorded", "NumPy", True)
+    assert found.reference == "recorded"
+    assert found.framework == "NumPy"
+    assert "io.npz" in found.inputs
     assert export(graph, lambda x: x * (1 + (len(x) > 2)), expect="io.npz").status == "mismatch"
 
 
@@ -224,7 +227,8 @@ def test_samples_of_two_sizes_make_an_axis_dynamic_and_a_photo_gives_its_own(exp
     assert export(shaped_by_the_user, lambda x: abs(x), data=[X, X[:, :4]]).inputs[0].shape == ("batch", "size1")
     Image.new("RGB", (12, 10), "red").save("photo.png")
     report = export(shaped_by_the_user, lambda x: abs(x), images="photo.png").raise_for_status()
-    assert (report.inputs[0].shape, "photo.png" in report.verification.inputs) == (("batch", 3, 10, 12), True)
+    assert report.inputs[0].shape == ("batch", 3, 10, 12)
+    assert "photo.png" in report.verification.inputs
 
 
 def test_other_sizes_come_from_the_data_where_made_up_values_are_invalid(export):

@@ -146,7 +146,8 @@ def test_an_interpreter_without_pytorch_is_told_what_it_must_hold():
 
     venv.create("bare", symlinks=os.name != "nt")
     report = onnxport.export("resnet18", OUT, python=python_in(Path("bare")))
-    assert (report.status, "pip install torch onnx" in report.problems[0].message) == ("unavailable", True)
+    assert report.status == "unavailable"
+    assert "pip install torch onnx" in report.problems[0].message
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux says whether a mapping has been written to")

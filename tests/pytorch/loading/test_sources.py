@@ -157,7 +157,8 @@ def test_a_bare_checkpoint_is_told_how_to_name_its_architecture():
 def test_inspect_describes_a_model_with_or_without_its_inputs():
     Path("net.py").write_text(NET)
     report = onnxport.inspect("net.py:Net")
-    assert (report.ok, report.parameters, report.operators["Conv2d"], report.outputs) == (True, 145, 1, [])
+    assert report.ok, report.problems
+    assert (report.parameters, report.operators["Conv2d"], report.outputs) == (145, 1, [])
     assert shapes(onnxport.inspect("net.py:Net", inputs=IMAGES, opset=13).outputs) == {"output": ("batch", 5)}
 
 

@@ -29,7 +29,8 @@ class CachedGrid(nn.Module):
 def test_a_grid_that_is_cached_by_shape_is_computed_in_the_file(opset):
     model = CachedGrid()
     report = exported(model, "batch,width", opset=opset)
-    assert (report.verification.reference, "state_carried" in codes(report.warnings)) == ("framework", False)
+    assert report.verification.reference == "framework"
+    assert "state_carried" not in codes(report.warnings)
     assert not {"shape", "grid"} & set(vars(model))
     assert_agrees(model, (2, 8), (1, 21))
 

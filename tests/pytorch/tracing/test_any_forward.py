@@ -69,7 +69,8 @@ def test_data_keeps_its_batch_size_where_the_model_fixes_it():
 def test_a_photo_gives_the_input():
     Image.effect_noise((12, 10), 50).convert("RGB").save("photo.png")
     report = exported(Net(), images="photo.png", opset=13)
-    assert (shapes(report.inputs), "photo.png" in report.verification.inputs) == ({"x": ("batch", 3, 10, 12)}, True)
+    assert shapes(report.inputs) == {"x": ("batch", 3, 10, 12)}
+    assert "photo.png" in report.verification.inputs
 
 
 class Packed(nn.Module):

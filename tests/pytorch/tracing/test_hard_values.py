@@ -115,7 +115,8 @@ def test_a_harmless_branch_does_not_hide_a_later_one(opset):
 @pytest.mark.parametrize("opset", [17, 18])
 def test_a_branch_that_is_too_large_to_try_is_stated(opset):
     report = exported(Lambda(lambda x: x * 2 if x.shape[1] > 100_000 else x + 1), "1,seq,64", opset=opset)
-    assert (report.verification.limits, "size_limit" in codes(report.warnings)) == ({"seq": 100_001}, True)
+    assert report.verification.limits == {"seq": 100_001}
+    assert "size_limit" in codes(report.warnings)
 
 
 @pytest.mark.parametrize("opset", [17, 18])
