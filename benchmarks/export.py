@@ -36,14 +36,14 @@ def latencies(folder: Path) -> list[float]:
     """Median milliseconds in ONNX Runtime for our file and the peer's, run in turns on one sample."""
     import numpy as np
 
-    from onnxport._base.specs import concrete, random_array
     from onnxport._formats.onnx_file import input_specs, read_onnx
+    from onnxport._inputs.made_up import made_up_feed
     from onnxport._runtime.ort import Session
 
     runs = []
     for path in (folder / "ours.onnx", folder / "peer.onnx"):
         rng, ones = np.random.default_rng(0), defaultdict(lambda: 1)
-        feed = {str(s.name): random_array(s, concrete(s, ones), rng) for s in input_specs(read_onnx(path).model)}
+        feed = made_up_feed(input_specs(read_onnx(path).model), ones, rng)
         runs.append((Session(path), feed, []))
     deadline = time.perf_counter() + 5
     while len(runs[0][2]) < 25 or time.perf_counter() < deadline:

@@ -22,8 +22,8 @@ from onnxport._formats.onnx_file import input_specs, read_onnx
 from onnxport._inputs.feeding import from_photo
 from onnxport._inputs.photo import open_photo
 from onnxport._inputs.samples import photo_files
-from onnxport._runtime.latency import latencies
 from onnxport._runtime.ort import Session, onnxruntime
+from onnxport._runtime.timing import latencies
 
 MINILM = "sentence-transformers/all-MiniLM-L6-v2"
 SOURCES = {"resnet18": "timm:resnet18.a1_in1k", "minilm": f"hf:{MINILM}"}

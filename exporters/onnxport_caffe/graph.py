@@ -14,6 +14,7 @@ from onnxport.plugin import (
     OnnxportError,
     Problem,
     Reference,
+    Role,
     SourceGraph,
     TensorSpec,
     UnsupportedError,
@@ -77,7 +78,6 @@ class CaffeGraph(SourceGraph):
             outputs=outputs,
             name=self.net.name,
             trained="untrained" if job.weights == sources.UNTRAINED else "trained",
-            sample=lambda spec, shape, rng: self._context.states.sample(spec, shape, rng),
         )
         align_crops(layers, self.net.version == "V1", job)
         forks.choose_by_shapes(layers, job, lambda: self._count_misfits(layers))
@@ -180,6 +180,9 @@ class CaffeGraph(SourceGraph):
         if all(walker.values[name].known for layer in self.layers for name in layer.outputs):
             return self._weights.count
         return sum(blob.size for layer in self.layers for blob in self.saved.get(layer.name, ())) or None
+
+    def roles(self, walker: Walker) -> dict[str, Role]:
+        return super().roles(walker) | self._context.states.roles()
 
     def reference(self, walker: Walker, inputs: Mapping[str, Value]) -> Reference:
         # Blobs that are no views of the file were converted, perhaps from half precision, which Caffe cannot read.

@@ -12,8 +12,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from onnxport.graph import Array, Builder, Dim, Message, Names, Op, Unsupported, Value
-from onnxport.plugin import TensorSpec
+from onnxport.graph import Builder, Dim, Message, Names, Op, Unsupported, Value
+from onnxport.plugin import Role
 from onnxport_caffe.reader import Layer
 
 
@@ -68,14 +68,9 @@ class States:
         block.fields |= {"bottom": [name.encode() for name in inputs], "top": [name.encode() for name in outputs]}
         return replace(layer, inputs=inputs, outputs=outputs, block=block)
 
-    def sample(self, spec: TensorSpec, shape: tuple[int, ...], rng: np.random.Generator) -> Array | None:
-        """Test markers whose first step is all zeros, for an input that needs them."""
-        for source, steps in self._steps.items():
-            if source.name == spec.name:
-                markers = rng.random(shape) < 0.75
-                markers.reshape(steps if isinstance(steps, int) else shape[0], -1)[0] = False
-                return markers
-        return None
+    def roles(self) -> dict[str, Role]:
+        """For the inputs of markers that must start with zeros."""
+        return {str(x.name): Role("markers", n if isinstance(n, int) else None) for x, n in self._steps.items()}
 
 
 def _block(op: Op) -> Message:

@@ -6,13 +6,16 @@ import ast
 import sys
 from typing import TYPE_CHECKING
 
-from onnxport.plugin import Conversion, Exporter, Inspection, Job, Reference, UsageError
+from onnxport.plugin import Conversion, Exporter, Inspection, Job, Reference, UsageError, unused_option
 from onnxport_pytorch.libraries import require_torch
 from onnxport_pytorch.loading.checksums import require_intact
 from onnxport_pytorch.loading.recognition import is_pytorch, is_zoo_model
 
 if TYPE_CHECKING:
-    from onnxport._exporting.task_contract import Tasks
+    from onnxport._answers.tasks import Answer, Question
+    from onnxport._exporting.contract import Task
+    from onnxport._formats.task_folder import TaskFolder
+    from onnxport._runtime.task_graphs import FolderGraphs
 
 
 class PyTorchExporter(Exporter):
@@ -42,20 +45,31 @@ class PyTorchExporter(Exporter):
 
     def inspect(self, job: Job) -> Inspection:
         if needs_child(job):
-            from onnxport_pytorch.child.client import ChildModel
+            from onnxport_pytorch.child.client import inspect
 
-            return ChildModel(job).inspect()
+            return inspect(job)
         _prepare(job)
         from onnxport_pytorch.tracing.inspection import describe
 
         return describe(job)
 
-    def _tasks(self) -> Tasks:
-        """The core's private way to `--task` and to running a task folder."""
-        require_torch()
-        from onnxport_pytorch.hub import HuggingFaceTasks
+    def load_task(self, job: Job) -> Task:
+        if job.python:
+            raise unused_option("--python", "a task is exported with onnxport's own interpreter")
+        if needs_child(job):
+            from onnxport_pytorch.child.client import ChildTask
 
-        return HuggingFaceTasks()
+            return ChildTask(job)
+        _prepare(job)
+        from onnxport_pytorch.hub.converting import HubTask
+
+        return HubTask(job)
+
+    def answer_task(self, folder: TaskFolder, graphs: FolderGraphs, question: Question) -> Answer:
+        require_torch()
+        from onnxport_pytorch.hub.answers import answer
+
+        return answer(folder, graphs, question)
 
 
 def needs_child(job: Job) -> bool:

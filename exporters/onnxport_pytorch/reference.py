@@ -4,12 +4,16 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from importlib import import_module
 from pathlib import Path
 
+import numpy as np
 import torch
 
-from onnxport._runtime.ort import OrtError, Session
+from onnxport._formats.onnx_file import read_onnx
+from onnxport._runtime.ort import OrtError
+from onnxport._verify.divergence import first_divergence, in_onnx_runtime
 from onnxport._verify.measure import relative_error
 from onnxport.graph import Array, Arrays
 from onnxport.plugin import Job, OnnxportError, Reference, ReferenceFailed, TensorSpec, UnavailableError, UsageError
@@ -53,24 +57,35 @@ class Eager(Reference):
         return self._flat
 
     def locate(self, model: Path, feed: Arrays, tolerance: float) -> str | None:
-        module = self._subject.module
+        wrong: list[str] = []
+
+        def differs(tensor: str, got: Array, _: Array) -> bool:
+            for path, rights in modules[tensor].items():
+                if np.shape(got) == rights[0].shape and all(relative_error(got, right) > tolerance for right in rights):
+                    wrong.append(path)
+            return bool(wrong)
+
+        with suppress(OrtError, ReferenceFailed):
+            modules, graph = self._inner_results(feed), read_onnx(model).model.graph
+            innermost = {tensor: next(iter(results.values()))[0] for tensor, results in modules.items()}
+            first_divergence(graph, modules, in_onnx_runtime(model, feed), lambda _: innermost, differs)
+        return f"{wrong[0]} ({type(self._subject.module.get_submodule(wrong[0])).__name__})" if wrong else None
+
+    def _inner_results(self, feed: Arrays) -> dict[str, dict[str, list[Array]]]:
+        """For each ONNX tensor, the submodules that end in it, innermost first, with the results that it may equal.
+
+        Those are a module's own and the next module's, since a convolution's node may also do the normalisation.
+        """
+        module, calls = self._subject.module, list[tuple[str, Array]]()
         hookable = {path for path, part in module.named_modules() if not isinstance(part, torch.jit.ScriptModule)}
-        calls: list[tuple[str, Array]] = []
-        try:
-            got = Session(model, optimise=False, expose=list(dict.fromkeys(self._results.values()))).run(feed)
-            with TORCH_LOCK, watching(module, hookable - {""}, lambda path, t: calls.append((path, to_array(t)))):
-                self._answer(feed)
-        except (OrtError, ReferenceFailed):
-            return None
+        with TORCH_LOCK, watching(module, hookable - {""}, lambda path, t: calls.append((path, to_array(t)))):
+            self._answer(feed)
         last_call = {path: index for index, (path, _) in enumerate(calls)}
-        for index, (path, want) in enumerate(calls):
-            made = got.get(self._results.get(path, ""))
-            if last_call[path] != index or made is None or getattr(made, "shape", None) != want.shape:
-                continue
-            # A convolution's node may also do the work of the normalisation after it.
-            if all(relative_error(made, result) > tolerance for _, result in calls[index : index + 2]):
-                return f"{path} ({type(module.get_submodule(path)).__name__})"
-        return None
+        found: dict[str, dict[str, list[Array]]] = {}
+        for index, (path, _) in enumerate(calls):
+            if last_call[path] == index and path in self._results:
+                found.setdefault(self._results[path], {})[path] = [result for _, result in calls[index : index + 2]]
+        return found
 
     def timed(self, feed: Arrays, *, threads: int | None, device: str) -> Callable[[], object]:
         on_gpu = device.startswith("cuda")

@@ -23,10 +23,16 @@ class Prediction:
         return self.label or f"class {self.index}"
 
 
-def class_output(outputs: Mapping[str, Array], labels: Sequence[str] | None) -> str | None:
-    """The output that holds one score for each class: the first, unless only a later one fits the labels."""
-    counts = {name: len(row) for name, array in outputs.items() if (row := first_scores(array)) is not None}
-    return next((name for name, count in counts.items() if _fitting(labels, count)), next(iter(counts), None))
+def class_output(outputs: Mapping[str, Array], labels: Sequence[str] | None, *, guess: bool = True) -> str | None:
+    """The output that holds a score for each class: one that fits the labels, or else `logits`, or else the first.
+
+    Without `guess`, the first counts only if no other output of floats comes before it.
+    """
+    floats = [name for name, array in outputs.items() if array.dtype.kind == "f" and array.size]
+    counts = {name: len(row) for name in floats if (row := first_scores(outputs[name])) is not None}
+    fitting = [name for name, count in counts.items() if _fitting(labels, count)]
+    named = [name for name in floats if name == "logits" and (name in counts or not guess)]
+    return next(iter([*fitting, *named, *(name for name in counts if guess or name == floats[0])]), None)
 
 
 def first_scores(array: Array) -> Array | None:

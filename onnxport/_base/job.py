@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypeVar, cast
 
-from onnxport._base.problems import Problem, Progress, UnavailableError, UsageError, no_progress
+from onnxport._base.problems import Problem, Progress, UnavailableError, UsageError, add_new, no_progress
 from onnxport._base.shell import shell_words
 from onnxport._base.specs import Arrays, TensorSpec
 
@@ -78,9 +78,7 @@ class Job:
 
     def warn(self, code: str, message: str, *, op: str | None = None, where: str | None = None) -> None:
         """Add a note to the report, once."""
-        warning = Problem(code, message, op=op, where=where)
-        if warning not in self.warnings:
-            self.warnings.append(warning)
+        add_new(self.warnings, [Problem(code, message, op=op, where=where)])
 
     def ask(
         self, code: str, question: str, readings: Mapping[str, Sequence[str]], *, where: str | None = None

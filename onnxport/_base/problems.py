@@ -73,6 +73,13 @@ class Problem:
         return [self.message.removesuffix(ending), *self.details] if self.message.endswith(ending) else [self.message]
 
 
+def add_new(problems: list[Problem], others: Iterable[Problem]) -> None:
+    """Append those of the others that the list does not have yet."""
+    for problem in others:
+        if problem not in problems:
+            problems.append(problem)
+
+
 class OnnxportError(Exception):
     """A failure with an explanation. The subclass decides the exit code.
 

@@ -4,9 +4,12 @@ from __future__ import annotations
 
 from functools import cache
 from importlib.metadata import EntryPoint, entry_points
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
-from onnxport._base.problems import UnavailableError, UsageError, did_you_mean
+from onnxport._base.problems import UnavailableError, UsageError, did_you_mean, log
+
+if TYPE_CHECKING:
+    from onnxport._base.job import Job
 
 Group = Literal["exporters", "environments", "runtimes"]
 
@@ -36,3 +39,15 @@ def load(group: Group, name: str) -> Any:
             "broken_plugin",
             f"the {kind} {name!r} does not load ({type(error).__name__}: {error}). Install {package} again.",
         ) from error
+
+
+def recognising(job: Job) -> list[str]:
+    """The exporters that take the source for theirs. A broken plugin does not stop the others."""
+    found = []
+    for name in names("exporters"):
+        try:
+            if load("exporters", name)().recognises(job):
+                found.append(name)
+        except Exception:
+            log.debug("the exporter %s could not look at the source", name, exc_info=True)
+    return found

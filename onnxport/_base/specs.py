@@ -8,7 +8,6 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
 from numpy.typing import NDArray
 
 from onnxport._base.limits import require_size
@@ -166,15 +165,3 @@ def example_sizes(specs: Iterable[TensorSpec], chosen: Mapping[str, int]) -> dic
 
 def concrete(spec: TensorSpec, sizes: Mapping[str, int]) -> tuple[int, ...]:
     return tuple(size_of(dim, sizes) for dim in spec.shape or ())
-
-
-def random_array(
-    spec: TensorSpec, shape: tuple[int, ...], rng: np.random.Generator, *, positive: bool = False
-) -> Array:
-    """A made-up input. Integers are 0 or 1, which suit masks and any lookup table; bytes are pixels."""
-    require_size(shape, f"the test input {spec.name!r}")
-    dtype = np.dtype(spec.dtype or "float32")
-    if dtype.kind in "iub":
-        return np.asarray(rng.integers(0, 256 if dtype == np.uint8 else 2, shape)).astype(dtype)
-    values = rng.random(shape, np.float32) + 0.05 if positive else rng.standard_normal(shape, np.float32)
-    return np.asarray(values).astype(dtype, copy=False)

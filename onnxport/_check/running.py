@@ -9,14 +9,15 @@ from dataclasses import dataclass
 import numpy as np
 import onnx
 
-from onnxport._base.problems import MEMORY_ADVICE, InvalidError, listing
+from onnxport._base.problems import MEMORY_ADVICE, InvalidError, UsageError, listing
 from onnxport._base.specs import dynamic_axes, example_sizes, show_shape
-from onnxport._check import synthetic_inputs
 from onnxport._check.findings import Findings, Place
+from onnxport._check.input_needs import Influence, channel_sizes, likely_sizes
 from onnxport._check.nodes import Visit
 from onnxport._formats.metadata import read_metadata
 from onnxport._formats.onnx_file import input_specs, output_specs
-from onnxport._inputs.feeding import batch_axes
+from onnxport._inputs.made_up import Style, made_up_value
+from onnxport._inputs.sizes import batch_axes
 from onnxport._runtime.ort import OrtError, Session
 
 _Sizes = Mapping[str, int]
@@ -47,15 +48,15 @@ class Trials:
         specs = input_specs(model)
         names = {spec.name for spec in specs}
         self._inputs = {info.name: info.type for info in model.graph.input if info.name in names}
-        channels = synthetic_inputs.channel_sizes(specs, visits)
+        channels = channel_sizes(specs, visits)
         self._batch = batch_axes(specs)
         axes = dynamic_axes(specs)
         self._others = [axis for axis in axes if axis not in self._batch and axis not in channels]
         chosen = {**dict.fromkeys(self._batch, 2), **channels, **read_metadata(model).sizes, **dims}
         sizes = example_sizes(specs, chosen)
         self._start = {axis: sizes[axis] for axis in axes}
-        self._hints = synthetic_inputs.sizes_in(model, visits)
-        self._influence = synthetic_inputs.Influence(model, visits)
+        self._hints = likely_sizes(model, visits)
+        self._influence = Influence(model, visits)
         self._attempts: dict[tuple[int, ...], _Attempt] = {}
 
     @property
@@ -70,8 +71,8 @@ class Trials:
                 return
             self._vary_batch(working)
             self._vary_others(working)
-        except synthetic_inputs.CannotMakeUp as error:
-            self._findings.warn("not_run", f"the model loads, but it was not run: {error}.")
+        except (InvalidError, UsageError) as error:  # no input could be made up
+            self._findings.warn("not_run", f"the model loads, but it was not run: {error.cause}.")
         self._check_outputs()
 
     def _try(self, sizes: _Sizes) -> _Attempt:
@@ -84,15 +85,17 @@ class Trials:
         return self._attempts[key]
 
     def _attempt(self, sizes: _Sizes, whole_number: int) -> _Attempt:
+        """Floats are positive, which suits logarithms and scales."""
+        style = Style(["unit"], integer=whole_number)
         try:
             feed = {
-                name: synthetic_inputs.make_value(name, kind, sizes, whole_number)
+                name: made_up_value(name, kind, sizes, np.random.default_rng(0), style)
                 for name, kind in self._inputs.items()
             }
             outputs = self._session.run(feed)
-        except InvalidError as error:
+        except InvalidError:
             if not self._attempts:
-                raise synthetic_inputs.CannotMakeUp(error.cause) from None
+                raise
             return _Attempt(sizes, {}, error="the input would be too large")
         except OrtError as error:
             if "No corresponding Numpy type" in str(error):  # it ran, but NumPy cannot hold an output

@@ -14,7 +14,7 @@ from onnxport._cli.options import FILE, report_options
 from onnxport._cli.runtime_options import runtime_options, runtimes_option
 
 if TYPE_CHECKING:
-    from onnxport._commands.compare import RuntimeResult
+    from onnxport._verify.results import RuntimeResult
 
 _INPUTS = {"image": "the photo", "data": "the data", "random": "random input"}
 _LONGEST_REASON = 160
@@ -81,7 +81,10 @@ def _render_pair(report: onnxport.CompareReport) -> None:
     rows = figure_rows(report.before, report.after)
     rows += similarity_rows(report.similarity, report.top_class_agreement, report.samples, str(report.input))
     rows.append(("error", f"{report.max_error:.1e} of the largest value"))
-    rows += [("they part at", str(report.parting))] if report.parting else []
+    if report.parting:
+        from onnxport._verify.parting import show_parting
+
+        rows.append(("they part at", show_parting(report.parting)))
     limits = [f"--min-similarity {report.min_similarity}"] if report.min_similarity else []
     limits += [f"--tolerance {report.tolerance:g}"] if report.tolerance is not None else []
     table([*rows, ("result", f"{'within' if report.ok else 'outside'} {' and '.join(limits)}")])

@@ -14,7 +14,7 @@ from onnxport._cli.options import FILE, api_arguments, declared_options, report_
 
 if TYPE_CHECKING:
     from onnxport._base.specs import TensorSpec
-    from onnxport._verify.verification import Verification
+    from onnxport._verify.comparison import Verification
 
 
 @click.command("export")

@@ -12,7 +12,7 @@ from onnxport._cli.options import FILE, report_options
 from onnxport._cli.runtime_options import complete_runtime, runtime_options
 
 if TYPE_CHECKING:
-    from onnxport._commands.run import Summary
+    from onnxport._answers.reading import Summary
 
 
 @click.command("run")
@@ -59,7 +59,7 @@ def _render(report: onnxport.RunReport) -> None:
     from onnxport._cli.terminal import say, table
 
     if report.answer:
-        from onnxport._commands.run_folder import rows as answer_rows
+        from onnxport._answers.tasks import rows as answer_rows
 
         table(answer_rows(report.answer), indent="")
     if not report.outputs:

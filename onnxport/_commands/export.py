@@ -11,8 +11,10 @@ from onnxport._base.arguments import takes_fields_of
 from onnxport._base.job import Job, Sample
 from onnxport._base.options import ExportOptions
 from onnxport._base.problems import Progress, StrPath, UsageError, no_progress, reporting
+from onnxport._exporting.folder import FolderExport
 from onnxport._exporting.jobs import make_job
-from onnxport._exporting.pipeline import ExportReport, Pipeline
+from onnxport._exporting.pipeline import ExportReport
+from onnxport._exporting.single_file import FileExport
 from onnxport._formats.onnx_file import require_utf8
 from onnxport._formats.ownership import refuse_stranger
 from onnxport._formats.recording import read_recording
@@ -48,13 +50,7 @@ def export(options: _Arguments) -> ExportReport:
         if recording:
             require_values(recording[0].inputs, recording[1])
             job = replace(job, data=[*job.data, Sample(os.fspath(recording[1]), recording[0].inputs, is_file=True)])
-        writing = options.tolerance, options.keep_failed, options.external_data
-        if job.task is None:
-            Pipeline(job, report, target, options.verify, recording, *writing).start(options.framework)
-        else:
-            from onnxport._exporting.task import TaskExport
-
-            TaskExport(job, report, target, *writing).start(options.framework)
+        (FileExport if job.task is None else FolderExport)(job, options, report, target, recording).run()
     if report.status == "invalid" and isinstance(named := options.predict or options.source, str | os.PathLike):
         report.problems = [replace(problem, file=problem.file or os.fspath(named)) for problem in report.problems]
     return report

@@ -5,17 +5,15 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping
 from contextlib import closing
 
+from onnxport._answers.tasks import Answer, Question
 from onnxport._base import registry
 from onnxport._base.problems import Problem, Progress, StrPath, UsageError, listing, no_progress
-from onnxport._base.specs import show_shape
-from onnxport._exporting.task_contract import Answer, Finding, Question, tasks_of
+from onnxport._exporting.contract import Exporter
 from onnxport._formats.metadata import read_metadata
 from onnxport._formats.onnx_file import read_onnx
 from onnxport._formats.task_folder import read_folder, require_complete
 from onnxport._inputs.audio import read_wav
 from onnxport._runtime.task_graphs import FolderGraphs
-
-__all__ = ["Answer", "answer", "rows"]
 
 
 def answer(
@@ -55,22 +53,8 @@ def answer(
     for model in folder.models[:1]:
         question.warnings.extend(read_metadata(read_onnx(model).model).untrained_warnings(str(path)))
     progress("Running")
-    tasks = tasks_of(registry.load("exporters", folder.framework)(), folder.framework)
+    exporter: Exporter = registry.load("exporters", folder.framework)()
     with closing(FolderGraphs(folder.path, time_limit=time_limit)) as graphs:
-        found = tasks.answer(folder, graphs, question)
+        found = exporter.answer_task(folder, graphs, question)
     found.task = folder.task
     return found
-
-
-def rows(found: Answer) -> list[tuple[str, ...]]:
-    """The answer as the rows of a table."""
-    if found.text is not None:
-        return [(line.expandtabs(4),) for line in found.text.strip().splitlines() or [""]]
-    if found.labels is not None:
-        return [_row(finding, found.regression) for finding in found.labels] or [("Nothing was found.",)]
-    return [(f"An embedding of the shape {show_shape(found.embedding_shape or ())}",)]
-
-
-def _row(finding: Finding, is_number: bool) -> tuple[str, ...]:
-    box = finding.box and "left {:.0f}, top {:.0f}, right {:.0f}, bottom {:.0f}".format(*finding.box)
-    return f"{finding.score:7.4g}" if is_number else f"{finding.score:7.2%}", finding.label, finding.text or box or ""

@@ -4,18 +4,18 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from onnxport._base.job import Job
-from onnxport._base.problems import OnnxportError
+from onnxport._base.problems import OnnxportError, Problem
 from onnxport._base.specs import BATCH
 from onnxport._exporting.contract import Conversion
 
 
-def prefer_dynamic_batch(job: Job, convert: Callable[[bool], Conversion]) -> Conversion:
+def prefer_dynamic_batch(convert: Callable[[bool], Conversion]) -> Conversion:
     """Try `convert(True)`, which makes the batch dynamic unasked. If that cannot work, fix the batch and say so."""
 
     def fixed(error: OnnxportError) -> Conversion:
         conversion = convert(False)
-        job.warn("batch_fixed", f"the batch size is fixed, because the model does not allow another: {error.cause}.")
+        message = f"the batch size is fixed, because the model does not allow another: {error.cause}."
+        conversion.warnings.append(Problem("batch_fixed", message))
         return conversion
 
     def after_verification(error: OnnxportError) -> Conversion:

@@ -17,7 +17,8 @@ from onnxport._base.problems import UsageError
 from onnxport._exporting.contract import Conversion
 from onnxport._formats.metadata import Metadata
 from onnxport._formats.onnx_file import graphs, input_specs
-from onnxport._inputs.data import real_feeds, sizes_in
+from onnxport._inputs.data import real_feeds
+from onnxport._inputs.sizes import sizes_in
 from onnxport._inputs.trials import Plan
 
 _PREFIX = "size_limit/"

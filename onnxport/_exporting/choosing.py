@@ -19,21 +19,10 @@ from onnxport._base.problems import (
     raise_together,
     unused_option,
 )
+from onnxport._base.registry import recognising
 from onnxport._exporting.contract import Exporter
 from onnxport._formats.ownership import split_key
 from onnxport._formats.sniff import looks_like_onnx, require_file
-
-
-def recognising(job: Job) -> list[str]:
-    """The exporters that take the source for theirs. A broken plugin does not stop the others."""
-    names = []
-    for name in registry.names("exporters"):
-        try:
-            if registry.load("exporters", name)().recognises(job):
-                names.append(name)
-        except Exception:
-            log.debug("the exporter %s could not look at the source", name, exc_info=True)
-    return names
 
 
 def choose_exporter(job: Job, framework: str | None) -> tuple[str, Exporter, Job]:

@@ -5,20 +5,26 @@ from __future__ import annotations
 import math
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Generator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import ClassVar, Literal
+from typing import TYPE_CHECKING, ClassVar, Literal
 
 import onnx
 
 from onnxport._base.job import Job
-from onnxport._base.problems import OnnxportError, Problem, UnavailableError
+from onnxport._base.problems import OnnxportError, Problem, UnavailableError, UsageError
 from onnxport._base.specs import Array, TensorSpec
 from onnxport._formats.metadata import Preprocessing
 from onnxport._formats.onnx_file import graphs, input_specs, output_specs
 from onnxport._verify.hints import Hints
 from onnxport._verify.reference import Reference
+
+if TYPE_CHECKING:
+    from onnxport._answers.tasks import Answer, Question
+    from onnxport._formats.task_folder import TaskFolder
+    from onnxport._runtime.task_graphs import FolderGraphs
+    from onnxport._verify.comparison import Run
 
 
 @dataclass(kw_only=True)
@@ -33,11 +39,37 @@ class Conversion(Hints):
     preprocessing: Preprocessing | None = None
     method: str | None = None
     """Which route made the model, where an exporter has several."""
+    warnings: list[Problem] = field(default_factory=list)
+    """Those that hold for this conversion and not for its fallbacks. They are reported if it is the one written."""
     fallback: Callable[[OnnxportError], Conversion] | None = None
     """Gives another attempt when this one fails the checker or verification, or raises to give up.
 
     A model that is right at the example sizes alone fails with code `dynamic_axis_fails`, the axis in `where`.
     """
+
+
+@dataclass(kw_only=True)
+class Task(ABC):
+    """A model that is loaded for `--task`, whose result is a folder. Only the built-in exporters have tasks."""
+
+    name: str
+    graphs: Sequence[str]
+    """The names of its ONNX files, in the order in which they run."""
+    companions: Mapping[str, Path | bytes]
+    """Its other files, such as the tokenizer's."""
+    reference: str
+    """The framework and its version."""
+
+    @abstractmethod
+    def convert(self, failure: OnnxportError | None) -> Mapping[str, Conversion]:
+        """Each of the `graphs`. After a `failure` it makes them in another way, or raises to give up."""
+
+    @abstractmethod
+    def runs(self, folder: Path) -> Generator[Run, None, None]:
+        """Do the task with the graphs in this folder and with the framework, step by step."""
+
+    def close(self) -> None:  # noqa: B027
+        """Free the framework's process."""
 
 
 @dataclass(kw_only=True)
@@ -85,6 +117,14 @@ class Exporter(ABC):
         if conversion.reference is None:
             raise UnavailableError("no_reference", f"the source model cannot be run. {conversion.reference_hint}")
         return conversion.reference
+
+    def load_task(self, job: Job) -> Task:
+        """The model for `job.task`."""
+        raise UsageError("bad_option", "--task is for hf: models, and this is another kind. Leave it out.")
+
+    def answer_task(self, folder: TaskFolder, graphs: FolderGraphs, question: Question) -> Answer:
+        """Do the task of a folder that this exporter has made."""
+        raise UsageError("bad_option", f"a {folder.framework} model has no tasks. Name one ONNX file in the folder.")
 
     def inspect(self, job: Job) -> Inspection:
         """Describe the source. By default it is converted, and the result described."""

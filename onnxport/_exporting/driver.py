@@ -4,13 +4,11 @@ from __future__ import annotations
 
 from abc import abstractmethod
 from collections import Counter
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import ClassVar, Literal
-
-import numpy as np
 
 from onnxport._base.job import Job
 from onnxport._base.problems import (
@@ -71,8 +69,6 @@ class SourceGraph:
     preprocessing: Preprocessing | None = None
     tries_sizes: bool = False
     """Whether to find, by extra walks at fixed sizes, an example height and width that the network can take."""
-    sample: Callable[[TensorSpec, tuple[int, ...], np.random.Generator], Array | None] | None = None
-    """Makes a valid test input that no `Role` describes: see `Conversion.sample`."""
     states: dict[str, str] = field(default_factory=dict)
     """Set by `walk` if the model carries state between calls: see `Conversion.states`."""
 
@@ -82,7 +78,7 @@ class SourceGraph:
             self.job.warn("heads_dropped", f"left out the loss and metric heads: {listing(self.dropped_heads)}.")
         if self.input_specs(True) == self.input_specs(False):
             return self._convert(False)
-        return prefer_dynamic_batch(self.job, self._convert)
+        return prefer_dynamic_batch(self._convert)
 
     def inspect(self) -> Inspection:
         specs = self.input_specs(False)
@@ -169,7 +165,8 @@ class SourceGraph:
         axes = {dim for shape in images for dim in shape[1:] if isinstance(dim, str)} - self.job.dims.keys()
         if not axes or any(spec.shape is None for spec in specs):
             return {}
-        usual, notes = example_sizes(specs, self.job.dims), list(self.job.warnings)
+        usual, job = example_sizes(specs, self.job.dims), self.job
+        self.job = replace(job, warnings=[])  # those of these walks are about other sizes
         try:
             for factor in (1, 2, 4, 8, 16):
                 sizes = {axis: usual[axis] * factor for axis in axes if axis in usual}
@@ -178,7 +175,7 @@ class SourceGraph:
         except OnnxportError:
             pass  # the real walk reports whatever is not due to these sizes
         finally:
-            self.job.warnings[:] = notes
+            self.job = job
         return {}
 
     def _walk(self, specs: Sequence[TensorSpec]) -> tuple[Walker, dict[str, Value]]:
@@ -206,7 +203,6 @@ class SourceGraph:
             labels=self.labels,
             preprocessing=self.preprocessing,
             roles={str(value.name): roles[name] for name, value in inputs.items() if name in roles},
-            sample=self.sample,
             states=self.states,
         )
         if self.job.wants_reference:

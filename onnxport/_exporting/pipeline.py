@@ -1,27 +1,31 @@
-"""Convert, write beside the output, check the written file, verify it, and rename it into place."""
+"""Convert, write beside the output, check what was written, verify it, and rename it into place.
+
+A single file and a task folder both take this way. `single_file` and `folder` fill in the steps in which they differ.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Any
 
 from onnxport._base.job import Job
 from onnxport._base.open_files import discard
+from onnxport._base.options import ExportOptions
 from onnxport._base.problems import (
     InvalidError,
     OnnxportError,
+    Problem,
     Report,
     StrPath,
-    UnsupportedError,
-    UsageError,
+    add_new,
     listing,
-    raise_together,
 )
-from onnxport._base.specs import BATCH, TensorSpec, dynamic_axes, example_sizes, unused_dim
-from onnxport._base.staging import staging, writing
-from onnxport._exporting.batch import prefer_dynamic_batch
-from onnxport._exporting.bounds import limit_sizes, past_the_bounds
+from onnxport._base.specs import TensorSpec, dynamic_axes
+from onnxport._base.staging import writing
 from onnxport._exporting.choosing import choose_exporter, refuse_unused_settings
 from onnxport._exporting.contract import Conversion, Exporter
 from onnxport._exporting.watching import Watch
@@ -30,17 +34,12 @@ from onnxport._formats.onnx_file import (
     OnnxFile,
     checker_complaint,
     input_specs,
-    opset_of,
     output_specs,
     read_onnx,
 )
-from onnxport._formats.ownership import refuse_foreign_data, refuse_model_overwrite, refuse_stranger
-from onnxport._formats.publish import publish
 from onnxport._formats.recording import Recording
 from onnxport._formats.writer import data_path, write_model
-from onnxport._inputs.data import real_feeds, sizes_in, specs_from_data
-from onnxport._portable import make_portable
-from onnxport._verify.verification import Verification, Verifier
+from onnxport._verify.comparison import Verification
 from onnxport._verify.weights import unsound_weights_in
 from onnxport._version import __version__
 
@@ -64,146 +63,109 @@ class ExportReport(Report):
     verification: Verification = field(default_factory=Verification)
 
 
+Graphs = Mapping[str, Conversion]
+"""The models of one attempt, by the names of their files."""
+_NOT_THE_MODELS_FAULT = ("cannot_write", "limit_exceeded", "out_of_memory", "nan_weights", "infinite_weights")
+
+
 @dataclass
-class Pipeline:
+class Pipeline(ABC):
+    """One export to `target`.
+
+    An attempt that is given up must leave no warnings behind, so each has a job with a list of its own. The report gets
+    those of the last attempt.
+    """
+
     job: Job
+    options: ExportOptions
     report: ExportReport
     target: Path
-    verify: str
     recording: tuple[Recording, Path] | None
-    tolerance: float | None
-    keep_failed: bool
-    external_data: bool
-    _watch: Watch = field(default_factory=Watch)
+    """That of `--expect`."""
 
-    def start(self, framework: str | None) -> None:
+    def __post_init__(self) -> None:
+        self.exporters_job = self.attempts_job = self.job
+        self._watch = Watch()
+
+    def run(self) -> None:
         job = self.job
         samples = [sample.name for sample in job.data if sample.is_file]
-        self._protect([job.source, job.weights, job.predict, job.init, *job.converters, *job.images, *samples])
-        if self.keep_failed and self.target.name:
-            refuse_stranger(self._failed_path)
-        self.report.framework, exporter, self.job = choose_exporter(job, framework)
-        job = self.job
-        with self._watch, staging(self.target) as stage:
-            job.progress("Converting")
-            staged = stage / self.target.name
-            self._attempt_in_turn(self._convert(exporter), exporter, staged)
-            has_data = data_path(staged).exists()
-            self.report.size_bytes = sum(path.stat().st_size for path in stage.iterdir())
-            self._watch.require_unchanged()
-            publish(staged, self.target)
-        self.report.output, self.report.data_file = self.target, data_path(self.target) if has_data else None
-
-    def _attempt_in_turn(self, conversion: Conversion, exporter: Exporter, staged: Path) -> None:
-        """Try the conversion and then its fallbacks. A reference that they share stays loaded."""
+        self.protect([job.source, job.weights, job.predict, job.init, *job.converters, *job.images, *samples])
+        self.report.framework, exporter, self.job = choose_exporter(job, self.options.framework)
         try:
-            refuse_unused_settings(self.job, exporter)
-            while True:
-                try:
-                    self._attempt(conversion, staged)
-                    return
-                except OnnxportError as error:
-                    failure = error
-                earlier, conversion = conversion.reference, self._next_attempt(conversion, failure, staged.parent)
-                if earlier and earlier is not conversion.reference:
-                    earlier.close()
+            with self._watch, self.publishing(exporter) as stage:
+                job.progress("Converting")
+                graphs = self.convert(exporter, stage)
+                refuse_unused_settings(self.job, exporter)
+                while failure := self._failure_of(graphs, stage):
+                    graphs = self._next_attempt(graphs, failure, stage)
+                self.attempts_job.warnings[:0] = [note for graph in graphs.values() for note in graph.warnings]
+                self._watch.require_unchanged()
         finally:
-            if conversion.reference:
-                conversion.reference.close()
+            add_new(job.warnings, [*self.exporters_job.warnings, *self.attempts_job.warnings])
 
-    def _convert(self, exporter: Exporter) -> Conversion:
-        """Without `--input`, the user's data gives the shapes if the source knows none, or none that the data fits."""
-        job = self.job
-        if job.inputs or not (job.data or job.images):
-            return exporter.convert(job)
-        notes = list(job.warnings)
-        try:
-            conversion = exporter.convert(job)
-            real_feeds(replace(job, images=()), input_specs(conversion.model), Metadata(states=conversion.states))
-            return conversion
-        except UsageError as error:
-            if not {problem.code for problem in error.problems} & {"missing_input", "data_does_not_fit"}:
-                raise
-            misfit = error if error.problems[0].code == "data_does_not_fit" else None
+    @abstractmethod
+    def refuse_overwrite(self, inputs: Sequence[StrPath | None]) -> None:
+        """Raise if the export could write over one of these."""
 
-        def convert(dynamic_batch: bool) -> Conversion:
-            job.warnings[:] = notes
-            return exporter.convert(replace(job, inputs=specs_from_data(job, dynamic_batch=dynamic_batch)))
+    @abstractmethod
+    def publishing(self, exporter: Exporter) -> AbstractContextManager[Path]:
+        """An empty private folder. If the block ends well, what it holds becomes the output."""
 
-        try:
-            is_choice = specs_from_data(job, dynamic_batch=True) != specs_from_data(job, dynamic_batch=False)
-            return prefer_dynamic_batch(job, convert) if is_choice else convert(False)
-        except OnnxportError as error:
-            raise misfit or error from None
+    @abstractmethod
+    def convert(self, exporter: Exporter, stage: Path) -> Graphs:
+        """The first attempt. The exporter gets its job from `job_for_exporter`."""
 
-    @property
-    def _failed_path(self) -> Path:
-        return self.target.with_name(f"{self.target.stem}.failed{self.target.suffix}")
+    @abstractmethod
+    def attempt(self, graphs: Graphs, stage: Path) -> None:
+        """Finish the graphs with `stamp`, and pass them to `examine`."""
 
-    def _protect(self, inputs: Iterable[StrPath | None]) -> None:
+    @abstractmethod
+    def verify(self, graphs: Graphs, files: Sequence[OnnxFile], unsound: Sequence[Problem]) -> None:
+        """Compare the written files with the source, unless that is off. `unsound` lists their NaN weights."""
+
+    @abstractmethod
+    def fall_back(self, graphs: Graphs, failure: OnnxportError) -> Graphs:
+        """The exporter's next attempt. Raises if it has none."""
+
+    @abstractmethod
+    def keep(self, graphs: Graphs, failure: OnnxportError, stage: Path) -> None:
+        """`--keep-failed`: publish the last attempt under another name, if it is worth examining."""
+
+    def protect(self, inputs: Sequence[StrPath | None]) -> None:
         """No file that the export may write is one of these, and none of these may change while it runs."""
-        paths = list(inputs)
-        for model in [self.target, self._failed_path] if self.keep_failed and self.target.name else [self.target]:
-            refuse_model_overwrite(model, paths)
-        self._watch.add(paths)
+        self.refuse_overwrite(inputs)
+        self._watch.add(inputs)
 
-    def _attempt(self, conversion: Conversion, staged: Path) -> None:
-        """An axis that is shown to be wrong past a bound cannot be dynamic. Past any other bound, the file fails."""
-        job = self.job
-        self._protect(conversion.files)
-        if conversion.reference and job.wants_reference:
-            conversion.reference.start()
-        sizes = self._example_sizes(conversion)
-        if job.portable:
-            conversion.weights, obstacles = make_portable(conversion.model, conversion.weights)
-            job.warnings.extend(obstacle for obstacle in obstacles if obstacle not in job.warnings)
-        if job.wants_reference and (unguarded := past_the_bounds(conversion, sizes)):
-            self._stamp(unguarded, sizes, {})
-            self._examine(unguarded, staged)
-        self._stamp(conversion, sizes, limit_sizes(conversion, sizes, job))
-        self._examine(conversion, staged)
+    def job_for_exporter(self, **changes: Any) -> Job:
+        self.exporters_job = replace(self.job, warnings=[], **changes)
+        return self.exporters_job
 
-    def _examine(self, conversion: Conversion, staged: Path) -> None:
-        job, report = self.job, self.report
-        job.progress("Writing")
-        file = self._write(conversion, staged)
-        job.progress("Checking")
-        if complaint := checker_complaint(file):
-            raise InvalidError("checker_failed", f"onnx's checker rejects the converted model: {complaint}")
-        report.method, report.opset = conversion.method, job.opset
-        report.inputs, report.outputs = input_specs(file.model), output_specs(file.model)
-        if conversion.trained == "untrained":
-            job.warn("untrained_weights", "the weights are untrained, as asked, and the file's metadata says so.")
-        unsound = unsound_weights_in(file)
-        if self.verify != "off":
-            job.progress("Verifying")
-            verifier = Verifier(file, conversion, job, self.tolerance)
-            try:
-                verifier.verify(self.recording, required=self.verify == "require")
-            finally:
-                report.verification = verifier.result
-                if unsound and verifier.runner.saw_nan:
-                    raise InvalidError.of(unsound)
-        job.warnings.extend(problem for problem in unsound if problem not in job.warnings)
+    def _failure_of(self, graphs: Graphs, stage: Path) -> OnnxportError | None:
+        self.attempts_job = replace(self.job, warnings=[])
+        try:
+            self.attempt(graphs, stage)
+        except OnnxportError as error:
+            return error
+        return None
 
-    def _example_sizes(self, conversion: Conversion) -> dict[str, int]:
-        job, model = self.job, conversion.model
-        if opset_of(model) != job.opset:
-            message = f"the exporter made opset {opset_of(model)}, not {job.opset}. Try --opset {opset_of(model)}."
-            raise UnsupportedError("wrong_opset", message)
-        specs = input_specs(model)
-        axes = dynamic_axes(specs)
-        asked = {*axes, *dynamic_axes(job.inputs), *(BATCH for note in job.warnings if note.code == "batch_fixed")}
-        raise_together(unused_dim(name, axes) for name in job.dims if name not in asked)
-        sizes = example_sizes(specs, {**conversion.sizes, **self._sizes_of_data(specs, conversion), **job.dims})
-        return {axis: sizes[axis] for axis in axes}
+    def _next_attempt(self, graphs: Graphs, failure: OnnxportError, stage: Path) -> Graphs:
+        if failure.status in ("usage", "unavailable") or failure.problems[0].code in _NOT_THE_MODELS_FAULT:
+            raise failure
+        try:
+            return self.fall_back(graphs, failure)
+        except OnnxportError:
+            if self.options.keep_failed:
+                self.keep(graphs, failure, stage)
+            raise
 
-    def _stamp(self, conversion: Conversion, sizes: Mapping[str, int], limits: Mapping[str, int]) -> None:
-        job, model = self.job, conversion.model
+    def stamp(self, conversion: Conversion, sizes: Mapping[str, int], limits: Mapping[str, int]) -> None:
+        """Write the metadata. `sizes` has an example size for each dynamic axis, and perhaps for others."""
+        model = conversion.model
         if states := conversion.states:
             pairs = listing(f"{output} as {name}" for name, output in states.items())
             message = f"the model keeps state between calls. Feed zeros at the first call, and afterwards {pairs}."
-            job.warn("state_carried", message)
+            self.attempts_job.warn("state_carried", message)
         model.producer_name, model.producer_version = "onnxport", __version__
         metadata = Metadata(
             framework=self.report.framework,
@@ -212,47 +174,31 @@ class Pipeline:
             method=conversion.method,
             labels=conversion.labels,
             preprocessing=conversion.preprocessing,
-            sizes=sizes,
+            sizes={axis: sizes[axis] for axis in dynamic_axes(input_specs(model))},
             limits=limits,
             states=conversion.states,
         )
         write_metadata(model, metadata)
 
-    def _sizes_of_data(self, specs: Sequence[TensorSpec], conversion: Conversion) -> dict[str, int]:
-        """Those of the first sample. The batch is not among them, and nor is a size of 1, which hides too much."""
-        first = real_feeds(
-            replace(self.job, data=self.job.data[:1], images=()), specs, Metadata(states=conversion.states)
-        )
-        found = {axis: size for feed in first.values() for axis, size in sizes_in(feed, specs).items()}
-        return {axis: size for axis, size in found.items() if size > 1 and axis != BATCH}
+    def examine(self, graphs: Graphs, stage: Path) -> None:
+        """Write the graphs into `stage`, check the files and verify them."""
+        job, report, last = self.attempts_job, self.report, list(graphs.values())[-1]
+        job.progress("Writing")
+        files = [self.write(conversion, stage / name) for name, conversion in graphs.items()]
+        job.progress("Checking")
+        for file in files:
+            if complaint := checker_complaint(file):
+                what = "the converted model" if job.task is None else file.path.name
+                raise InvalidError("checker_failed", f"onnx's checker rejects {what}: {complaint}")
+        report.method, report.opset = last.method, job.opset
+        report.inputs, report.outputs = input_specs(files[0].model), output_specs(files[-1].model)
+        if last.trained == "untrained":
+            job.warn("untrained_weights", "the weights are untrained, as asked, and the file's metadata says so.")
+        self.verify(graphs, files, [problem for file in files for problem in unsound_weights_in(file)])
 
-    def _write(self, conversion: Conversion, path: Path) -> OnnxFile:
+    def write(self, conversion: Conversion, path: Path) -> OnnxFile:
         with writing(self.target):
             for stale in (path, data_path(path)):
                 discard(stale)
-            write_model(conversion.model, conversion.weights, path, external=self.external_data)
-        if data_path(path).exists():  # before the slow verification
-            refuse_foreign_data(data_path(self.target.with_name(path.name)), self.target.with_name(path.name))
+            write_model(conversion.model, conversion.weights, path, external=self.options.external_data)
         return read_onnx(path)
-
-    def _next_attempt(self, conversion: Conversion, error: OnnxportError, stage: Path) -> Conversion:
-        """The exporter's fallback, if the model itself was at fault. Raises when there is none."""
-        code = error.problems[0].code
-        if error.status in ("usage", "unavailable") or code in (
-            "cannot_write",
-            "limit_exceeded",
-            "out_of_memory",
-            "nan_weights",
-            "infinite_weights",
-        ):
-            raise error
-        try:
-            if conversion.fallback is None:
-                raise error
-            return conversion.fallback(error)
-        except OnnxportError:
-            if self.keep_failed and code not in ("wrong_opset", "checker_failed"):
-                kept = self._failed_path
-                publish(self._write(conversion, stage / kept.name).path, kept)
-                self.report.kept = kept
-            raise

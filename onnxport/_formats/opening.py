@@ -10,8 +10,8 @@ from google.protobuf.message import Message
 
 from onnxport._base.job import Job
 from onnxport._base.problems import InvalidError, StrPath
+from onnxport._base.registry import recognising
 from onnxport._base.shell import shell_words
-from onnxport._exporting.choosing import recognising
 from onnxport._formats.onnx_file import OnnxFile, graphs, read_onnx
 from onnxport._formats.onnx_limits import require_declared_sizes, require_small_fills
 from onnxport._formats.sniff import head, looks_like_onnx

@@ -10,7 +10,8 @@ from onnxport._base.limits import require_size
 from onnxport._base.problems import UsageError
 from onnxport._base.specs import Array, TensorSpec
 from onnxport._formats.onnx_file import OnnxFile, input_specs
-from onnxport._inputs.feeding import Feed, InputOptions, batch_axes, load_feed
+from onnxport._inputs.feeding import Feed, InputOptions, load_feed
+from onnxport._inputs.sizes import batch_axes
 
 
 def load_batch(file: OnnxFile, options: InputOptions, batch: int | None) -> tuple[Feed, int]:

@@ -3,17 +3,18 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from onnxport._base.job import Job, Sample
 from onnxport._base.problems import StrPath, UsageError
-from onnxport._base.specs import BATCH, DTYPES, Array, Arrays, Dim, TensorSpec, dynamic_axes
+from onnxport._base.specs import BATCH, DTYPES, Array, Arrays, Dim, TensorSpec
 from onnxport._formats.metadata import Metadata
 from onnxport._formats.recording import POSITION, feed_from, read_recording
 from onnxport._inputs.feeding import from_photo
+from onnxport._inputs.sizes import sizes_in
 
 _LONGEST_SIDE = 1024
 
@@ -97,8 +98,9 @@ def real_feeds(job: Job, specs: Sequence[TensorSpec], metadata: Metadata) -> dic
     return feeds
 
 
-def sizes_in(feed: Arrays, specs: Sequence[TensorSpec]) -> dict[str, int]:
-    """The size that a feed gives each dynamic axis."""
-    axes = dynamic_axes(specs)
-    pairs = (pair for spec in specs for pair in zip(spec.shape or (), feed[str(spec.name)].shape, strict=False))
-    return {str(dim): size for dim, size in pairs if dim in axes}
+def sizes_of_data(job: Job, specs: Sequence[TensorSpec], states: Collection[str] = ()) -> dict[str, int]:
+    """The sizes of the user's first sample. The batch is left out, and so is a size of 1, which hides too much."""
+    if not job.data:
+        return {}
+    found = sizes_in(feed_from(job.data[0].arrays, specs, job.data[0].name, states), specs)
+    return {axis: size for axis, size in found.items() if size > 1 and axis != BATCH}

@@ -10,12 +10,14 @@ from typing import Literal, TypedDict
 import numpy as np
 
 from onnxport._base.problems import StrPath, UsageError, did_you_mean, listing
-from onnxport._base.specs import DTYPES, Arrays, TensorSpec, concrete, dynamic_axes, example_sizes, random_array
+from onnxport._base.specs import DTYPES, Arrays, TensorSpec
 from onnxport._formats.mean_image import read_mean_image
 from onnxport._formats.metadata import Metadata, Preprocessing, read_metadata
 from onnxport._formats.onnx_file import OnnxFile, data_locations, input_specs
 from onnxport._formats.recording import feed_from, read_recording, with_zeros
 from onnxport._inputs.labels import read_labels
+from onnxport._inputs.made_up import made_up_feed
+from onnxport._inputs.sizes import chosen_sizes
 
 _PHOTO_OPTIONS = ("preprocess", "size", "resize", "channels", "scale", "mean", "std")
 
@@ -48,7 +50,7 @@ class Feed:
 
 def load_feed(file: OnnxFile, options: InputOptions) -> Feed:
     """With neither a photo nor data, the inputs are seeded random numbers."""
-    _check_options(options)
+    check_input_options(options)
     metadata, specs = read_metadata(file.model), input_specs(file.model)
     for spec in specs:
         if spec.dtype not in DTYPES:
@@ -76,14 +78,7 @@ def files_read(file: OnnxFile, options: InputOptions) -> list[StrPath]:
     return [file.path, *(file.folder / location for location in data_locations(file.model)), *named]
 
 
-def batch_axes(specs: Sequence[TensorSpec]) -> list[str]:
-    """The dynamic axes that have `batch` in their names, or else the first axes."""
-    named = [axis for axis in dynamic_axes(specs) if "batch" in axis.lower() and not axis.startswith("?")]
-    firsts = [spec.shape[0] for spec in specs if spec.shape and len(spec.shape) > 1]
-    return named or [axis for axis in dict.fromkeys(firsts) if isinstance(axis, str)]
-
-
-def _check_options(options: Mapping[str, object]) -> None:
+def check_input_options(options: Mapping[str, object]) -> None:
     known = InputOptions.__annotations__
     if unknown := sorted(options.keys() - known):
         raise UsageError("bad_option", f"there is no option {unknown[0]!r}.{did_you_mean(unknown[0], known)}")
@@ -97,17 +92,7 @@ def _check_options(options: Mapping[str, object]) -> None:
 
 
 def _made_up(specs: Sequence[TensorSpec], metadata: Metadata, dims: Mapping[str, int]) -> Arrays:
-    axes = {axis.removeprefix("?"): axis for axis in dynamic_axes(specs)}  # a nameless axis is called INPUT.POSITION
-    for axis, size in dims.items():
-        if axis not in axes:
-            raise UsageError("bad_dim", f"--dim {axis}: the model's dynamic axes are {listing(axes) or 'none'}.")
-        if size < 1:
-            raise UsageError("bad_dim", f"--dim {axis} takes a positive size, not {size}.")
-    if shapeless := [spec.name for spec in specs if spec.shape is None]:
-        raise UsageError("missing_shape", f"the input {shapeless[0]!r} declares no shape. Pass an array with --data.")
-    sizes = example_sizes(specs, {**metadata.sizes, **{axes[axis]: size for axis, size in dims.items()}})
-    rng = np.random.default_rng(0)
-    arrays = {str(spec.name): random_array(spec, concrete(spec, sizes), rng) for spec in specs}
+    arrays = made_up_feed(specs, chosen_sizes(specs, metadata, dims), np.random.default_rng(0))
     return {name: np.ones_like(array) if name == "attention_mask" else array for name, array in arrays.items()}
 
 

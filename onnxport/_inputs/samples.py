@@ -14,21 +14,21 @@ import onnx
 
 from onnxport._base.job import Sample
 from onnxport._base.problems import Problem, UsageError
-from onnxport._base.specs import DTYPES, Array, Arrays, TensorSpec, concrete, dynamic_axes, example_sizes, random_array
+from onnxport._base.specs import DTYPES, Arrays, TensorSpec
 from onnxport._formats.metadata import Metadata, read_metadata
-from onnxport._formats.onnx_file import input_specs, spec_of
+from onnxport._formats.onnx_file import input_specs
 from onnxport._formats.recording import by_name, feed_from
-from onnxport._inputs.feeding import InputOptions, batch_axes, from_photo
-from onnxport._inputs.trials import Plan, Trial
+from onnxport._inputs.feeding import InputOptions, from_photo
+from onnxport._inputs.made_up import made_up_value
+from onnxport._inputs.sizes import batch_axes, chosen_sizes
+from onnxport._inputs.trials import InputHints, Plan, Trial
 from onnxport._runtime.ort import OrtError
-from onnxport._verify.hints import Hints
 
 MOST_SAMPLES = 512
 _PHOTO_SUFFIXES = (".jpg", ".jpeg", ".png", ".webp", ".bmp", ".gif", ".tif", ".tiff", ".ppm", ".pgm", ".avif", ".jp2")
 _BATCH_SIZES = (1, 1, 2, 2)
 """Of the first batches. The rest have `_LARGEST_BATCH` rows, since dynamic quantisation depends on the batch."""
 _LARGEST_BATCH = 4
-_WORDS = np.array(["monday", "Tuesday", "a", "the cat"], object)
 T = TypeVar("T")
 
 
@@ -147,22 +147,9 @@ def _cut(feed: Arrays, axes: Mapping[str, int]) -> Iterator[Arrays]:
         start += size
 
 
-def chosen_sizes(specs: Sequence[TensorSpec], metadata: Metadata, dims: Mapping[str, int]) -> dict[str, int]:
-    """The example size of each dynamic axis. A nameless axis is called INPUT.POSITION in `dims`."""
-    axes = {axis.removeprefix("?"): axis for axis in dynamic_axes(specs)}
-    for axis, size in dims.items():
-        if axis not in axes or size < 1:
-            known = ", ".join(axes) or "none"
-            raise UsageError("bad_dim", f"--dim {axis}={size}: give a positive size to one of these axes: {known}.")
-    stored = {axis: size for axis, size in metadata.sizes.items() if axis in axes.values()}
-    return example_sizes(specs, stored | {axes[axis]: size for axis, size in dims.items()})
-
-
 def made_up_samples(model: onnx.ModelProto, dims: Mapping[str, int], run: Callable[[Arrays], object]) -> Samples:
     """Inputs of every kind that verification uses, if `run` takes them. Raises `OrtError` if it takes none."""
     specs = input_specs(model)
-    if shapeless := [spec.name for spec in specs if spec.shape is None and spec.dtype]:
-        raise UsageError("missing_shape", f"the input {shapeless[0]!r} declares no shape. Pass an array with --data.")
     sizes = chosen_sizes(specs, read_metadata(model), dims)
     single = sizes | {axis: 1 for axis in batch_axes(specs) if axis in sizes and axis not in dims}
     samples, errors, axes = Samples("random", [], []), [], _batch_positions(specs)
@@ -189,7 +176,7 @@ def _plain_feeds(
     model: onnx.ModelProto, sizes: Mapping[str, int], single: Mapping[str, int]
 ) -> Iterator[Iterable[Arrays]]:
     """Each item holds the alternatives for one feed. A switch, such as `use_cache_branch`, is tried both ways."""
-    plan = Plan(model, Hints(), sizes)
+    plan = Plan(model, InputHints(), sizes)
     first = Trial(single, ["normal"])
     yield plan.feeds(first, [])
     for trial in (Trial(sizes, ["unit", "ties"]), Trial(sizes, ["large", "sparse"]), replace(first, kinds=["centred"])):
@@ -203,19 +190,6 @@ def _plain_feeds(
 def _other_feeds(model: onnx.ModelProto, sizes: Mapping[str, int]) -> Iterator[Iterable[Arrays]]:
     """For a model that takes strings, sequences or optional values."""
     rng, names = np.random.default_rng(0), {spec.name for spec in input_specs(model)}
-
-    def value(name: str, kind: onnx.TypeProto) -> Any:
-        if kind.HasField("sequence_type"):
-            return [value(name, kind.sequence_type.elem_type) for _ in range(3)]
-        if kind.HasField("optional_type"):
-            return value(name, kind.optional_type.elem_type)
-        spec = spec_of(onnx.ValueInfoProto(name=name, type=kind))
-        if spec.dtype not in (*DTYPES, "object"):
-            message = f"no values can be made up for the input {name!r}, so nothing could be proved."
-            raise UsageError("unsupported_input", message, advice="Give the model inputs of plain numbers.")
-        shape = concrete(spec, example_sizes([spec], sizes))
-        strings: Array = _WORDS[rng.integers(len(_WORDS), size=shape or 1)].reshape(shape)
-        return strings if spec.dtype == "object" else random_array(spec, shape, rng)
-
+    inputs = {info.name: info.type for info in model.graph.input if info.name in names}
     for _ in range(3):
-        yield [{info.name: value(info.name, info.type) for info in model.graph.input if info.name in names}]
+        yield [{name: made_up_value(name, kind, sizes, rng) for name, kind in inputs.items()}]

@@ -6,18 +6,18 @@ import itertools
 import math
 from bisect import bisect_left
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import onnx
 
-from onnxport._base.limits import require_size
-from onnxport._base.specs import BATCH, Array, Arrays, TensorSpec, concrete, dynamic_axes, size_of
+from onnxport._base.conditions import SizeCondition
+from onnxport._base.specs import BATCH, Arrays, TensorSpec, concrete, dynamic_axes, size_of
 from onnxport._formats.onnx_file import input_specs, output_specs
-from onnxport._inputs.data import sizes_in
-from onnxport._inputs.roles import valid_values
-from onnxport._inputs.values import KINDS, Kind, by_rows, guess_roles, padding_mask, resized
-from onnxport._verify.hints import Hints
+from onnxport._inputs.made_up import Style, made_up_feed
+from onnxport._inputs.roles import Role, guess_roles
+from onnxport._inputs.sizes import resized, shapes_at, sizes_in
+from onnxport._inputs.values import KINDS, Kind
 
 _SEED = 20_180_131  # exporters trace with other seeds, so these inputs are always fresh
 _COSTLY_WEIGHTS = 1e8
@@ -37,10 +37,31 @@ class Trial:
     """It is tried only if the source refused the trial before it."""
 
 
+@dataclass(kw_only=True)
+class InputHints:
+    """What an exporter knows that helps to choose the inputs on which its model is verified."""
+
+    weights: Arrays = field(default_factory=dict)
+    """Initializers kept out of `model`. They are streamed into the file, so views of a mapped file cost no memory."""
+    sizes: Mapping[str, int] = field(default_factory=dict)
+    """Example sizes of dynamic axes. `--dim` overrides them."""
+    doubtful_sizes: Mapping[str, Sequence[int]] = field(default_factory=dict)
+    """Sizes of dynamic axes at which the exporter has reason to doubt its model. They are verified if affordable.
+
+    From a size that is not, the model is made to fail.
+    """
+    conditions: Sequence[SizeCondition] = ()
+    """What the source's code asked about the sizes as it was traced. The model is made to fail past such a bound."""
+    states: Mapping[str, str] = field(default_factory=dict)
+    """The inputs that carry state between calls and start as zeros, each with the output that gives its next value."""
+    roles: Mapping[str, Role] = field(default_factory=dict)
+    """What each input holds, where random numbers would not be valid."""
+
+
 class Plan:
     """`sizes` has the example size of each dynamic axis."""
 
-    def __init__(self, model: onnx.ModelProto, hints: Hints, sizes: Mapping[str, int]) -> None:
+    def __init__(self, model: onnx.ModelProto, hints: InputHints, sizes: Mapping[str, int]) -> None:
         self.specs, self.sizes = input_specs(model), dict(sizes)
         self.roles = guess_roles(model.graph, self.specs) | dict(hints.roles)
         self._hints, self._outputs = hints, output_specs(model)
@@ -108,49 +129,21 @@ class Plan:
         memory = 64 * _bytes(self.specs, sizes) + 4 * _bytes(self._outputs, sizes) + attention
         return growth <= 2 or (memory <= _MOST_MEMORY and self._weights * growth <= _MOST_WORK)
 
-    def feed(self, trial: Trial, *, plain_integers: bool = False, positive: bool = False) -> Arrays:
-        shapes = self.shapes(trial)
-        feed = {}
-        for spec in self.specs:
-            name, dtype = str(spec.name), np.dtype(spec.dtype or "float32")
-            if (array := self._valid(spec, shapes)) is None:
-                is_image = name in self.roles and self.roles[name].kind == "image"
-                array = by_rows(
-                    shapes[name], dtype, trial.kinds, self._rng, is_image=is_image, plain_integers=plain_integers
-                )
-                array = np.abs(array) + dtype.type(0.05) if positive and dtype.kind == "f" else array
-            feed[name] = np.asarray(array, dtype, order="C")
-        return feed
-
-    def shapes(self, trial: Trial) -> dict[str, tuple[int, ...]]:
-        shapes = {str(spec.name): concrete(spec, trial.sizes) for spec in self.specs}
-        for name, shape in shapes.items():
-            require_size(shape, f"the test input {name!r}")
-        return shapes
-
-    def _valid(self, spec: TensorSpec, shapes: Mapping[str, tuple[int, ...]]) -> Array | None:
-        name = str(spec.name)
-        if self._hints.sample and (own := self._hints.sample(spec, shapes[name], self._rng)) is not None:
-            return own
-        if (role := self.roles.get(name)) is None:
-            return None
-        if role.kind == "mask" and shapes[name]:
-            return padding_mask(name, shapes[name], self._rng)
-        if role.kind == "index" and np.dtype(spec.dtype).kind in "iu":
-            role = replace(role, limit=min(role.limit or 2, np.iinfo(str(spec.dtype)).max))
-        return valid_values(name, role, shapes, self._rng)
+    def feed(self, trial: Trial, *, small_integers: bool = False, positive_floats: bool = False) -> Arrays:
+        style = Style(trial.kinds, positive_floats, small_integers)
+        return made_up_feed(self.specs, trial.sizes, self._rng, style, self.roles)
 
     def feeds(self, trial: Trial, real: Sequence[Arrays]) -> Iterator[Arrays]:
         """Inputs for a trial, from the hardest to the one that the source is likeliest to accept."""
         yield self.feed(trial)
         has_integers = any(np.dtype(spec.dtype).kind in "iu" and spec.name not in self.roles for spec in self.specs)
         if has_integers and not {"normal", "unit"}.issuperset(trial.kinds):
-            yield self.feed(trial, plain_integers=True)
+            yield self.feed(trial, small_integers=True)
         usable = (feed for feed in real if all(array.size for array in feed.values()))
-        yield from (resized(feed, self.shapes(trial)) for feed in itertools.islice(usable, 1))
+        yield from (resized(feed, shapes_at(self.specs, trial.sizes)) for feed in itertools.islice(usable, 1))
         if any("float" in str(spec.dtype) for spec in self.specs):
-            yield self.feed(trial, plain_integers=True, positive=True)
-            yield self.feed(replace(trial, kinds=["unit"]), plain_integers=True)
+            yield self.feed(trial, small_integers=True, positive_floats=True)
+            yield self.feed(replace(trial, kinds=["unit"]), small_integers=True)
 
 
 def _other_sizes(size: int) -> tuple[list[int], int | None]:

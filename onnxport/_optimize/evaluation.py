@@ -1,4 +1,4 @@
-"""Proving that a rewritten file computes what the original does."""
+"""Verifying that a rewritten file computes what the original does."""
 
 from __future__ import annotations
 
@@ -22,18 +22,15 @@ from onnxport._formats.onnx_file import (
     input_specs,
     output_specs,
 )
-from onnxport._inputs.data import sizes_in
-from onnxport._inputs.samples import Samples, chosen_sizes, has_plain_inputs
-from onnxport._inputs.values import resized
+from onnxport._inputs.samples import Samples, has_plain_inputs
+from onnxport._inputs.sizes import chosen_sizes, resized, sizes_in
 from onnxport._optimize.original import Original
 from onnxport._optimize.request import OptimizeReport, Request
 from onnxport._runtime.ort import OrtError, Session
+from onnxport._verify.comparison import Comparison, Run, Verification
 from onnxport._verify.hints import Hints
-from onnxport._verify.judge import Judge
-from onnxport._verify.measure import differences
 from onnxport._verify.reference import ReferenceFailed
-from onnxport._verify.similarity import flattened
-from onnxport._verify.verification import Verification, Verifier
+from onnxport._verify.verification import Verifier
 
 _ADVICE = "Pass --tolerance if this error is acceptable."
 _MOST_REAL = 4
@@ -58,29 +55,21 @@ class Evaluation:
 
     def _on_samples(self, file: OnnxFile) -> Verification:
         """Compare like with like: both files run as users will run them."""
-        judge, errors = Judge(file, self.request.tolerance), []
-        reference = functools.cache(self.original.load)
+        comparison, reference = Comparison([file], self.request.tolerance, []), functools.cache(self.original.load)
         try:
             session = Session(file.path, frugal=True)
-            for feed, wanted in zip(self.samples.feeds, self.wanted, strict=True):
-                got, want = flattened(session.run(feed)), flattened(wanted)
-                texts = [name for name, array in want.items() if array.dtype.name not in DTYPES]
-                if got.keys() != want.keys() or not all(np.array_equal(got[name], want[name]) for name in texts):
-                    raise _differs("its sequences or strings are not the same")
-                if _is_plain(file.model):
-                    verdict = judge(feed, got, want, rerun=lambda other: self.original.results(reference(), other))
-                    errors.append(verdict.error)
-                    fault = verdict.failure
-                else:
-                    found = differences(got, {name: want[name] for name in want if name not in texts})
-                    errors += [difference.error for difference in found]
-                    fault = next((difference for difference in found if difference.error > judge.tolerance), None)
-                if fault:
-                    raise _differs(f"{fault.description} (tolerance {judge.tolerance:g})")
+            failed = comparison.first_failure(
+                Run(feed, session.run(feed), wanted, rerun=lambda other: self.original.results(reference(), other))
+                for feed, wanted in zip(self.samples.feeds, self.wanted, strict=True)
+            )
         except OrtError as error:
             raise InvalidError("does_not_run", f"ONNX Runtime cannot run the result: {error}.") from None
-        runs, worst = len(self.wanted), max(errors, default=0.0)
-        return Verification("framework", worst, self.original.name, judge.tolerance, runs)
+        if failed:
+            message = f"the result differs from the original: {comparison.cause(failed.failure)}."
+            raise MismatchError("mismatch", message, advice=_ADVICE)
+        return replace(
+            comparison.result, reference="framework", name=self.original.name, tolerance=comparison.tolerance
+        )
 
     def _verify(self, file: OnnxFile) -> None:
         """Try the hard inputs and other sizes too. An axis that the original only claims is dynamic is held still."""
@@ -138,21 +127,14 @@ class Evaluation:
         return None
 
 
-def _differs(how: str) -> MismatchError:
-    return MismatchError("mismatch", f"the result differs from the original: {how}.", advice=_ADVICE)
-
-
 def require_valid(file: OnnxFile) -> None:
     if complaint := checker_complaint(file):
         advice = "Run `onnxport check` on the original."
         raise InvalidError("checker_failed", f"onnx's checker rejects the result: {complaint}", advice=advice)
 
 
-def _is_plain(model: onnx.ModelProto) -> bool:
-    return has_plain_inputs(model) and all(spec.dtype in DTYPES for spec in output_specs(model))
-
-
 def _suits_verifier(model: onnx.ModelProto) -> bool:
     """It takes only tensors of numbers, and it turns optimisations off, which changes a quantised model's results."""
     is_quantised = any("QuantizeLinear" in node.op_type for graph in graphs(model.graph) for node in graph.node)
-    return _is_plain(model) and bool(input_specs(model)) and not is_quantised
+    is_plain = has_plain_inputs(model) and all(spec.dtype in DTYPES for spec in output_specs(model))
+    return is_plain and bool(input_specs(model)) and not is_quantised

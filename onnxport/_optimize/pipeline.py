@@ -31,8 +31,8 @@ from onnxport._optimize.request import OptimizeReport, Request
 from onnxport._optimize.reshaping import change_interface
 from onnxport._optimize.search import Search
 from onnxport._runtime.figures import figures_of
-from onnxport._runtime.latency import latencies
 from onnxport._runtime.ort import OrtError, Session
+from onnxport._runtime.timing import latencies
 from onnxport._verify.similarity import similarity_of
 
 _ENOUGH_SAMPLES = 16
@@ -185,9 +185,9 @@ class Pipeline:
     def _measure(self, file: OnnxFile, original: Original, samples: Samples, wanted: list[Mapping[str, Any]]) -> None:
         """The figures are those of the very file that will be published."""
         report, session = self.report, Session(file.path, threads=1)
-        classes = len(read_metadata(file.model).labels or ())
+        labels = read_metadata(file.model).labels
         with contextlib.suppress(UsageError):  # with no finite values there is no cosine, and the proof has said so
-            found = similarity_of(map(session.run, samples.feeds), wanted, samples.rows, classes)
+            found = similarity_of(map(session.run, samples.feeds), wanted, samples.rows, labels)
             report.similarity, report.max_error = found.similarity, found.max_error
             report.top_class_agreement = found.top_class_agreement
         report.inputs, report.outputs = input_specs(file.model), output_specs(file.model)

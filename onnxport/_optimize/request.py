@@ -8,10 +8,10 @@ from pathlib import Path
 from typing import Any
 
 from onnxport._base.job import Sample
-from onnxport._base.problems import Problem, Progress, Report
+from onnxport._base.problems import Problem, Progress, Report, add_new
 from onnxport._base.specs import TensorSpec
 from onnxport._runtime.figures import Figures
-from onnxport._verify.verification import Verification
+from onnxport._verify.comparison import Verification
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -82,5 +82,4 @@ class OptimizeReport(Report):
     """For a task folder, the report of each model in it."""
 
     def warn(self, code: str, message: str) -> None:
-        if (warning := Problem(code, message)) not in self.warnings:
-            self.warnings.append(warning)
+        add_new(self.warnings, [Problem(code, message)])

@@ -110,7 +110,7 @@ def _batch_axes_of_outputs(
     try:
         session = Session(file.path, optimise=False)
         runs: list[Arrays] = [
-            session.run(plan.feed(Trial(sizes | {"freed": size}, ["unit"]), plain_integers=True))
+            session.run(plan.feed(Trial(sizes | {"freed": size}, ["unit"]), small_integers=True))
             for size in (batch.size, 2 * batch.size)
         ]
     except OrtError as error:

@@ -23,8 +23,8 @@ from onnxport._optimize.passes.network import Network, RewriteFailed
 from onnxport._optimize.passes.ranges import Ranges, measure_ranges
 from onnxport._optimize.request import Attempt, OptimizeReport, Request
 from onnxport._runtime.figures import figures_of
-from onnxport._runtime.latency import latencies
 from onnxport._runtime.ort import OrtError, Session
+from onnxport._runtime.timing import latencies
 from onnxport._verify.similarity import Similarity, similarity_of
 
 _MOST_IN_FLOAT = 0.75
@@ -168,12 +168,12 @@ class Search:
     def _try(self, attempt: Attempt, build: Callable[[], Network]) -> Candidate:
         kept = f", with {counted(len(attempt.kept_in_float), 'node')} in float32" if attempt.kept_in_float else ""
         self.request.progress(f"Trying {attempt.recipe}{kept}")
-        candidate, classes = Candidate(attempt), len(read_metadata(self.network.model).labels or ())
+        candidate, labels = Candidate(attempt), read_metadata(self.network.model).labels
         try:
             candidate.file = file = build().write(self.scratch / f"candidate{next(self._numbers)}.onnx")
             require_valid(file)
             session = Session(file.path)
-            found = similarity_of(map(session.run, self.samples.feeds), self.wanted, self.samples.rows, classes)
+            found = similarity_of(map(session.run, self.samples.feeds), self.wanted, self.samples.rows, labels)
         except (RewriteFailed, OrtError, InvalidError) as error:
             attempt.error = error.cause if isinstance(error, InvalidError) else str(error)
             return candidate

@@ -16,12 +16,15 @@ def _import(script: str) -> Any:
     return module
 
 
-def _time(run: Callable[[], Any], warmup: int, repeats: int) -> List[float]:
+def time_calls(
+    call: Callable[[], object], warmup: int, repeats: int, clock: Callable[[], float] = time.perf_counter
+) -> List[float]:
+    """The seconds that each call after the warm-up takes. Every timing that onnxport reports is taken here."""
     seconds = []
     for _ in range(warmup + repeats):
-        start = time.perf_counter()
-        run()
-        seconds.append(time.perf_counter() - start)
+        start = clock()
+        call()
+        seconds.append(clock() - start)
     return seconds[warmup:]
 
 
@@ -35,7 +38,7 @@ def main(request: Dict[str, Any]) -> Dict[str, Any]:
     run = runtime.load(task)
     reply: Dict[str, Any] = {"version": str(runtime.version())}
     reply["outputs"] = [np.array(output) for output in run()]  # copied, as the next run may reuse the buffers
-    reply["seconds"] = _time(run, request["warmup"], request["repeats"])
+    reply["seconds"] = time_calls(run, request["warmup"], request["repeats"])
     del run
     if (request["profile"] or task["device"] != "cpu") and hasattr(runtime, "profile"):
         reply["profile"] = runtime.profile(task, request["repeats"] if request["profile"] else 1)

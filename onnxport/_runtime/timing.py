@@ -2,13 +2,21 @@
 
 from __future__ import annotations
 
+import math
+import sys
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
 
-ROUNDS = 3
+from onnxport._runtime.harness_worker import time_calls
+
+_TURNS = 3
+_ROUNDS = 15
+_SECONDS_EACH = 0.3
+"""Quick calls get more rounds, until they have had this long or `_MOST_ROUNDS`. Slow ones stop at ten times this."""
+_LEAST_ROUNDS, _MOST_ROUNDS = 3, 300
 
 
 @dataclass(kw_only=True)
@@ -41,16 +49,23 @@ class Timing:
 
 def turns(repeats: int, contenders: int) -> list[int]:
     """How many timed runs each contender makes in each round."""
-    rounds = min(repeats, ROUNDS if contenders > 1 else 1)
+    rounds = min(repeats, _TURNS if contenders > 1 else 1)
     return [(repeats + index) // rounds for index in range(rounds)]
 
 
-def time_calls(call: Callable[[], object], warmup: int, repeats: int) -> list[float]:
-    for _ in range(warmup):
+def latencies(calls: Sequence[Callable[[], object]]) -> list[float]:
+    """The milliseconds that each call takes. Each must run on the calling thread alone.
+
+    The calls take turns, so that a busy spell hits them all. The least time counts, since other work only ever adds
+    to it, and it is the thread's own time wherever the system measures that finely.
+    """
+    clock = time.perf_counter if sys.platform == "win32" else time.thread_time
+    for call in calls:
         call()
-    seconds = []
-    for _ in range(repeats):
-        start = time.perf_counter()
-        call()
-        seconds.append(time.perf_counter() - start)
-    return seconds
+    best, started = [math.inf] * len(calls), clock()
+    for done in range(_MOST_ROUNDS):
+        allowed = _SECONDS_EACH * len(calls) * (10 if done < _ROUNDS else 1)
+        if done >= _LEAST_ROUNDS and clock() - started > allowed:
+            break
+        best = [min(least, *time_calls(call, 0, 1, clock)) for least, call in zip(best, calls, strict=True)]
+    return [max(1000 * seconds, 1e-6) for seconds in best]

@@ -32,10 +32,6 @@ class Case:
     running: Future[Arrays] | None = None
     """The written model's own run, if that has been started."""
 
-    @property
-    def size(self) -> int:
-        return sum(array.size for array in self.feed.values())
-
 
 class Source:
     """The source framework. Other inputs are derived from the `valid` ones, and `start` runs the model meanwhile."""

@@ -1,4 +1,4 @@
-"""Deciding whether one run's outputs are right. `export`, `compare`, `bench` and `smoke` all use this.
+"""Deciding whether one run's outputs are right. Every command calls it through `Comparison`.
 
 Integers are exact, and floats are judged part by part. What fails that is examined further, because a right model
 can fail it too: detections come in any order, ties break either way, and float32 has noise of its own.
@@ -25,6 +25,7 @@ from onnxport._verify.measure import (
     Difference,
     default_tolerance,
     describe,
+    flattened,
     only_rounding,
     profile,
     relative_error,
@@ -173,7 +174,7 @@ class Judge:
 
     def _beyond_decisions(self, run: _Run, faults: list[Difference], kind: Decision) -> list[Difference]:
         """Accept differences in the places that change when ties or thresholds are decided the other way."""
-        variants = list(jittered_results(self._file, run.feed, kind))
+        variants = list(map(flattened, jittered_results(self._file, run.feed, kind)))
         if self._detects:
             variants = [min([v, *reordered(v, run.got)], key=lambda x: _distance(x, run.got)) for v in variants]
         left = []
@@ -199,12 +200,12 @@ class Judge:
         """Pairs of results that differ by rounding alone, cheapest first, and whether each is the reference's."""
         if not self._is_random:
             with contextlib.suppress(OrtError):
-                first = Session(self._file.path, optimise=False).run(run.feed)
+                first = flattened(Session(self._file.path, optimise=False).run(run.feed))
                 session = with_nudged_weights(self._file)
-                yield from (((session.run(feed), first), False) for feed in feeds)
-        has_moved = any(not np.array_equal(feeds[0][name], array) for name, array in run.feed.items())
-        if rerun and has_moved and _distance(rerun(run.feed) or {}, run.want) == 0:
-            yield from (((again, run.want), True) for feed in feeds if (again := rerun(feed)))
+                yield from (((flattened(session.run(feed)), first), False) for feed in feeds)
+        has_moved = any(new is not run.feed[n] and not np.array_equal(new, run.feed[n]) for n, new in feeds[0].items())
+        if rerun and has_moved and _distance(flattened(rerun(run.feed) or {}), run.want) == 0:
+            yield from (((flattened(again), run.want), True) for feed in feeds if (again := rerun(feed)))
 
     def _beyond_noise(
         self, run: _Run, faults: list[Difference], rerun: Rerun | None, is_made_up: bool

@@ -5,11 +5,12 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
 from onnxport._base.problems import UsageError
-from onnxport._base.specs import Array, show_shape
+from onnxport._base.specs import Array, Arrays, show_shape
 
 TOLERANCE = 1e-4
 _HALF_TOLERANCES = {"float16": 1e-2, "bfloat16": 5e-2}
@@ -123,3 +124,18 @@ def describe(name: str, got: Array, want: Array, error: float) -> Difference:
     else:
         how = f"is off by {error:.1e} of the largest value"
     return Difference(name, error, f"{name!r} {how}")
+
+
+def flattened(results: Mapping[str, Any]) -> Arrays:
+    """Sequences and maps become arrays under names like `probabilities.0`."""
+    return {name: array for key, value in results.items() for name, array in _arrays_in(key, value)}
+
+
+def _arrays_in(name: str, value: Any) -> Iterator[tuple[str, Array]]:
+    if isinstance(value, list):
+        for index, item in enumerate(value):
+            yield from _arrays_in(f"{name}.{index}", item)
+    elif isinstance(value, dict):
+        yield name, np.array([value[key] for key in sorted(value)], np.float32)
+    elif value is not None:
+        yield name, np.asarray(value)

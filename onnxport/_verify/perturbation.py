@@ -1,4 +1,4 @@
-"""Disturbing a model by about one rounding step, to measure what rounding alone can change in its results."""
+"""Perturbing a model by about one rounding step, to measure what rounding alone can change in its results."""
 
 from __future__ import annotations
 
@@ -29,7 +29,7 @@ def nudged(array: Array, seed: int, *, whole_too: bool = False) -> Array:
 
     Zeros stay. So do whole numbers unless `whole_too`, since they may be indices or exponents.
     """
-    if array.dtype.kind != "f":
+    if not isinstance(array, np.ndarray) or array.dtype.kind != "f":  # an input may also be a sequence or a map
         return array
     bits = np.ascontiguousarray(array).view(f"u{array.dtype.itemsize}").reshape(array.shape).astype(np.uint32)
     with np.errstate(over="ignore"):

@@ -9,8 +9,8 @@ from pathlib import Path
 from onnxport._base.problems import UsageError
 from onnxport._base.specs import Arrays
 from onnxport._formats.onnx_file import read_onnx
-from onnxport._runtime.ort import OrtError, Session
-from onnxport._verify.measure import relative_error
+from onnxport._runtime.ort import OrtError
+from onnxport._verify.divergence import beyond, first_divergence, in_onnx_runtime
 
 
 class ReferenceFailed(Exception):
@@ -38,17 +38,14 @@ class Reference(ABC):
 
     def locate(self, model: Path, feed: Arrays, tolerance: float) -> str | None:
         """Describe the first layer at which the written model diverges on `feed`."""
-        nodes = read_onnx(model).model.graph.node
-        names = [name for node in nodes for name in node.output if name in self.layers]
-        if not names:
-            return None
+        graph, candidate = read_onnx(model).model.graph, in_onnx_runtime(model, feed)
         try:
-            got = Session(model, optimise=False, expose=names).run(feed)
-            (want,) = self.run([feed], names)
+            found = first_divergence(
+                graph, self.layers, candidate, lambda names: self.run([feed], names)[0], beyond(tolerance)
+            )
         except (OrtError, ReferenceFailed):
             return None
-        differing = (name for name in names if name in want and relative_error(got[name], want[name]) > tolerance)
-        return next((self.layers[name] for name in differing), None)
+        return self.layers[found.tensor] if found else None
 
     def timed(self, feed: Arrays, *, threads: int | None, device: str) -> Callable[[], object]:
         """A prepared call that runs the source model once and waits for the result. `bench` times it."""

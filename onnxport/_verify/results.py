@@ -9,8 +9,7 @@ from onnxport._answers.classes import Prediction
 from onnxport._base.problems import Report
 from onnxport._runtime.execution import Failure
 from onnxport._runtime.figures import Figures
-from onnxport._verify.parting import Parting
-from onnxport._verify.tracing import Divergence
+from onnxport._verify.divergence import Divergence
 
 
 @dataclass(kw_only=True)
@@ -49,5 +48,5 @@ class CompareReport(Report):
     min_similarity: float | None = None
     top_class_agreement: float | None = None
     max_error: float | None = None
-    parting: Parting | None = None
+    parting: Divergence | None = None
     """The first tensor that both files name and at which they differ."""

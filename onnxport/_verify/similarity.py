@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
+from onnxport._answers.classes import class_output
 from onnxport._base.problems import UsageError
-from onnxport._base.specs import Array, Arrays
-from onnxport._verify.measure import relative_error
+from onnxport._base.specs import Array
+from onnxport._verify.measure import flattened, relative_error
 
 MIN_SIMILARITY = {"int8": 0.99, "fp16": 0.999}
 
@@ -51,28 +52,16 @@ def check_similarity(least: float | None) -> None:
         raise UsageError("bad_option", f"--min-similarity takes a number above 0 and up to 1, like 0.99, not {least}.")
 
 
-def flattened(results: Mapping[str, Any]) -> Arrays:
-    """Sequences and maps become arrays under names like `probabilities.0`."""
-    return {name: array for key, value in results.items() for name, array in _arrays_in(key, value)}
-
-
-def _arrays_in(name: str, value: Any) -> Iterator[tuple[str, Array]]:
-    if isinstance(value, list):
-        for index, item in enumerate(value):
-            yield from _arrays_in(f"{name}.{index}", item)
-    elif isinstance(value, dict):
-        yield name, np.array([value[key] for key in sorted(value)], np.float32)
-    elif value is not None:
-        yield name, np.asarray(value)
-
-
 def similarity_of(
-    got: Iterable[Mapping[str, Any]], want: Iterable[Mapping[str, Any]], rows: Sequence[int], classes: int = 0
+    got: Iterable[Mapping[str, Any]],
+    want: Iterable[Mapping[str, Any]],
+    rows: Sequence[int],
+    labels: Sequence[str] | None = None,
 ) -> Similarity:
-    """`got` and `want` have the results of each feed. `classes` is the number of the model's labels, if it has any."""
+    """`got` and `want` have the results of each feed. `rows` is the number of samples in each."""
     tally = _Tally()
     for ours, theirs, count in zip(map(flattened, got), map(flattened, want), rows, strict=True):
-        scores = _class_output(theirs, count, classes)
+        scores = class_output(theirs, labels, guess=False)
         for name in dict.fromkeys([*theirs, *ours]):
             if name in ours and name in theirs and ours[name].shape == theirs[name].shape:
                 tally.add(name, ours[name], theirs[name], count, is_scores=name == scores)
@@ -145,15 +134,3 @@ def _cosine_and_scale(got: Array, want: Array) -> tuple[float, float] | None:
     if not all(0 < length < math.inf for length in lengths):
         return 0.0, 1.0
     return min(1.0, float(ours @ theirs) / lengths[0] / lengths[1]), lengths[0] / lengths[1]
-
-
-def _class_output(outputs: Arrays, rows: int, classes: int) -> str | None:
-    """The output with one score for each label, or else `logits`, or else the first if it is a row for each sample."""
-
-    def is_rows(array: Array) -> bool:
-        return array.size // rows in array.shape[-3:] and array.size > rows
-
-    floats = {name: array for name, array in outputs.items() if array.dtype.kind == "f" and array.size}
-    labelled = [name for name, array in floats.items() if is_rows(array) and array.size == rows * classes]
-    named = [name for name in floats if name == "logits"]
-    return next(iter([*labelled, *named, *(name for name in list(floats)[:1] if is_rows(floats[name]))]), None)

@@ -16,18 +16,18 @@ from onnxport._formats.metadata import read_metadata
 from onnxport._formats.onnx_file import OnnxFile, declare_shape, graphs, input_specs, output_specs
 from onnxport._formats.opening import open_model
 from onnxport._inputs.data import read_samples
-from onnxport._inputs.feeding import InputOptions
+from onnxport._inputs.feeding import InputOptions, check_input_options
 from onnxport._inputs.samples import Samples, made_up_samples, photo_files, real_samples
 from onnxport._process.apart import call_apart
 from onnxport._process.workers import WorkerError
 from onnxport._runtime.figures import figures_of
-from onnxport._runtime.latency import latencies
 from onnxport._runtime.ort import OrtError, Session
-from onnxport._verify.judge import Judge
+from onnxport._runtime.timing import latencies
+from onnxport._verify.comparison import Comparison, Run
 from onnxport._verify.measure import TOLERANCE
-from onnxport._verify.parting import first_parting
+from onnxport._verify.parting import first_parting, show_parting
 from onnxport._verify.results import CompareReport
-from onnxport._verify.similarity import MIN_SIMILARITY, Similarity, flattened, similarity_of
+from onnxport._verify.similarity import MIN_SIMILARITY, similarity_of
 
 _LOW_PRECISIONS = {
     "int8": (TensorProto.INT8, TensorProto.UINT8, TensorProto.INT4, TensorProto.UINT4),
@@ -66,7 +66,7 @@ class Pair:
     def compare(self, options: InputOptions, tolerance: float | None, min_similarity: float | None) -> None:
         """Files of one precision must agree within the tolerance. Otherwise they need only be similar."""
         report, files = self.report, (self.first, self.second)
-        _check_options(options)
+        check_input_options(options)
         self._outputs = self._paired_outputs()
         sessions = [_load(file) for file in files]
         samples, others = self._samples(options, sessions[0])
@@ -79,7 +79,7 @@ class Pair:
             samples.require_known_preparation("the similarity")
         want = [{name: found[name] for name in self._outputs} for found in _run(sessions[0], samples.feeds, self.first)]
         got = [{a: found[b] for a, b in self._outputs.items()} for found in _run(sessions[1], others, self.second)]
-        found = similarity_of(got, want, samples.rows, len(read_metadata(self.first.model).labels or ()))
+        found = similarity_of(got, want, samples.rows, read_metadata(self.first.model).labels)
         report.similarity, report.max_error = found.similarity, found.max_error
         report.top_class_agreement = found.top_class_agreement
 
@@ -92,7 +92,10 @@ class Pair:
         if min_similarity is not None and not found.meets(min_similarity):
             fault = found.shortfall(min_similarity)
         elif min_similarity is None or tolerance is not None:
-            fault, min_similarity = self._beyond_tolerance(samples.feeds, got, want, found, tolerance), None
+            comparison = Comparison([self.first], tolerance, report.warnings)
+            report.tolerance, min_similarity = comparison.tolerance, None
+            failed = comparison.first_failure(map(Run, samples.feeds, got, want))
+            fault = comparison.cause(failed.failure) if failed else None
         if fault or found.max_error > (report.tolerance or TOLERANCE):
             worst = max(range(len(got)), key=lambda index: _error(got[index], want[index]))
             feeds = (samples.feeds[worst], others[worst])
@@ -100,7 +103,7 @@ class Pair:
                 files, feeds, report.tolerance or TOLERANCE, min_similarity if fault else None
             )
         if fault:
-            place = f" They part at {report.parting}." if report.parting else ""
+            place = f" They part at {show_parting(report.parting)}." if report.parting else ""
             limit = "lower --min-similarity" if min_similarity else "pass --tolerance or --min-similarity"
             message, advice = f"it differs from {report.model}: {fault}.{place}", f"If that is acceptable, {limit}."
             where = report.parting.tensor if report.parting else None
@@ -157,37 +160,6 @@ class Pair:
             return made_up_samples(model, dims, session.run)
         except OrtError as error:
             raise _fails(self.first, error) from None
-
-    def _beyond_tolerance(
-        self,
-        feeds: Sequence[Arrays],
-        got: Sequence[Mapping[str, Any]],
-        want: Sequence[Mapping[str, Any]],
-        found: Similarity,
-        tolerance: float | None,
-    ) -> str | None:
-        judge = Judge(self.first, tolerance)
-        self.report.tolerance = judge.tolerance
-        for feed, ours, theirs in zip(feeds, map(flattened, got), map(flattened, want), strict=True):
-            if ours.keys() != theirs.keys() or any(array.dtype.kind not in "biuf" for array in theirs.values()):
-                is_equal = found.max_error <= judge.tolerance and found.meets(1 - judge.tolerance)
-                return None if is_equal else f"{found.output!r} is not the same"
-            verdict = judge(feed, ours, theirs)
-            self.report.warnings += [note for note in verdict.notes if note not in self.report.warnings]
-            if verdict.failure:
-                return f"{verdict.failure.description} (tolerance {judge.tolerance:g})"
-        return None
-
-
-def _check_options(options: Mapping[str, object]) -> None:
-    given = [key for key, value in options.items() if value is not None and value != {}]
-    if unknown := [key for key in options if key not in InputOptions.__annotations__]:
-        raise UsageError("bad_option", f"there is no option {unknown[0]!r}.")
-    sources = [key for key in given if key in ("image", "data", "dims")]
-    if len(sources) > 1:
-        raise UsageError("bad_option", "--image, --data and --dim each say what the input is. Give only one.")
-    if "image" not in given and (idle := [key for key in given if key not in (*sources, "labels")]):
-        raise UsageError("bad_option", f"--{idle[0]} applies to a photo. Add --image PHOTO, or leave it out.")
 
 
 def _paired(ours: Sequence[str], theirs: Sequence[str]) -> dict[str, str]:

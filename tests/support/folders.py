@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from onnxport._runtime import latency
+from onnxport._runtime import timing
 
 EXAMPLES = Path(__file__).resolve().parents[2] / "examples"
 
@@ -15,7 +15,7 @@ EXAMPLES = Path(__file__).resolve().parents[2] / "examples"
 def empty_folder(tmp_path, monkeypatch):
     """An empty current folder. No test asserts a time, so the timing is as short as it can be."""
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(latency, "_SECONDS_EACH", 0)
+    monkeypatch.setattr(timing, "_SECONDS_EACH", 0)
 
 
 @pytest.fixture

@@ -11,8 +11,7 @@ from onnxport._base.problems import raise_together, unused_option
 from onnxport._base.specs import concrete, dynamic_axes, example_sizes, size_of
 from onnxport._exporting.batch import prefer_dynamic_batch
 from onnxport._exporting.questions import about_state, about_weights, note_own_weights
-from onnxport._formats.recording import feed_from
-from onnxport._inputs.data import sizes_in
+from onnxport._inputs.data import sizes_of_data
 from onnxport.graph import BATCH, listing, needed, require_outputs
 from onnxport.plugin import Conversion, Inspection, Job, OnnxportError, TensorSpec, UnsupportedError, UsageError
 from onnxport_chainer.child.client import Session
@@ -36,7 +35,7 @@ def convert(job: Job) -> Conversion:
         if job.inputs or session.source.kind == "code":
             export = _Export(session, dynamic_batch=False)
             return export.with_state() if export.keeps_state and job.state != "reset" else export.convert()
-        return prefer_dynamic_batch(job, lambda dynamic: _Export(session, dynamic).convert())
+        return prefer_dynamic_batch(lambda dynamic: _Export(session, dynamic).convert())
 
 
 def inspect(job: Job) -> Inspection:
@@ -48,9 +47,7 @@ def _sizes_of_data(job: Job) -> dict[str, int]:
     """The sizes of the first sample, at which the model is known to run."""
     specs = [replace(spec, name=spec.name or f"input {index}") for index, spec in enumerate(job.inputs)]
     with suppress(UsageError):  # verification explains data that does not fit
-        for sample in job.data[:1]:
-            found = sizes_in(feed_from(sample.arrays, specs, sample.name), specs)
-            return {axis: size for axis, size in found.items() if size > 1 and axis != BATCH}
+        return sizes_of_data(job, specs)
     return {}
 
 

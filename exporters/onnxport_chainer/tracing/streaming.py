@@ -7,7 +7,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from onnxport._base.specs import concrete, random_array
+from onnxport._base.specs import concrete
+from onnxport._inputs.made_up import made_up_feed
 from onnxport._verify.measure import relative_error
 from onnxport.graph import Dim
 from onnxport.plugin import Job, OnnxportError, TensorSpec
@@ -41,7 +42,7 @@ def starts_from_zeros(plain: Session, carried: Session, count: int, sizes: Mappi
     """Whether passing on the last `count` inputs, from zeros, gives what the model gives in successive calls."""
     job, rng = carried.job, np.random.default_rng(0)
     own, states = job.inputs[:-count], job.inputs[-count:]
-    feeds = [[random_array(spec, concrete(spec, sizes), rng) for spec in own] for _ in range(_CALLS)]
+    feeds = [list(made_up_feed(own, sizes, rng).values()) for _ in range(_CALLS)]
     following = [f"{spec.name}_out" for spec in states]
     outputs = [name for name in job.outputs if name not in following]
     state = [np.zeros(concrete(spec, sizes), spec.dtype) for spec in states]

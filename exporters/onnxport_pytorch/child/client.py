@@ -5,17 +5,20 @@ from __future__ import annotations
 import logging
 import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Generator, Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import onnxport
 import onnxport_pytorch
-from onnxport._base.problems import log, no_progress
+from onnxport._base.problems import add_new, log, no_progress
 from onnxport._base.shell import shell_words
+from onnxport._exporting.contract import Task
 from onnxport._process.envs import store
 from onnxport._process.workers import Interpreter, Worker, WorkerError
+from onnxport._verify.comparison import Run
 from onnxport.graph import Arrays
 from onnxport.plugin import (
     Conversion,
@@ -35,6 +38,12 @@ _LIBRARIES = ("torch", "onnx", "onnxscript", "onnxruntime")
 _TIME_LIMIT = 6 * 3600.0
 
 
+def inspect(job: Job) -> Inspection:
+    with closing(_Child(job)) as child:
+        found: Inspection = child.ask("inspect")
+        return found
+
+
 class ChildModel(Reference):
     """One source model in a child process, which first converts it and then runs it as the reference."""
 
@@ -42,66 +51,81 @@ class ChildModel(Reference):
 
     def __init__(self, job: Job) -> None:
         self._job = job
-        self._worker: Worker | None = None
+        self._child: _Child | None = None
         self._rejections: list[OnnxportError | None] = []
         """What led to each conversion so far. A new process is brought to the same point by repeating them."""
 
-    def inspect(self) -> Inspection:
-        try:
-            self._begin()
-            found: Inspection = self._ask("inspect")
-            return found
-        finally:
-            self.close()
-
     def convert(self, error: OnnxportError | None = None) -> Conversion:
-        try:
-            self.start()
+        with (child := self._started()).closed_on_error():
             self._job.progress("Exporting")
-            reply: tuple[Conversion, str] = self._ask("convert", error)
-        except BaseException:
-            self.close()
-            raise
+            reply: tuple[Conversion, str] = child.ask("convert", error)
         conversion, self.name = reply
         self._rejections.append(error)
         return replace(conversion, reference=self, fallback=self.convert)
 
-    def start(self) -> None:
-        if self._worker is None:
-            self._begin()
-            self._ask("load")
-            for error in self._rejections:
-                self._ask("convert", error)
+    def _started(self) -> _Child:
+        if not (self._child and self._child.alive):
+            self._child = _Child(self._job)
+            with self._child.closed_on_error():
+                self._child.ask("load")
+                for error in self._rejections:
+                    self._child.ask("convert", error)
+        return self._child
 
     def close(self) -> None:
-        if self._worker:
-            self._worker.close()
-        self._worker = None
+        if self._child:
+            self._child.close()
 
     def run(self, feeds: Sequence[Arrays], names: Sequence[str]) -> list[Arrays]:
-        self.start()
-        results: list[Arrays] | ReferenceFailed = self._ask("run", feeds, names)
+        results: list[Arrays] | ReferenceFailed = self._started().ask("run", feeds, names)
         if isinstance(results, ReferenceFailed):
             raise results
         return results
 
     def locate(self, model: Path, feed: Arrays, tolerance: float) -> str | None:
-        self.start()
-        layer: str | None = self._ask("locate", model.absolute(), feed, tolerance)
+        layer: str | None = self._started().ask("locate", model.absolute(), feed, tolerance)
         return layer
 
-    def _begin(self) -> None:
-        job = self._job
+
+class ChildTask(Task):
+    """A task in a child process. That process also runs the written graphs, since each step needs the one before."""
+
+    def __init__(self, job: Job) -> None:
+        self._child = _Child(job)
+        with self._child.closed_on_error():
+            super().__init__(**self._child.ask("load_task"))
+
+    def convert(self, failure: OnnxportError | None) -> Mapping[str, Conversion]:
+        graphs: Mapping[str, Conversion] = self._child.ask("convert_task", failure)
+        return graphs
+
+    def runs(self, folder: Path) -> Generator[Run, None, None]:
+        yield from iter(lambda: self._child.ask("next_run", folder), None)
+
+    def close(self) -> None:
+        self._child.close()
+
+
+class _Child:
+    """The process. `ask` calls a method of the server in it."""
+
+    def __init__(self, job: Job) -> None:
+        self._job = job
         job.progress("Loading the model")
         interpreter = store.require("pytorch", job.python) if job.python else Interpreter(Path(sys.executable))
         self._worker = Worker(interpreter, _ENTRY, time_limit=_TIME_LIMIT)
+        with self.closed_on_error():
+            self._begin(interpreter)
+
+    def _begin(self, interpreter: Interpreter) -> None:
+        job = self._job
         setup = {
             "packages": {package.__name__: package.__path__[0] for package in (onnxport, onnxport_pytorch)},
             "path": None if job.python else [os.fspath(folder) for folder in sys.path],
             "libraries": _LIBRARIES if job.python else (),
         }
         self._worker.send("start", setup)
-        self._send("begin", replace(job, progress=no_progress), log.isEnabledFor(logging.DEBUG))
+        self._send("begin", replace(job, progress=no_progress, warnings=[]), log.isEnabledFor(logging.DEBUG))
         require_intact(job)  # while the child imports PyTorch
         try:
             if lack := self._worker.receive():
@@ -110,21 +134,35 @@ class ChildModel(Reference):
             raise _unfit(interpreter, f"does not work ({error})") from None
         self._receive()
 
-    def _ask(self, action: str, *arguments: object) -> Any:
+    def ask(self, action: str, *arguments: object) -> Any:
         self._send(action, *arguments)
         return self._receive()
 
+    @property
+    def alive(self) -> bool:
+        return self._worker.alive
+
+    def close(self) -> None:
+        self._worker.close()
+
+    @contextmanager
+    def closed_on_error(self) -> Iterator[None]:
+        try:
+            yield
+        except BaseException:
+            self.close()
+            raise
+
     def _send(self, action: str, *arguments: object) -> None:
-        assert self._worker
-        self._worker.send("answer", pack((action, arguments, self._job.warnings)))
+        self._worker.send("answer", pack((action, arguments)))
 
     def _receive(self) -> Any:
-        assert self._worker
         try:
-            result, report, self._job.warnings[:] = unpack(self._worker.receive())
+            result, report, warnings = unpack(self._worker.receive())
         except WorkerError as error:
             self.close()
             raise self._failure(error) from None
+        add_new(self._job.warnings, warnings)
         report.raise_for_status()
         return result
 

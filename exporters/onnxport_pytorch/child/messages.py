@@ -44,6 +44,8 @@ class _Packer(pickle.Pickler):
             return "model", np.frombuffer(item.SerializeToString(), np.uint8)
         if not isinstance(item, np.ndarray):
             return None
+        if item.flags.f_contiguous and not item.flags.c_contiguous:
+            return "transposed", item.T
         if place := self._place_in_file(item):
             return "mapped", item.dtype.name, item.shape, *place
         self.buffers.append(np.ascontiguousarray(item).reshape(-1).view(np.uint8))
@@ -83,6 +85,8 @@ class _Unpacker(pickle.Unpickler):
                 return kind.of(problems)
             case "model", content:
                 return onnx.ModelProto.FromString(content.tobytes())
+            case "transposed", array:
+                return array.T
             case "mapped", dtype, shape, file, offset:
                 return np.asarray(np.memmap(file, dtype, "c", offset, shape))
             case _, dtype, shape, index:

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import logging
 import sys
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import Generator, Mapping, Sequence
+from dataclasses import fields, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from onnxport._base.problems import Report, log, reporting
+from onnxport._exporting.contract import Task
 from onnxport._process.envs.store import pip_command
 from onnxport._user_code.failures import missing_package
 from onnxport.graph import Arrays
@@ -18,6 +19,7 @@ from onnxport_pytorch.child.messages import Message, pack, unpack
 from onnxport_pytorch.libraries import require_torch
 
 if TYPE_CHECKING:
+    from onnxport._verify.comparison import Run
     from onnxport_pytorch.loading.loaded_model import LoadedModel
 
 
@@ -25,6 +27,8 @@ class _Server:
     job: Job
     _subject: LoadedModel
     _conversion: Conversion
+    _task: Task
+    _runs: Generator[Run, None, None] | None = None
 
     def begin(self, job: Job, verbose: bool) -> None:
         self.job = job
@@ -69,15 +73,29 @@ class _Server:
     def locate(self, model: Path, feed: Arrays, tolerance: float) -> str | None:
         return self._reference.locate(model, feed, tolerance)
 
+    def load_task(self) -> dict[str, object]:
+        from onnxport_pytorch.hub.converting import HubTask
+
+        self._task = HubTask(self.job)
+        return {field.name: getattr(self._task, field.name) for field in fields(Task)}
+
+    def convert_task(self, failure: OnnxportError | None) -> Mapping[str, Conversion]:
+        if self._runs:
+            self._runs.close()  # which lets go of the files that are about to be replaced
+        self._runs = None
+        return self._task.convert(failure)
+
+    def next_run(self, folder: Path) -> Run | None:
+        self._runs = self._runs or self._task.runs(folder)
+        return next(self._runs, None)
+
 
 _server = _Server()
 
 
 def answer(request: Message) -> Message:
-    """The result, a report of any failure, and the job's warnings, which the caller and the child both add to."""
-    action, arguments, warnings = unpack(request)
-    if action != "begin":
-        _server.job.warnings[:] = warnings
+    """The result, a report of any failure, and the job's warnings so far."""
+    action, arguments = unpack(request)
     result = None
     with reporting(report := Report()):
         try:

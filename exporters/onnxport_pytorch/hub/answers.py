@@ -13,9 +13,10 @@ import numpy as np
 import torch
 from numpy.lib.stride_tricks import sliding_window_view
 
+from onnxport._answers.tasks import Answer, Finding, Question
 from onnxport._base.problems import raise_together, unused_option
-from onnxport._exporting.task_contract import Answer, Finding, Graphs, Question
 from onnxport._formats.task_folder import TaskFolder
+from onnxport._runtime.task_graphs import FolderGraphs
 from onnxport.graph import Array, Arrays
 from onnxport.plugin import InvalidError, UsageError
 from onnxport_pytorch.hub import processors, windows
@@ -47,7 +48,7 @@ class _Run:
         return [Finding((name or self.label)(int(index)), float(scores[index]), text) for index in order]
 
 
-def answer(folder: TaskFolder, graphs: Graphs, question: Question) -> Answer:
+def answer(folder: TaskFolder, graphs: FolderGraphs, question: Question) -> Answer:
     task = _task_of(folder)
     _check_question(task, question)
     try:

@@ -5,15 +5,29 @@ from __future__ import annotations
 import inspect
 import json
 import os
+from collections.abc import Generator, Mapping
+from contextlib import closing
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import torch
 
-from onnxport._exporting.task_contract import TaskConversion
+from onnxport._exporting import contract
 from onnxport._formats.recording import feed_from
 from onnxport._inputs.photo import open_photo
-from onnxport.plugin import InvalidError, Job, TensorSpec, UsageError, unused_option
+from onnxport._runtime.task_graphs import FolderGraphs
+from onnxport._verify.comparison import Run
+from onnxport.plugin import (
+    Conversion,
+    InvalidError,
+    Job,
+    OnnxportError,
+    Problem,
+    TensorSpec,
+    UnsupportedError,
+    UsageError,
+)
 from onnxport_pytorch.hub import examples, processors, sentences, table
 from onnxport_pytorch.hub.examples import Examples
 from onnxport_pytorch.hub.loaded import Loaded
@@ -26,50 +40,67 @@ from onnxport_pytorch.loading import hugging_face
 from onnxport_pytorch.loading.loaded_model import LoadedModel, seeded
 from onnxport_pytorch.loading.recognition import is_hf_folder
 
+_GRAPH_FAULTS = ("mismatch", "does_not_run", "checker_failed")
 
-def convert(job: Job) -> TaskConversion:
-    name, asked = _model_name(job), table.canonical(str(job.task))
-    if job.python:
-        raise unused_option("--python", "a task is exported in this interpreter")
-    job.progress("Loading the model")
-    transformers = require("transformers")
-    from onnxport_pytorch.hub.generation import STEPS, Causal, EncoderDecoder  # these import Transformers
 
-    config = hugging_face.read_config(job, name)
-    saved_by = table.saved_by(config)
-    may_pool = asked in ("auto", table.SENTENCES.name, table.TEXT_FEATURES.name)
-    task, architecture = table.choose(
-        asked, config, saved_by, pools=may_pool and sentences.has_pooling(job, name, saved_by)
-    )
-    refuse_own_code(job, name, config, processors.settings_files(name, task.medium))
-    pooling = sentences.read_pooling(job, name) if task is table.SENTENCES else None
-    if pooling is None:
-        sentences.refuse_settings(job)
-    folder = _folder(name, task)
-    with seeded():
-        subject = hugging_face.load_as(
-            job, architecture, config, name, pools=pooling is not None, needs_pooler=task.family is not None
+class HubTask(contract.Task):
+    def __init__(self, job: Job) -> None:
+        name, asked = _model_name(job), table.canonical(str(job.task))
+        job.progress("Loading the model")
+        transformers = require("transformers")
+        from onnxport_pytorch.hub.generation import STEPS, Causal, EncoderDecoder  # these import Transformers
+
+        config = hugging_face.read_config(job, name)
+        saved_by = table.saved_by(config)
+        may_pool = asked in ("auto", table.SENTENCES.name, table.TEXT_FEATURES.name)
+        task, architecture = table.choose(
+            asked, config, saved_by, pools=may_pool and sentences.has_pooling(job, name, saved_by)
         )
-    files = processors.companions(folder) | _changed_files(job, name, folder, config)
-    processor = _processor(job, folder, task)
-    if task.medium == "text" and hasattr(processor, "backend_tokenizer"):  # clients outside Python read only this
-        files.setdefault("tokenizer.json", processor.backend_tokenizer.to_str().encode())
-    loaded = Loaded(job, subject, _examples(subject, task, processor, STEPS if task.generates else 0))
-    _add_users_inputs(loaded, task, processor)
-    if task.generates:
-        kind: OneCall | Causal | EncoderDecoder = (Causal if task.family == "CAUSAL_LM" else EncoderDecoder)(loaded)
-    elif pooling is not None:
-        kind = OneCall(loaded, sentences.SentenceModel(subject.module, pooling))
-    else:
-        kind = OneCall(loaded, Picked(subject.module, task.outputs))
-    return TaskConversion(
-        task=task.name,
-        graphs=kind.graphs,
-        companions=files,
-        reference=f"Transformers {transformers.__version__} on PyTorch {torch.__version__}",
-        comparisons=kind.comparisons,
-        change_exporter=loaded.change_exporter,
-    )
+        refuse_own_code(job, name, config, processors.settings_files(name, task.medium))
+        pooling = sentences.read_pooling(job, name) if task is table.SENTENCES else None
+        if pooling is None:
+            sentences.refuse_settings(job)
+        folder = _folder(name, task)
+        with seeded():
+            subject = hugging_face.load_as(
+                job, architecture, config, name, pools=pooling is not None, needs_pooler=task.family is not None
+            )
+        files = processors.companions(folder) | _changed_files(job, name, folder, config)
+        processor = _processor(job, folder, task)
+        if task.medium == "text" and hasattr(processor, "backend_tokenizer"):  # clients outside Python read only this
+            files.setdefault("tokenizer.json", processor.backend_tokenizer.to_str().encode())
+        loaded = Loaded(job, subject, _examples(subject, task, processor, STEPS if task.generates else 0))
+        _add_users_inputs(loaded, task, processor)
+        if task.generates:
+            kind: OneCall | Causal | EncoderDecoder = (Causal if task.family == "CAUSAL_LM" else EncoderDecoder)(loaded)
+        elif pooling is not None:
+            kind = OneCall(loaded, sentences.SentenceModel(subject.module, pooling))
+        else:
+            kind = OneCall(loaded, Picked(subject.module, task.outputs))
+        self._loaded, self._kind = loaded, kind
+        reference = f"Transformers {transformers.__version__} on PyTorch {torch.__version__}"
+        super().__init__(name=task.name, graphs=list(kind.graphs), companions=files, reference=reference)
+
+    def convert(self, failure: OnnxportError | None) -> Mapping[str, Conversion]:
+        """If the other exporter cannot even convert the model, the first one's failure says more."""
+        if failure and not (failure.problems[0].code in _GRAPH_FAULTS and self._loaded.change_exporter()):
+            raise failure
+        try:
+            graphs = {name: export() for name, export in self._kind.graphs.items()}
+        except UnsupportedError as error:
+            raise failure or error from None
+        if failure:
+            last = graphs[self.graphs[-1]]
+            message = f"{last.method} was used after the first attempt: {failure.cause}."
+            last.warnings.append(Problem("other_exporter", message))
+        return graphs
+
+    def runs(self, folder: Path) -> Generator[Run, None, None]:
+        """Each has only what is compared, and not the cache that a decoder also gives."""
+        with closing(FolderGraphs(folder, frugal=True)) as graphs:
+            for run in self._kind.runs(graphs):
+                got = {name: run.got[name] for name in run.want}
+                yield replace(run, feed=graphs.feed_for(str(run.graph), run.feed), got=got)
 
 
 def _model_name(job: Job) -> str:

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from onnxport._exporting.task_contract import Graphs
+from onnxport._runtime.task_graphs import FolderGraphs
 from onnxport.graph import Array, Arrays
 from onnxport_pytorch.hub.table import DECODER, MODEL
 
@@ -16,7 +16,7 @@ PAST, PRESENT, BRANCH = "past_key_values", "present", "use_cache_branch"
 class Decoder:
     """`context` has an encoder's `encoder_hidden_states` and its mask. It is None for a model with no encoder."""
 
-    def __init__(self, graphs: Graphs, rows: int, context: Arrays | None = None) -> None:
+    def __init__(self, graphs: FolderGraphs, rows: int, context: Arrays | None = None) -> None:
         self._graphs, self._context = graphs, context or {}
         self.graph = DECODER if context else MODEL
         self._mask: Array = np.zeros((rows, 0), np.int64)

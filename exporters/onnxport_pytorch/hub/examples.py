@@ -4,14 +4,15 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 from PIL import Image
 
-from onnxport._base.specs import concrete, example_sizes
-from onnxport._inputs.data import sizes_in
+from onnxport._base.specs import example_sizes
+from onnxport._inputs.made_up import made_up_feed
+from onnxport._inputs.sizes import sizes_in
 from onnxport.graph import BATCH, Array, Arrays, Dim
 from onnxport.plugin import TensorSpec
 from onnxport_pytorch.hub.processors import process_images, process_sounds
@@ -117,7 +118,7 @@ def made_up_examples(specs: Sequence[TensorSpec], sizes: dict[str, int]) -> Exam
     rng, feeds = np.random.default_rng(0), {}
     for label, batch, growth in (("a batch of normal values", 3, 1.0), ("normal values", 1, 1.5)):
         chosen = {axis: int(size * growth) for axis, size in example_sizes(specs, sizes).items()} | {BATCH: batch}
-        feeds[label] = {str(spec.name): rng.standard_normal(concrete(spec, chosen), np.float32) for spec in specs}
+        feeds[label] = made_up_feed([replace(spec, dtype=None) for spec in specs], chosen, rng)
     return Examples(specs, feeds, sizes)
 
 

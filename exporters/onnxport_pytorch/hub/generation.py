@@ -9,9 +9,10 @@ import numpy as np
 import torch
 from transformers import GenerationConfig, GenerationMixin
 
-from onnxport._exporting.task_contract import Comparison, Graphs
+from onnxport._runtime.task_graphs import FolderGraphs
+from onnxport._verify.comparison import Run
 from onnxport.graph import BATCH, Array, Arrays, Dim
-from onnxport.plugin import Conversion, InvalidError, TensorSpec, UnsupportedError
+from onnxport.plugin import Conversion, InvalidError, Problem, TensorSpec, UnsupportedError
 from onnxport_pytorch.hub.caching import CausalDecoder, CrossDecoder
 from onnxport_pytorch.hub.decoding import BRANCH, PAST, PRESENT, Decoder, context_of, positions, start_token
 from onnxport_pytorch.hub.examples import SEQUENCE, longest_text
@@ -26,6 +27,11 @@ STEPS = 6
 _STEP, _ENCODED = "decoder_sequence", "encoder_sequence"
 _SIZES = {BATCH: 2, SEQUENCE: 3, _STEP: 3, "past": 5, _ENCODED: 7}
 """No two axes of a graph are traced at one size, nor any at 0 or 1, which the exporter would fix."""
+_TIE = Problem(
+    "tied_output",
+    "where two tokens score the same within the tolerance, the graph and generate() chose different ones.",
+    where="logits",
+)
 
 
 class _Generation:
@@ -77,17 +83,16 @@ class _Generation:
 
     def _follow(
         self, decoder: Decoder, label: str, prompt: Array, mask: Array | None, wanted: tuple[Array, list[Array]]
-    ) -> Iterator[Comparison]:
+    ) -> Iterator[Run]:
         """Each step gets the token that `generate()` chose, so that one near tie cannot spoil the steps after it."""
         tokens, scores = wanted
         for index, logits in enumerate(scores):
             feed, got = decoder.step(tokens[:, index - 1 : index]) if index else decoder.step(prompt, mask)
             want = got["logits"].copy()
             want[:, -1] = logits
-            yield Comparison(decoder.graph, f"generation from {label}", feed, got, {"logits": want})
-            if (got["logits"][:, -1].argmax(-1) != tokens[:, index]).any():
-                message = "where two tokens score the same within the tolerance, the graph and generate() chose"
-                self._loaded.job.warn("tied_output", f"{message} different ones.", where="logits")
+            is_tied = (got["logits"][:, -1].argmax(-1) != tokens[:, index]).any()
+            labels, notes = [f"generation from {label}"], [_TIE] if is_tied else []
+            yield Run(feed, got, {"logits": want}, labels, decoder.graph, notes=notes)
 
 
 class Causal(_Generation):
@@ -105,7 +110,7 @@ class Causal(_Generation):
         specs = [TensorSpec(name, (BATCH, length), "int64") for name, length in lengths.items()]
         return self._export_decoder(CausalDecoder(self._model), specs, feed, SEQUENCE)
 
-    def comparisons(self, graphs: Graphs) -> Iterator[Comparison]:
+    def runs(self, graphs: FolderGraphs) -> Iterator[Run]:
         loaded = self._loaded
         loaded.doubts[SEQUENCE] = sorted({*loaded.doubts.get(SEQUENCE, ()), *loaded.doubtful("past")})
         for index, (label, feed) in enumerate([*loaded.examples.feeds.items(), *loaded.doubtful_feeds()]):
@@ -116,7 +121,7 @@ class Causal(_Generation):
             else:
                 yield from self._score(Decoder(graphs, len(ids)), label, feed)
 
-    def _score(self, decoder: Decoder, label: str, feed: Arrays) -> Iterator[Comparison]:
+    def _score(self, decoder: Decoder, label: str, feed: Arrays) -> Iterator[Run]:
         """The logits at every token, fed in two parts. Those at padding mean nothing."""
         with self._loaded.running(label):
             logits = array_of(self._model(**self._loaded.tensors(self._with_positions(feed))).logits)
@@ -125,7 +130,7 @@ class Causal(_Generation):
             mask = feed["attention_mask"][:, part]
             fed, got = decoder.step(feed["input_ids"][:, part], mask)
             want = np.where(mask[..., None] == 1, logits[:, part], got["logits"])
-            yield Comparison(MODEL, label, fed, got, {"logits": want})
+            yield Run(fed, got, {"logits": want}, [label], MODEL)
 
 
 class EncoderDecoder(_Generation):
@@ -162,7 +167,7 @@ class EncoderDecoder(_Generation):
         merge(conversion.model.graph)
         return conversion
 
-    def comparisons(self, graphs: Graphs) -> Iterator[Comparison]:
+    def runs(self, graphs: FolderGraphs) -> Iterator[Run]:
         loaded = self._loaded
         feeds = list(loaded.examples.feeds.items())
         for index, (label, feed) in enumerate(feeds):
@@ -180,10 +185,10 @@ class EncoderDecoder(_Generation):
         return sorted({size for axis in ("past", _STEP) for size in self._loaded.doubtful(axis) if size > 1})
 
     def _compare(
-        self, graphs: Graphs, label: str, feed: Arrays, want: Arrays, prompts: list[int], steps: int
-    ) -> Iterator[Comparison]:
+        self, graphs: FolderGraphs, label: str, feed: Arrays, want: Arrays, prompts: list[int], steps: int
+    ) -> Iterator[Run]:
         encoded = graphs.run(ENCODER, feed)
-        yield Comparison(ENCODER, label, feed, encoded, want)
+        yield Run(feed, encoded, want, [label], ENCODER)
         rows, vocabulary = len(want["last_hidden_state"]), self._model.get_output_embeddings().weight.shape[0]
         for length in prompts:
             prompt = np.random.default_rng(0).integers(0, vocabulary, (rows, max(1, length)))

@@ -12,8 +12,7 @@ import torch
 
 from onnxport._base.specs import concrete, example_sizes
 from onnxport._exporting.bounds import guard
-from onnxport._inputs.data import sizes_in
-from onnxport._inputs.values import resized
+from onnxport._inputs.sizes import resized, sizes_in
 from onnxport.graph import BATCH, Array, Arrays
 from onnxport.plugin import Conversion, InvalidError, Job, MismatchError, OnnxportError, TensorSpec
 from onnxport_pytorch.hub.examples import Examples, longest_text
@@ -69,7 +68,8 @@ class Loaded:
         for axis, doubted in (*conversion.doubtful_sizes.items(), *((a, [n, n * 3 // 2]) for a, n in bounds)):
             self.doubts[axis] = sorted({*self.doubts.get(axis, ()), *doubted})
         costly = [c for c in conversion.conditions if any(n > self._most(a) for a, n in c.bounds(sizes).items())]
-        guard(conversion.model, costly, sizes, self.job)
+        guard(conversion.model, costly, sizes, replace(self.job, warnings=conversion.warnings))
+        conversion.reference = conversion.fallback = None  # the task is verified and tried again as a whole
         return conversion
 
     def _most(self, axis: str) -> int:

@@ -9,7 +9,8 @@ import onnx
 import torch
 
 from onnxport._base.specs import dynamic_axes
-from onnxport._exporting.task_contract import Comparison, Graphs
+from onnxport._runtime.task_graphs import FolderGraphs
+from onnxport._verify.comparison import Run
 from onnxport.graph import BATCH, Arrays, Dim
 from onnxport.plugin import Conversion, InvalidError
 from onnxport_pytorch.hub.examples import SEQUENCE
@@ -66,16 +67,16 @@ class OneCall:
     def _export(self) -> Conversion:
         return export_call(self._loaded, self._wrapper)
 
-    def comparisons(self, graphs: Graphs) -> Iterator[Comparison]:
+    def runs(self, graphs: FolderGraphs) -> Iterator[Run]:
         for label, feed in self._loaded.examples.feeds.items():
             want = self._reference(label, feed)
-            yield Comparison(MODEL, label, feed, graphs.run(MODEL, feed), want)
+            yield Run(feed, graphs.run(MODEL, feed), want, [label], MODEL)
         for label, feed in self._loaded.doubtful_feeds():
             try:
                 want = self._reference(label, feed)
             except InvalidError:  # the source refuses this size, so the graph need not take it
                 continue
-            yield Comparison(MODEL, label, feed, graphs.run(MODEL, feed), want)
+            yield Run(feed, graphs.run(MODEL, feed), want, [label], MODEL)
 
     def _reference(self, label: str, feed: Arrays) -> Arrays:
         with self._loaded.running(label):

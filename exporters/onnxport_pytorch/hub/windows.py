@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from onnxport._exporting.task_contract import Graphs
+from onnxport._runtime.task_graphs import FolderGraphs
 from onnxport.graph import Array, Arrays
 from onnxport.plugin import UsageError
 from onnxport_pytorch.hub.examples import longest_text
@@ -33,7 +33,7 @@ def token_limit(config: Any, tokenizer: Any, count: int) -> int:
     return limit if padding is None else min(limit, longest_text(config) + 1 - int(padding))
 
 
-def run_in_windows(graphs: Graphs, feed: Arrays, body: Array, limit: int) -> Arrays:
+def run_in_windows(graphs: FolderGraphs, feed: Arrays, body: Array, limit: int) -> Arrays:
     """For outputs with a value for each token. The tokens at the places `body` are shared out among the windows.
 
     Each window also has all other tokens, such as a question. A token's values come from the window in which it is

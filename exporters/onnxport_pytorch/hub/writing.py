@@ -11,7 +11,8 @@ import torch
 from transformers import GenerationConfig, GenerationMixin, PretrainedConfig, PreTrainedModel
 from transformers.modeling_outputs import BaseModelOutput, CausalLMOutput
 
-from onnxport._exporting.task_contract import Graphs, Question
+from onnxport._answers.tasks import Question
+from onnxport._runtime.task_graphs import FolderGraphs
 from onnxport.graph import Array, Arrays
 from onnxport.plugin import InvalidError, UsageError
 from onnxport_pytorch.hub.decoding import Decoder, context_of, start_token
@@ -33,7 +34,9 @@ _ONE_PLAIN_RUN = {
 """The rules that are overridden, so that one text comes back, the same each time. The graphs keep their own cache."""
 
 
-def write(folder: Path, config: Any, tokenizer: Any, graphs: Graphs, feed: Arrays, question: Question) -> list[int]:
+def write(
+    folder: Path, config: Any, tokenizer: Any, graphs: FolderGraphs, feed: Arrays, question: Question
+) -> list[int]:
     """The new tokens for one sample, with the one that ends the text."""
     context = context_of(feed, graphs.run(ENCODER, feed)) if (folder / ENCODER).exists() else None
     try:
@@ -80,7 +83,7 @@ def _rules(folder: Path, config: Any) -> Any:
     return rules
 
 
-def _opening(rules: Any, config: Any, graphs: Graphs, context: Arrays) -> list[int]:
+def _opening(rules: Any, config: Any, graphs: FolderGraphs, context: Arrays) -> list[int]:
     """Whisper is also told its language and task: those that it was saved with, or else to transcribe what it hears."""
     rules.decoder_start_token_id = start_token(rules, config)
     if config.model_type != "whisper":
@@ -102,7 +105,7 @@ def _opening(rules: Any, config: Any, graphs: Graphs, context: Arrays) -> list[i
 class _GraphModel(PreTrainedModel, GenerationMixin):
     """What `generate()` sees. It is given each beam's whole text, and finds that beam's past by itself."""
 
-    def __init__(self, graphs: Graphs, config: Any, context: Arrays | None) -> None:
+    def __init__(self, graphs: FolderGraphs, config: Any, context: Arrays | None) -> None:
         size = config.get_text_config(decoder=True).vocab_size
         settings = {"is_encoder_decoder": context is not None, "vocab_size": size}
         super().__init__(PretrainedConfig(**settings))

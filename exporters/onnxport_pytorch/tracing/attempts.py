@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import TypeVar
@@ -13,7 +13,7 @@ from onnxport._base.conditions import SizeCondition
 from onnxport._base.problems import log, raise_together
 from onnxport._formats.onnx_file import opset_of
 from onnxport._formats.recording import feed_from
-from onnxport._inputs.data import sizes_in
+from onnxport._inputs.sizes import sizes_in
 from onnxport.graph import BATCH, Arrays, listing
 from onnxport.plugin import (
     Conversion,
@@ -75,7 +75,6 @@ class Attempts:
         except UsageError as error:
             raise_together([error, *([subject.doubt.question(job)] if subject.doubt else [])])
         self._begin(signature, self._routes())
-        self._notes_before = len(job.warnings)
 
     def _routes(self) -> list[Route]:
         job, subject = self._job, self._subject
@@ -102,7 +101,6 @@ class Attempts:
         """The next model worth checking. Raises the most telling failure when there is none."""
         while self._pending or self._fix_batch():
             route = self._pending.pop(0)
-            del self._job.warnings[self._notes_before :]  # they were about an earlier attempt
             try:
                 return self._convert(route)
             except OnnxportError as error:
@@ -155,7 +153,6 @@ class Attempts:
 
     def _verdict(self) -> OnnxportError:
         """A failure with a known cause, if there is one, and a line on what else was tried."""
-        del self._job.warnings[self._notes_before :]
         vague = ("export_failed", "wrong_opset", "checker_failed")
         _, best = min(self._failures, key=lambda failure: failure[1].problems[0].code in vague)
         for route, error in self._failures:
@@ -203,7 +200,6 @@ class Attempts:
             raise UnsupportedError("wrong_opset", message, advice=f"Try --opset {opset_of(tidied.model)}.")
         for axis, sizes in exported.doubtful_sizes.items():
             self._doubtful[axis] = sorted({*self._doubtful.get(axis, ()), *sizes})
-        self._announce(route, exported.conditions)
         return Conversion(
             model=tidied.model,
             weights=tidied.weights,
@@ -212,6 +208,7 @@ class Attempts:
             labels=subject.labels,
             preprocessing=subject.preprocessing,
             method=route.method,
+            warnings=list(self._warnings(route, exported.conditions)),
             reference=Eager(job, subject, flat, tidied.results),
             sizes={**subject.sizes, **(sizes_in(self._feed, flat.signature.specs) if job.data or job.images else {})},
             doubtful_sizes=self._doubtful,
@@ -221,12 +218,12 @@ class Attempts:
             fallback=partial(self._after, route, tidied.origins),
         )
 
-    def _announce(self, route: Route, conditions: Sequence[SizeCondition]) -> None:
+    def _warnings(self, route: Route, conditions: Sequence[SizeCondition]) -> Iterator[Problem]:
         if self._batch_note:
-            self._job.warn("batch_fixed", self._batch_note)
+            yield Problem("batch_fixed", self._batch_note)
         if self._failures:
             first, error = self._failures[0]
-            self._job.warn("other_exporter", f"{route.method} was used after {first.method}: {_gist(error)}.")
+            yield Problem("other_exporter", f"{route.method} was used after {first.method}: {_gist(error)}.")
         # PyTorch's own code assumes that nearly every size is not 1, and nothing comes of it.
         example = sizes_in(self._feed, self._flat.signature.specs)
         bounds = [condition for condition in conditions if condition.is_bound(example)]  # the file fails past these
@@ -238,7 +235,7 @@ class Attempts:
         ]
         if doubts and not self._job.wants_reference:
             message = f"the export assumed sizes like the example's, and may not hold at {listing(doubts)} or beyond."
-            self._job.warn("sizes_assumed", f"{message} Verification against PyTorch would try those.")
+            yield Problem("sizes_assumed", f"{message} Verification against PyTorch would try those.")
 
     def _run_once(self) -> None:
         """An eager run costs time and pages the weights in, so it happens only where something needs it."""

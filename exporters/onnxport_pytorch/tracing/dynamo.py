@@ -18,7 +18,7 @@ from onnxscript import optimizer, version_converter
 
 from onnxport._base.problems import log
 from onnxport._exporting.converters import run_converters_file
-from onnxport._inputs.data import sizes_in
+from onnxport._inputs.sizes import sizes_in
 from onnxport.graph import Arrays
 from onnxport.plugin import Job, OnnxportError, UsageError
 from onnxport_pytorch.libraries import collector_paused, root_of

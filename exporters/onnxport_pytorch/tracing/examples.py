@@ -8,11 +8,12 @@ import numpy as np
 import onnx
 import torch
 
-from onnxport._base.specs import concrete, example_sizes, random_array
+from onnxport._base.specs import example_sizes
 from onnxport._formats.metadata import Metadata
-from onnxport._inputs.data import real_feeds, sizes_in
-from onnxport._inputs.roles import valid_values
-from onnxport._inputs.values import guess_roles, padding_mask, resized
+from onnxport._inputs.data import real_feeds
+from onnxport._inputs.made_up import made_up_feed
+from onnxport._inputs.roles import guess_roles
+from onnxport._inputs.sizes import resized, shapes_at, sizes_in
 from onnxport.graph import BATCH, Arrays
 from onnxport.plugin import Job, Role
 from onnxport_pytorch.loading.loaded_model import LoadedModel
@@ -46,17 +47,11 @@ def example(job: Job, subject: LoadedModel, signature: Signature) -> Arrays:
     own = sizes_in(real, specs) if real else {}
     own = {axis: size for axis, size in own.items() if size > 1 and (axis != BATCH or size <= _LARGEST_BATCH)}
     sizes = {axis: max(size, 2) for axis, size in example_sizes(specs, {**subject.sizes, **own, **job.dims}).items()}
-    shapes = {str(spec.name): concrete(spec, sizes) for spec in specs}
     if real:
-        return resized(real, shapes)
-    rng, known, feed = np.random.default_rng(0), roles(subject, signature), {}
-    for spec in specs:
-        name = str(spec.name)
-        feed[name] = random_array(spec, shapes[name], rng)  # this also refuses absurd sizes
-        if role := known.get(name):
-            is_mask = role.kind == "mask"
-            valid = padding_mask(name, shapes[name], rng) if is_mask else valid_values(name, role, shapes, rng)
-            feed[name] = feed[name] if valid is None else np.asarray(valid, feed[name].dtype)
-        elif feed[name].dtype.kind == "i":
-            feed[name].fill(1)  # it suits an index, a count and a divisor
+        return resized(real, shapes_at(specs, sizes))
+    known = roles(subject, signature)
+    feed = made_up_feed(specs, sizes, np.random.default_rng(0), roles=known)
+    for name, array in feed.items():
+        if name not in known and array.dtype.kind == "i":
+            array.fill(1)  # it suits an index, a count and a divisor
     return feed

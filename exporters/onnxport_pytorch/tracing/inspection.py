@@ -35,8 +35,9 @@ def describe(job: Job, *, own_process: bool = False) -> Inspection:
     )
     try:
         found.inputs = signature_of(job, subject).specs
-        model = Attempts(job, subject).next().model
-        found.inputs, found.outputs = input_specs(model), output_specs(model)
+        conversion = Attempts(job, subject).next()
+        job.warnings.extend(conversion.warnings)
+        found.inputs, found.outputs = input_specs(conversion.model), output_specs(conversion.model)
     except (UnsupportedError, MismatchError) as error:
         found.unsupported = error.problems
     except UsageError as error:

@@ -12,8 +12,7 @@ from torch.utils import _pytree as pytree
 
 from onnxport._base.specs import concrete
 from onnxport._exporting.questions import about_state
-from onnxport._inputs.data import sizes_in
-from onnxport._inputs.values import resized
+from onnxport._inputs.sizes import resized, sizes_in
 from onnxport._verify.measure import relative_error
 from onnxport.graph import Array, Arrays, Dim
 from onnxport.plugin import Job, OnnxportError, TensorSpec

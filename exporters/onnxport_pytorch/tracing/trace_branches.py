@@ -18,8 +18,7 @@ from torch.utils.weak import WeakIdKeyDictionary
 
 from onnxport._base.conditions import SizeCondition
 from onnxport._base.specs import concrete
-from onnxport._inputs.data import sizes_in
-from onnxport._inputs.values import resized
+from onnxport._inputs.sizes import resized, sizes_in
 from onnxport.graph import Arrays
 from onnxport_pytorch.tracing.assumptions import LARGEST_PLAUSIBLE
 from onnxport_pytorch.tracing.faults import Line, is_users, only_checks, show_line

@@ -17,7 +17,7 @@ from torch.utils import _pytree as pytree
 from torch.utils.weak import WeakIdKeyDictionary
 
 from onnxport._base.conditions import SizeCondition
-from onnxport._inputs.data import sizes_in
+from onnxport._inputs.sizes import sizes_in
 from onnxport.graph import Arrays, listing
 from onnxport.plugin import Job, UnsupportedError
 from onnxport_pytorch.tracing.faults import Line, frozen_axis, is_users, only_checks, show_line

@@ -10,7 +10,7 @@ from PIL import Image
 from safetensors.torch import load_file, save_file
 
 import onnxport
-from onnxport._commands.run_folder import rows
+from onnxport._answers.tasks import rows
 from onnxport_pytorch.hub.one_call import Picked
 from onnxport_pytorch.hub.sentences import _POOLINGS
 from tests.pytorch.hub.tiny import (

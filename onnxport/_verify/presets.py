@@ -3,16 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from onnxport._answers.detections import Box
+from onnxport._answers.reading import RunReport
 from onnxport._base.problems import Problem, UsageError, listing
 from onnxport._verify.measure import TOLERANCE, relative_error
-
-if TYPE_CHECKING:
-    from onnxport._commands.run import RunReport
 
 _LEAST_OVERLAP = 0.8
 

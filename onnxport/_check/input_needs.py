@@ -1,14 +1,12 @@
-"""Making up inputs for a model that we know nothing about, and knowing when a failure may be their fault."""
+"""What a graph shows about its inputs: the sizes that it may need, and when their values can make it fail."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Sequence
 
-import numpy as np
 import onnx
 
-from onnxport._base.specs import DTYPES, TensorSpec, dynamic_axes, random_array, size_of
+from onnxport._base.specs import TensorSpec, dynamic_axes
 from onnxport._check.nodes import Visit, subgraphs
 from onnxport._check.types import fixed_shape, spec_for
 from onnxport._formats.onnx_file import input_specs, output_specs
@@ -52,32 +50,6 @@ _SHAPED_BY_OTHERS = (
 )
 
 
-class CannotMakeUp(Exception):
-    """An input has a type that NumPy cannot hand to ONNX Runtime."""
-
-
-def make_value(name: str, kind: onnx.TypeProto, sizes: Mapping[str, int], whole_number: int) -> Any:
-    """Floats are positive, which suits logarithms and scales. Every integer is `whole_number`."""
-    match kind.WhichOneof("value"):
-        case "optional_type":
-            return make_value(name, kind.optional_type.elem_type, sizes, whole_number)
-        case "sequence_type":
-            return [make_value(name, kind.sequence_type.elem_type, sizes, whole_number)] * 2
-        case "map_type":
-            return {"a" if kind.map_type.key_type == onnx.TensorProto.STRING else whole_number: 1.0}
-    spec = spec_for(name, kind)
-    if spec.dtype not in (*DTYPES, "string"):
-        raise CannotMakeUp(f"NumPy cannot supply the {spec.dtype} input {name!r}")
-    declared = (2,) if spec.shape is None else spec.shape
-    shape = tuple(size_of(dim, sizes, default=2) for dim in declared)
-    is_float = str(spec.dtype).startswith("float")
-    numbers = TensorSpec(name, shape, spec.dtype if is_float else "float32")
-    array = random_array(numbers, shape, np.random.default_rng(0), positive=True)
-    if is_float:
-        return array
-    return np.full(shape, "a", object) if spec.dtype == "string" else np.full(shape, whole_number, spec.dtype)
-
-
 def channel_sizes(specs: Sequence[TensorSpec], visits: Sequence[Visit]) -> dict[str, int]:
     """Exporters often mark the channels as dynamic, though the first convolution fixes them."""
     sizes = {axis: 3 for axis in dynamic_axes(specs) if "channel" in axis.lower()}
@@ -90,7 +62,7 @@ def channel_sizes(specs: Sequence[TensorSpec], visits: Sequence[Visit]) -> dict[
     return sizes
 
 
-def sizes_in(model: onnx.ModelProto, visits: Sequence[Visit]) -> list[int]:
+def likely_sizes(model: onnx.ModelProto, visits: Sequence[Visit]) -> list[int]:
     """Sizes that appear in the model. The size of an axis that is baked in is likely to be among the first."""
     shapes: list[Sequence[object]] = [spec.shape or () for spec in output_specs(model)]
     shapes += [[*map(int, visit.constant(1) or ())] for visit in visits if visit.node.op_type == "Reshape"]

@@ -1,0 +1,160 @@
+"""The steps of an export that are particular to a single ONNX file."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+
+from onnxport._base.problems import (
+    InvalidError,
+    OnnxportError,
+    Problem,
+    StrPath,
+    UnsupportedError,
+    UsageError,
+    add_new,
+    raise_together,
+)
+from onnxport._base.specs import BATCH, dynamic_axes, example_sizes, unused_dim
+from onnxport._base.staging import staging
+from onnxport._exporting.batch import prefer_dynamic_batch
+from onnxport._exporting.bounds import limit_sizes, past_the_bounds
+from onnxport._exporting.contract import Conversion, Exporter
+from onnxport._exporting.pipeline import Graphs, Pipeline
+from onnxport._formats.metadata import Metadata
+from onnxport._formats.onnx_file import (
+    OnnxFile,
+    input_specs,
+    opset_of,
+)
+from onnxport._formats.ownership import refuse_foreign_data, refuse_model_overwrite, refuse_stranger
+from onnxport._formats.publish import publish
+from onnxport._formats.writer import data_path
+from onnxport._inputs.data import real_feeds, sizes_of_data, specs_from_data
+from onnxport._portable import make_portable
+from onnxport._verify.reference import Reference
+from onnxport._verify.verification import Verifier
+
+
+class FileExport(Pipeline):
+    _reference: Reference | None = None
+    """That of the latest attempt."""
+
+    @property
+    def _failed_path(self) -> Path | None:
+        if not (self.options.keep_failed and self.target.name):
+            return None
+        return self.target.with_name(f"{self.target.stem}.failed{self.target.suffix}")
+
+    def refuse_overwrite(self, inputs: Sequence[StrPath | None]) -> None:
+        refuse_model_overwrite(self.target, inputs)
+        if self._failed_path:
+            refuse_model_overwrite(self._failed_path, inputs)
+            refuse_stranger(self._failed_path)
+
+    @contextmanager
+    def publishing(self, exporter: Exporter) -> Iterator[Path]:
+        with staging(self.target) as stage:
+            try:
+                yield stage
+            finally:
+                if self._reference:
+                    self._reference.close()
+            has_data = data_path(stage / self.target.name).exists()
+            self.report.size_bytes = sum(path.stat().st_size for path in stage.iterdir())
+            publish(stage / self.target.name, self.target)
+        self.report.output, self.report.data_file = self.target, data_path(self.target) if has_data else None
+
+    def convert(self, exporter: Exporter, stage: Path) -> Graphs:
+        return self._take(self._convert(exporter))
+
+    def fall_back(self, graphs: Graphs, failure: OnnxportError) -> Graphs:
+        if (fallback := graphs[self.target.name].fallback) is None:
+            raise failure
+        return self._take(fallback(failure))
+
+    def _take(self, conversion: Conversion) -> Graphs:
+        """A reference that this attempt shares with the one before stays loaded."""
+        if self._reference and self._reference is not conversion.reference:
+            self._reference.close()
+        self._reference = conversion.reference
+        return {self.target.name: conversion}
+
+    def _convert(self, exporter: Exporter) -> Conversion:
+        """Without `--input`, the user's data gives the shapes if the source knows none, or none that the data fits."""
+        job = self.job
+        if job.inputs or not (job.data or job.images):
+            return exporter.convert(self.job_for_exporter())
+        try:
+            conversion = exporter.convert(self.job_for_exporter())
+            real_feeds(replace(job, images=()), input_specs(conversion.model), Metadata(states=conversion.states))
+            return conversion
+        except UsageError as error:
+            if not {problem.code for problem in error.problems} & {"missing_input", "data_does_not_fit"}:
+                raise
+            misfit = error if error.problems[0].code == "data_does_not_fit" else None
+
+        def convert(dynamic_batch: bool) -> Conversion:
+            return exporter.convert(self.job_for_exporter(inputs=specs_from_data(job, dynamic_batch=dynamic_batch)))
+
+        try:
+            is_choice = specs_from_data(job, dynamic_batch=True) != specs_from_data(job, dynamic_batch=False)
+            return prefer_dynamic_batch(convert) if is_choice else convert(False)
+        except OnnxportError as error:
+            raise misfit or error from None
+
+    def attempt(self, graphs: Graphs, stage: Path) -> None:
+        """An axis that is shown to be wrong past a bound cannot be dynamic. Past any other bound, the file fails."""
+        job, (conversion,) = self.attempts_job, graphs.values()
+        self.protect(conversion.files)
+        if conversion.reference and job.wants_reference:
+            conversion.reference.start()
+        sizes = self._example_sizes(conversion)
+        if job.portable:
+            conversion.weights, obstacles = make_portable(conversion.model, conversion.weights)
+            add_new(job.warnings, obstacles)
+        if job.wants_reference and (unguarded := past_the_bounds(conversion, sizes)):
+            self.stamp(unguarded, sizes, {})
+            self.examine({self.target.name: unguarded}, stage)
+        self.stamp(conversion, sizes, limit_sizes(conversion, sizes, job))
+        self.examine(graphs, stage)
+
+    def _example_sizes(self, conversion: Conversion) -> dict[str, int]:
+        job, model = self.job, conversion.model
+        if opset_of(model) != job.opset:
+            message = f"the exporter made opset {opset_of(model)}, not {job.opset}. Try --opset {opset_of(model)}."
+            raise UnsupportedError("wrong_opset", message)
+        specs = input_specs(model)
+        axes = dynamic_axes(specs)
+        notes = [*self.exporters_job.warnings, *conversion.warnings]
+        asked = {*axes, *dynamic_axes(job.inputs), *(BATCH for note in notes if note.code == "batch_fixed")}
+        raise_together(unused_dim(name, axes) for name in job.dims if name not in asked)
+        sizes = example_sizes(specs, {**conversion.sizes, **sizes_of_data(job, specs, conversion.states), **job.dims})
+        return {axis: sizes[axis] for axis in axes}
+
+    def write(self, conversion: Conversion, path: Path) -> OnnxFile:
+        file, published = super().write(conversion, path), self.target.with_name(path.name)
+        if data_path(path).exists():  # before the slow verification
+            refuse_foreign_data(data_path(published), published)
+        return file
+
+    def verify(self, graphs: Graphs, files: Sequence[OnnxFile], unsound: Sequence[Problem]) -> None:
+        """Weights that are NaN or infinite are a fault once the model gives NaN, and otherwise a warning."""
+        job, options = self.attempts_job, self.options
+        if job.wants_reference:
+            job.progress("Verifying")
+            verifier = Verifier(files[0], graphs[self.target.name], job, options.tolerance)
+            try:
+                verifier.verify(self.recording, required=options.verify == "require")
+            finally:
+                self.report.verification = verifier.result
+                if unsound and verifier.runner.saw_nan:
+                    raise InvalidError.of(unsound)
+        add_new(job.warnings, unsound)
+
+    def keep(self, graphs: Graphs, failure: OnnxportError, stage: Path) -> None:
+        if (kept := self._failed_path) and failure.problems[0].code not in ("wrong_opset", "checker_failed"):
+            publish(self.write(graphs[self.target.name], stage / kept.name).path, kept)
+            self.report.kept = kept

@@ -1,0 +1,58 @@
+"""The sizes of a model's dynamic axes: choosing them, reading them from a feed, and changing a feed's."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from onnxport._base.limits import require_size
+from onnxport._base.problems import UsageError, listing
+from onnxport._base.specs import Array, Arrays, TensorSpec, concrete, dynamic_axes, example_sizes
+from onnxport._formats.metadata import Metadata
+
+
+def chosen_sizes(specs: Sequence[TensorSpec], metadata: Metadata, dims: Mapping[str, int]) -> dict[str, int]:
+    """The example size of each dynamic axis. A nameless axis is called INPUT.POSITION in `dims`."""
+    axes = {axis.removeprefix("?"): axis for axis in dynamic_axes(specs)}
+    for axis, size in dims.items():
+        if axis not in axes:
+            raise UsageError("bad_dim", f"--dim {axis}: the model's dynamic axes are {listing(axes) or 'none'}.")
+        if size < 1:
+            raise UsageError("bad_dim", f"--dim {axis} takes a positive size, not {size}.")
+    if shapeless := [spec.name for spec in specs if spec.shape is None and spec.dtype]:
+        raise UsageError("missing_shape", f"the input {shapeless[0]!r} declares no shape. Pass an array with --data.")
+    stored = {axis: size for axis, size in metadata.sizes.items() if axis in axes.values()}
+    return example_sizes(specs, stored | {axes[axis]: size for axis, size in dims.items()})
+
+
+def shapes_at(specs: Sequence[TensorSpec], sizes: Mapping[str, int]) -> dict[str, tuple[int, ...]]:
+    """The shape of each input at these sizes. Raises if one would be too large to allocate."""
+    shapes = {str(spec.name): concrete(spec, sizes) for spec in specs}
+    for name, shape in shapes.items():
+        require_size(shape, f"the test input {name!r}")
+    return shapes
+
+
+def batch_axes(specs: Sequence[TensorSpec]) -> list[str]:
+    """The dynamic axes that have `batch` in their names, or else the first axes."""
+    named = [axis for axis in dynamic_axes(specs) if "batch" in axis.lower() and not axis.startswith("?")]
+    firsts = [spec.shape[0] for spec in specs if spec.shape and len(spec.shape) > 1]
+    return named or [axis for axis in dict.fromkeys(firsts) if isinstance(axis, str)]
+
+
+def sizes_in(feed: Arrays, specs: Sequence[TensorSpec]) -> dict[str, int]:
+    """The size that a feed gives each dynamic axis."""
+    axes = dynamic_axes(specs)
+    pairs = (pair for s in specs if s.shape for pair in zip(s.shape, feed[str(s.name)].shape, strict=False))
+    return {str(dim): size for dim, size in pairs if dim in axes}
+
+
+def resized(feed: Mapping[str, Array], shapes: Mapping[str, tuple[int, ...]], window: int = 0) -> dict[str, Array]:
+    """Inputs at other sizes: each axis is cut short, or repeats itself. A later `window` takes the next stretch."""
+    made = {}
+    for name, shape in shapes.items():
+        sizes = zip(shape, feed[name].shape, strict=True)
+        indices = [(np.arange(new) + window * new) % old for new, old in sizes]
+        made[name] = np.asarray(feed[name][np.ix_(*indices)], order="C")
+    return made

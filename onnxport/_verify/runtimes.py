@@ -1,0 +1,221 @@
+"""Comparing the results of one ONNX file in several runtimes."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import onnx
+
+from onnxport._answers.classes import Prediction, top_classes
+from onnxport._base.problems import (
+    InvalidError,
+    Problem,
+    Progress,
+    Status,
+    StrPath,
+    UnavailableError,
+    UsageError,
+    listing,
+)
+from onnxport._base.specs import Arrays
+from onnxport._formats.onnx_file import OnnxFile, opset_of
+from onnxport._formats.opening import open_model
+from onnxport._formats.recording import by_name, read_recording
+from onnxport._inputs.feeding import Feed, InputOptions, load_feed
+from onnxport._runtime.execution import (
+    BUILT_IN,
+    RuntimeFailed,
+    TimeLimits,
+    all_runtimes,
+    run_model,
+    runtime_of,
+)
+from onnxport._verify.comparison import Comparison, Run
+from onnxport._verify.divergence import Divergence, beyond, computed_from, first_divergence
+from onnxport._verify.results import CompareReport, RuntimeResult
+
+_SEVERITY: tuple[Status, ...] = ("ok", "unsupported", "mismatch", "unavailable")
+
+
+def compare_runtimes(
+    report: CompareReport,
+    inputs: InputOptions,
+    named: Sequence[str],
+    tolerance: float | None,
+    time_limits: TimeLimits,
+    progress: Progress,
+) -> None:
+    """Run the report's model in the `named` runtimes, or else in all, and add a row for each to the report."""
+    file, device = open_model(str(report.model)), report.device
+    feed = load_feed(file, inputs)
+    table = _Table(report, file, feed, Comparison([file], tolerance, report.warnings), time_limits, progress)
+    report.input, report.tolerance = feed.origin, table.comparison.tolerance
+    table.take_reference(inputs.get("data"))
+    for name in named or all_runtimes():
+        # With a device other than the CPU, a failure in a runtime that supports the device is an error.
+        table.add(name, required=bool(named) or (device != "cpu" and device in runtime_of(name).devices))
+    if not named and report.ok:
+        table.conclude()
+
+
+@dataclass
+class _Table:
+    report: CompareReport
+    file: OnnxFile
+    feed: Feed
+    comparison: Comparison
+    time_limits: TimeLimits
+    progress: Progress
+
+    def take_reference(self, data: StrPath | None) -> None:
+        recorded = {} if data is None else read_recording(data).outputs
+        if recorded:
+            self.report.reference, self._expected = "recorded", self._recorded_outputs(recorded, data)
+        else:
+            self.report.reference, self._expected = BUILT_IN, self._plain_outputs()
+        self.report.top_class = self._top_class(self._expected)
+        if spoilt := [name for name, array in self._expected.items() if np.isnan(array).any()]:
+            message = f"the reference has NaN in {listing(spoilt)}, so agreement means little. Use a realistic input."
+            self.report.warnings.append(Problem("non_finite_output", message))
+
+    def _recorded_outputs(self, recorded: Arrays, data: StrPath | None) -> Arrays:
+        names = [info.name for info in self.file.model.graph.output]
+        found = by_name(recorded, names)
+        if not found:
+            message = f"it records {listing(recorded)}, but the outputs are {listing(names)}. Rename or remove those."
+            raise UsageError("data_does_not_fit", message, file=data)
+        if missing := [name for name in names if name not in found]:
+            message = f"{listing(missing)} went uncompared, because the data has no out/ array of that name."
+            self.report.warnings.append(Problem("output_not_compared", message, str(data)))
+        return found
+
+    def _plain_outputs(self) -> Arrays:
+        """Without optimisations each node is computed as written, so the usual ONNX Runtime is tested too."""
+        self.progress("Running the reference")
+        try:
+            return self._outputs(BUILT_IN, None, optimise=False)
+        except RuntimeFailed as error:
+            message = f"there is no reference: {error.problems[0].message} Or give --data with out/NAME arrays."
+            raise InvalidError("reference_failed", message, file=self.file.path) from None
+
+    def add(self, name: str, *, required: bool) -> None:
+        """Add the runtime's row. A failure to run is only a row, unless the runtime is `required`."""
+        try:
+            row = self._run(name)
+        except (RuntimeFailed, UnavailableError) as error:
+            (problem,) = error.problems
+            if isinstance(error, RuntimeFailed):
+                row = RuntimeResult(name=name, status=error.kind, error=error.reason)
+            elif problem.code == "no_device":
+                row = RuntimeResult(name=name, status="no_device", error=problem.message)
+            else:
+                row = RuntimeResult(name=name, status="not_installed", error=problem.message)
+            if required:
+                self._fail(error.status, problem)
+        self.report.runtimes.append(row)
+
+    def _run(self, name: str) -> RuntimeResult:
+        self.progress(f"Running {name}")
+        device = self.report.device
+        done = run_model(name, self.file.path, self.feed.arrays, device=device, time_limits=self.time_limits)
+        self.report.warnings += done.warnings
+        run = Run(self.feed.arrays, done.outputs, self._expected, is_recorded=self.report.reference == "recorded")
+        failed = self.comparison.first_failure([run])
+        row = RuntimeResult(
+            name=name,
+            status="differs" if failed else "matches",
+            max_error=run.verdict.error,
+            version=done.version,
+            top_class=self._top_class(done.outputs),
+            cpu_nodes=done.cpu_nodes,
+        )
+        if failed:
+            self.progress(f"Finding where {name} diverges")
+            row.error = failed.failure.description
+            self._explain(row)
+        return row
+
+    def _explain(self, row: RuntimeResult) -> None:
+        against = "the recorded outputs" if self.report.reference == "recorded" else "the reference"
+        message = f"{row.name} differs from {against}: {row.error} (tolerance {self.comparison.tolerance:g})."
+        try:
+            row.divergence = found = self._first_divergence(row.name)
+            details = _explanation(found) if found else [self._no_node()]
+        except RuntimeFailed as error:
+            found = None
+            details = [f"The node was not found, because the inner tensors could not be had: {error.reason}"]
+        op, node = (found.op, found.node) if found else (None, None)
+        self._fail(
+            "mismatch", Problem.with_details("mismatch", message, details, file=self.report.model, op=op, where=node)
+        )
+
+    def _first_divergence(self, runtime: str) -> Divergence | None:
+        """Where the runtime departs from ONNX Runtime. Raises `RuntimeFailed` if the inner tensors cannot be had."""
+        model, want = self.file.model, self._inner_tensors
+
+        def candidate(names: Sequence[str]) -> Arrays:
+            types = [onnx.helper.np_dtype_to_tensor_dtype(want[name].dtype) for name in names]
+            infos = [onnx.helper.make_tensor_value_info(n, t, want[n].shape) for n, t in zip(names, types, strict=True)]
+            return self._outputs(runtime, infos, device=self.report.device)
+
+        found = first_divergence(model.graph, want, candidate, lambda _: want, beyond(self.comparison.tolerance))
+        if found:
+            node = next(node for node in model.graph.node if found.tensor in node.output)
+            lookups = filter(None, (runtime_of(name).known_cause for name in (runtime, BUILT_IN)))
+            found.cause = next(filter(None, (lookup(node, opset_of(model) or 1) for lookup in lookups)), None)
+        return found
+
+    @cached_property
+    def _inner_tensors(self) -> Arrays:
+        """Those that the outputs need and that depend on an input's values. Runtimes fold the others away."""
+        graph = self.file.model.graph
+        used = {name for node in graph.node for name in node.input} | {info.name for info in graph.output}
+        names = [name for name in computed_from(self.feed.arrays, graph, ignoring=["Shape"]) if name in used]
+        return self._outputs(BUILT_IN, [onnx.ValueInfoProto(name=name) for name in names], optimise=False)
+
+    def _outputs(
+        self, runtime: str, wanted: Sequence[onnx.ValueInfoProto] | None, *, device: str = "cpu", optimise: bool = True
+    ) -> Arrays:
+        path, feed, limits = self.file.path, self.feed.arrays, self.time_limits
+        return run_model(
+            runtime, path, feed, device=device, optimise=optimise, outputs=wanted, time_limits=limits
+        ).outputs
+
+    def _no_node(self) -> str:
+        if self.report.reference == "recorded":
+            return "It agrees with ONNX Runtime at every node, so check that the data was recorded from this model."
+        return "No single node differs when all are read out. Suspect the runtime's fusions, or raise --tolerance."
+
+    def _top_class(self, outputs: Arrays) -> Prediction | None:
+        if self.feed.origin != "image" or self.feed.assumed_preset:
+            return None
+        return next(iter(top_classes(self.file.model, outputs, self.feed.labels, count=1)), None)
+
+    def _fail(self, status: Status, problem: Problem) -> None:
+        self.report.status = max(self.report.status, status, key=_SEVERITY.index)
+        self.report.problems.append(problem)
+
+    def conclude(self) -> None:
+        """Warn about what a successful comparison leaves untested."""
+        rows = self.report.runtimes
+        failed = [row.name for row in rows if row.status in ("cannot_load", "crashed", "timed_out")]
+        matched = [row.name for row in rows if row.status == "matches"]
+        if not matched:
+            raise InvalidError("no_result", "no runtime could run it. Run `onnxport check` on it.", file=self.file.path)
+        if failed:
+            message = f"{listing(failed)} gave no result. For the runtimes of 2018, export with --portable."
+            self.report.warnings.append(Problem("runtime_failed", message, count=len(failed)))
+        elif matched == [self.report.reference] and self.report.device == "cpu":
+            message = "ONNX Runtime was compared only with itself. Add a second: see `onnxport env list`."
+            self.report.warnings.append(Problem("single_runtime", message))
+
+
+def _explanation(found: Divergence) -> list[str]:
+    attributes = ", ".join(f"{key}={value}" for key, value in found.attributes.items())
+    place = f"It first diverges at node {found.node!r}, {found.op}({attributes}): {found.difference}."
+    if found.cause:
+        return [place, f"Known cause: {found.cause}"]
+    return [place, "No cause is known. Try another opset or runtime, or --tolerance if the error is acceptable."]
