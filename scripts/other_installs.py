@@ -71,8 +71,8 @@ def install(kind: str, folder: Path, wheel: Path) -> None:
         conda_python(folder, "win-64", [f"python={WINDOWS_PYTHON}"])
         target = ["--target", folder / "Lib/site-packages", "--upgrade", "--only-binary=:all:"]
         target += ["--platform", "win_amd64", "--python-version", WINDOWS_PYTHON]
-        # NumPy 2 calls functions that Wine 8 lacks. pip leaves out colorama, since it reads markers for this system.
-        pip_install(*target, wheel, *TEST_TOOLS, "numpy<2", "colorama")
+        # NumPy 2 calls functions that Wine 8 lacks. pip reads markers for this system, so it leaves out the rest.
+        pip_install(*target, wheel, *TEST_TOOLS, "numpy<2", "colorama", "mslex")
         return
     if kind == "floors":
         venv.create(folder, symlinks=True)
