@@ -12,7 +12,7 @@ from onnxport._exporting.contract import Exporter
 from onnxport._formats.metadata import read_metadata
 from onnxport._formats.onnx_file import read_onnx
 from onnxport._formats.task_folder import read_folder, require_complete
-from onnxport._inputs.audio import read_wav
+from onnxport._inputs.audio import read_sound
 from onnxport._runtime.task_graphs import FolderGraphs
 
 
@@ -44,7 +44,7 @@ def answer(
     question = Question(
         texts=[text] if isinstance(text, str) else list(text),
         image=None if image is None else open_photo(image),
-        audio=None if audio is None else read_wav(audio).at_rate,
+        audio=None if audio is None else read_sound(audio).at_rate,
         top=top,
         min_score=min_score,
         max_tokens=max_tokens,
