@@ -1,4 +1,6 @@
-import os
+import threading
+from functools import partial
+from http.server import HTTPServer, SimpleHTTPRequestHandler
 
 import pytest
 import rattler
@@ -42,14 +44,23 @@ def test_removing_what_is_not_there_is_no_failure():
 
 
 @pytest.mark.slow
-def test_a_failing_conda_is_exit_5_with_its_words(tmp_path):
-    tool = tmp_path / "micromamba"
-    tool.write_text("#!/bin/sh\necho 'no route to the channel' >&2\nexit 1\n")
-    tool.chmod(0o755)
-    done = cli("env", "install", "cntk", env={"PATH": f"{tmp_path}{os.pathsep}{os.environ['PATH']}"})
+def test_a_conda_mirror_is_obeyed_and_its_failure_is_exit_5(tmp_path):
+    with HTTPServer(("127.0.0.1", 0), partial(SimpleHTTPRequestHandler, directory=tmp_path)) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        for platform in ("noarch", "linux-64"):
+            (tmp_path / platform).mkdir()
+            (tmp_path / platform / "repodata.json").write_text(
+                f'{{"info": {{"subdir": "{platform}"}}, "packages": {{}}}}'
+            )
+        (tmp_path / "rattler").mkdir()
+        channel, mirror = rattler.Channel("conda-forge").base_url, f"http://127.0.0.1:{server.server_port}"
+        (tmp_path / "rattler/config.toml").write_text(f'[mirrors]\n"{channel}" = ["{mirror}"]\n')
+        folders = {"XDG_CONFIG_HOME": str(tmp_path), "RATTLER_CACHE_DIR": str(tmp_path / "cache")}
+        done = cli("env", "install", "cntk", env=folders | {"XDG_CACHE_HOME": str(tmp_path / "cache")})
+        server.shutdown()
     assert done.returncode == 5
     assert "cntk: installing python=3.6" in done.stderr
-    assert "no route to the channel" in done.stderr
+    assert "No candidates were found for" in done.stderr
     assert not store.folder_of("cntk").exists()
 
 

@@ -16,8 +16,8 @@ class StepError(Exception):
     """A step of an install failed. The message ends with what the program last said."""
 
 
-def run(what: str, command: Sequence[StrPath], variables: Mapping[str, str] | None = None) -> str:
-    """Run a program to its end, and return its standard output."""
+def run(what: str, command: Sequence[StrPath], variables: Mapping[str, str] | None = None) -> None:
+    """Run a program to its end."""
     words = [os.fspath(word) for word in command]
     log.debug("running %s", shell_words(words))
     with tempfile.TemporaryDirectory(prefix="onnxport-", ignore_cleanup_errors=True) as scratch:
@@ -37,4 +37,3 @@ def run(what: str, command: Sequence[StrPath], variables: Mapping[str, str] | No
     if code != 0:
         said = [line.rstrip()[:300] for line in (errors or printed).splitlines() if line.strip()]
         raise StepError("\n".join([f"{what} failed:", *said[-6:]]))
-    return printed

@@ -1,4 +1,4 @@
-"""Makes a conda environment with py-rattler, for machines with no conda."""
+"""Makes a conda environment with py-rattler."""
 
 import asyncio
 from typing import Any, Dict
@@ -7,7 +7,8 @@ import rattler
 
 
 async def _create(request: Dict[str, Any]) -> None:
-    gateway = rattler.Gateway()
+    config = rattler.Config.load_from_default_locations("pixi")  # rattler's own config.toml, and then pixi's
+    gateway = rattler.Gateway.from_config(config)
     channels = [request["channel"]]
     machine = rattler.VirtualPackage.detect()
     records = await rattler.solve(channels, request["packages"], gateway=gateway, virtual_packages=machine)
@@ -17,7 +18,7 @@ async def _create(request: Dict[str, Any]) -> None:
         if not matches:
             raise LookupError("{} is not in {}".format(build, request["channel"]))
         records.append(matches[0])
-    await rattler.install(records, request["prefix"], show_progress=False)
+    await rattler.install(records, request["prefix"], show_progress=False, config=config)
 
 
 def main(request: Dict[str, Any]) -> None:
