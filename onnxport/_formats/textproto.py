@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import codecs
 import re
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -14,6 +13,7 @@ from onnxport._base.limits import MAX_NODES, require_nesting, require_nodes
 from onnxport._base.problems import InvalidError, StrPath
 from onnxport._base.specs import Array
 from onnxport._formats.sniff import require_file
+from onnxport._formats.text import as_utf8
 
 __all__ = ["Message", "decode", "parse", "read"]
 
@@ -204,11 +204,7 @@ def _count_outer_blocks(text: str) -> int:
 
 def decode(data: bytes) -> str:
     """The text with one character per UTF-8 byte, since strings may hold any bytes, and with Unix line ends."""
-    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        data = data.decode("utf-16", "replace").encode()
-    elif re.match(rb"(?:[^\0]\0){4}|(?:\0[^\0]){4}", data):
-        data = data.decode("utf-16-le" if data[0] else "utf-16-be", "replace").encode()
-    return data.removeprefix(codecs.BOM_UTF8).decode("latin-1").replace("\r\n", "\n").replace("\r", "\n")
+    return as_utf8(data, "replace").decode("latin-1")
 
 
 class _Parser:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import ast
-import codecs
 import json
 import re
 from typing import Any
@@ -11,6 +10,7 @@ from typing import Any
 from onnxport._base.problems import InvalidError, StrPath
 from onnxport._formats import textproto
 from onnxport._formats.sniff import require_file
+from onnxport._formats.text import as_utf8
 
 _SYNSET = re.compile(r"n[0-9]{8}\s+(?=\S)")
 _LABEL_MAP = re.compile(r"^[ \t]*item[ \t]*:?\s?[ \t]*\{", re.MULTILINE)
@@ -22,11 +22,11 @@ def read_labels(path: StrPath) -> list[str]:
     """One name a line, with or without a synset before it; a list or a table by index in JSON; or a label map."""
     with open(require_file(path), "rb") as file:
         data = file.read(_LARGEST + 1)
-    utf16 = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    if len(data) > _LARGEST or (b"\0" in data and not utf16):
-        raise InvalidError("bad_labels", "this is not a list of labels. Pass a text file with one a line.", file=path)
     try:
-        text = data.decode("utf-16" if utf16 else "utf-8-sig")
+        if len(data) > _LARGEST or b"\0" in (data := as_utf8(data)):
+            message = "this is not a list of labels. Pass a text file with one a line."
+            raise InvalidError("bad_labels", message, file=path)
+        text = data.decode()
     except UnicodeDecodeError:
         message = "the file is neither UTF-8 nor UTF-16, and does not say what it is. Save it as UTF-8."
         raise InvalidError("bad_labels", message, file=path) from None
@@ -48,7 +48,7 @@ def read_labels(path: StrPath) -> list[str]:
 
 def _from_lines(text: str) -> list[str]:
     """An empty line may stand for a class, so it is kept. Some synset files have each line in quotes, with a comma."""
-    lines = [line.strip() for line in re.split(r"\r*\n|\r", text.rstrip())]
+    lines = [line.strip() for line in text.rstrip().split("\n")]
     lines = lines if any(lines[1::2]) else lines[::2]  # double spacing
     quoted = [re.fullmatch(r"""(["'])(.*)\1,?""", line) for line in lines if line]
     return [match[2] for match in quoted if match] if all(quoted) else lines

@@ -53,9 +53,11 @@ def _safe_stem(name: str) -> str:
     return name if stem == name else f"{stem or 'model'}-{hashlib.sha256(name.encode()).hexdigest()[:8]}"
 
 
-def read_manifest(path: StrPath, overrides: Mapping[str, Any] | None = None) -> list[Model]:
+def read_manifest(
+    path: StrPath, overrides: Mapping[str, Any] | None = None, warnings: list[Problem] | None = None
+) -> list[Model]:
     """`overrides` holds fields of `Model` that take the place of those in `[defaults]`."""
-    return _Manifest(path).models(read_toml(path, PATH_KEYS), overrides or {})
+    return _Manifest(path).models(read_toml(path, PATH_KEYS, [] if warnings is None else warnings), overrides or {})
 
 
 class _Manifest:

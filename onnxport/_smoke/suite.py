@@ -44,7 +44,7 @@ def run_suite(options: SmokeOptions, commands: Commands, watch: Watcher) -> Smok
         if options.jobs < 1:
             raise UsageError("bad_option", f"--jobs takes a number from 1 up, not {options.jobs}.")
         limits = _read_limits(timeout=options.timeout, memory=options.memory)
-        every = read_manifest(options.manifest, limits)
+        every = read_manifest(options.manifest, limits, report.warnings)
         models = matching(every, [options.select] if isinstance(options.select, str) else list(options.select))
         models = models if options.shard is None else shard_of(models, options.shard)
         manifest = Path(options.manifest)

@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
-import codecs
+import os
 import re
 import tomllib
 from collections.abc import Iterable
 from typing import Any
 
 from onnxport._base.limits import MAX_NESTING, require_nesting
-from onnxport._base.problems import InvalidError, StrPath
+from onnxport._base.problems import InvalidError, Problem, StrPath
 from onnxport._formats.sniff import require_file
+from onnxport._formats.text import as_utf8
 
 MAX_BYTES = 2**22
 _KEY = r"""(?:[\w-]++|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+')"""
@@ -19,7 +20,7 @@ _DEEP_KEY = re.compile(rf"(?:\.[ \t]*+{_KEY}[ \t]*+){{{MAX_NESTING}}}")
 _SEPARATOR = re.compile(r'\\\\|\\(?!"|u[0-9a-fA-F]{4}|U[0-9a-fA-F]{8})')
 
 
-def read_toml(path: StrPath, path_keys: Iterable[str]) -> dict[str, Any]:
+def read_toml(path: StrPath, path_keys: Iterable[str], warnings: list[Problem]) -> dict[str, Any]:
     """The file's tables. In the values of `path_keys`, a backslash separates folders."""
 
     def refuse(cause: str) -> InvalidError:
@@ -27,8 +28,9 @@ def read_toml(path: StrPath, path_keys: Iterable[str]) -> dict[str, Any]:
 
     with open(require_file(path), "rb") as file:
         data = file.read(MAX_BYTES + 1)
-    if len(data) > MAX_BYTES or "\0" in (text := _decode(data)):
+    if len(data) > MAX_BYTES or b"\0" in as_utf8(data, "replace"):
         raise refuse(f"this is not a text file of up to {MAX_BYTES >> 20} MiB. Pass the TOML manifest.")
+    text = _decode(data, path, warnings).rstrip("\x1a") + "\n"  # DOS tools end a file with Ctrl-Z
     if _DEEP_KEY.search(text):
         require_nesting(MAX_NESTING + 1, path)
     try:
@@ -49,13 +51,13 @@ def _faulty_line(text: str, error: str) -> str:
     return "Look for a quote or a bracket that is never closed."
 
 
-def _decode(data: bytes) -> str:
-    wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+def _decode(data: bytes, path: StrPath, warnings: list[Problem]) -> str:
     try:
-        text = data.decode("utf-16" if wide else "utf-8-sig")
+        return as_utf8(data).decode()
     except UnicodeDecodeError:
-        text = data.decode("cp1252", "replace")  # what Windows editors call ANSI
-    return text.replace("\r\n", "\n").replace("\r", "\n").rstrip("\x1a") + "\n"
+        message = "it is not UTF-8, so it was read as Windows-1252, which garbles other alphabets. Save it as UTF-8."
+        warnings.append(Problem("assumed_encoding", message, file=os.fspath(path)))
+        return as_utf8(data, "replace").decode("cp1252", "replace")
 
 
 def _forward_slashes(text: str, keys: Iterable[str]) -> str:

@@ -117,6 +117,13 @@ def test_the_first_format_reads_the_same_however_it_was_saved(read, way):
     assert read(SAVED_AS[way](FIRST_FORMAT)) == FIRST_MODELS
 
 
+@pytest.mark.parametrize(("encoding", "expected"), [("utf-8", []), ("utf-16", []), ("cp1251", ["assumed_encoding"])])
+def test_an_encoding_is_never_assumed_in_silence(read, encoding, expected):
+    warnings = []
+    read(ONE.replace('"a"', '"кошка"').encode(encoding), {}, warnings)
+    assert codes(warnings) == expected
+
+
 def test_every_argument_of_export_and_optimize_has_a_key():
     arguments = set(inspect.signature(onnxport.export).parameters) - {"output", "opset", "progress"}
     arguments |= set(inspect.signature(onnxport.optimize).parameters) - {"model", "output", "opset", "progress"}
