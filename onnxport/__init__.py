@@ -43,23 +43,12 @@ __all__ = [
     "smoke",
 ]
 
-_HOMES = {
-    "_commands.bench": ("BenchReport", "bench"),
-    "_commands.check": ("CheckReport", "check"),
-    "_commands.compare": ("CompareReport", "compare"),
-    "_commands.inspect": ("InspectReport", "inspect"),
-    "_commands.export": ("ExportReport", "export"),
-    "_base.problems": ("OnnxportError", "Problem", "Report"),
-    "_commands.optimize": ("OptimizeReport", "optimize"),
-    "_commands.run": ("RunReport", "run"),
-    "_commands.smoke": ("SmokeReport", "smoke"),
-}
-
 if not TYPE_CHECKING:
 
     def __getattr__(name: str) -> object:
         """Import on first use, so that starting the command line does not load onnx."""
-        for module, names in _HOMES.items():
-            if name in names:
-                return getattr(import_module(f"onnxport.{module}"), name)
+        if name in ("OnnxportError", "Problem", "Report"):
+            return getattr(import_module("onnxport._base.problems"), name)
+        if name in __all__:  # a command, or its report
+            return getattr(import_module(f"onnxport._commands.{name.removesuffix('Report').lower()}"), name)
         raise AttributeError(f"module 'onnxport' has no attribute {name!r}")

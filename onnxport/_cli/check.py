@@ -7,8 +7,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 import onnxport
-from onnxport._cli.input_options import input_arguments
-from onnxport._cli.options import FILE, report_options
+from onnxport._cli.options import FILE, api_arguments, report_options
 from onnxport._cli.runtime_options import runtimes_option
 
 if TYPE_CHECKING:
@@ -37,7 +36,7 @@ def command(models: tuple[str, ...], no_run: bool, as_json: bool, verbose: bool,
     from onnxport._cli.terminal import execute
 
     execute(
-        lambda progress: onnxport.check(*models, run=not no_run, **input_arguments(options), progress=progress),
+        lambda progress: onnxport.check(*models, run=not no_run, **api_arguments(options), progress=progress),
         _render,
         as_json=as_json,
         verbose=verbose,

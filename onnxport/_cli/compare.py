@@ -9,8 +9,8 @@ import click
 
 import onnxport
 from onnxport._cli.figures import figure_rows, similarity_rows
-from onnxport._cli.input_options import input_arguments, input_options
-from onnxport._cli.options import FILE, report_options
+from onnxport._cli.input_options import input_options
+from onnxport._cli.options import FILE, api_arguments, export_option, report_options
 from onnxport._cli.runtime_options import runtime_options, runtimes_option
 
 if TYPE_CHECKING:
@@ -25,7 +25,7 @@ _LONGEST_REASON = 160
 @click.argument("other", metavar="[OTHER.onnx]", type=FILE, required=False)
 @runtimes_option("The runtimes that must load the model and agree.  [default: try every installed one]")
 @input_options
-@click.option("--tolerance", type=float, help="Largest error as a share of the largest value.  [default: 1e-4]")
+@export_option("tolerance")
 @click.option(
     "--min-similarity",
     type=float,
@@ -48,7 +48,7 @@ def command(as_json: bool, verbose: bool, **options: Any) -> None:
     from onnxport._cli.terminal import execute
 
     execute(
-        lambda progress: onnxport.compare(**input_arguments(options), progress=progress),
+        lambda progress: onnxport.compare(**api_arguments(options), progress=progress),
         _render,
         as_json=as_json,
         verbose=verbose,

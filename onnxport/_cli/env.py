@@ -6,19 +6,12 @@ from typing import TYPE_CHECKING
 
 import click
 
-from onnxport._cli.options import report_options
+from onnxport._cli.options import completing, report_options
 
 if TYPE_CHECKING:
     from onnxport._process.envs.overview import Environment, EnvReport
 
-
-def _complete(ctx: click.Context, param: click.Parameter, incomplete: str) -> list[str]:
-    from onnxport._base.registry import names
-
-    return [name for name in names("environments") if name.startswith(incomplete)]
-
-
-_names = click.argument("names", metavar="NAME...", nargs=-1, required=True, shell_complete=_complete)
+_names = click.argument("names", metavar="NAME...", nargs=-1, required=True, shell_complete=completing("environments"))
 
 
 @click.group("env")

@@ -8,7 +8,8 @@ import click
 
 import onnxport
 from onnxport._cli.figures import figure_rows, show_milliseconds, show_share, similarity_rows
-from onnxport._cli.options import FILE, report_options
+from onnxport._cli.input_options import PRESETS, pixel_options
+from onnxport._cli.options import FILE, api_arguments, export_option, report_options
 
 
 @click.command("optimize")
@@ -35,25 +36,18 @@ from onnxport._cli.options import FILE, report_options
     metavar="[NAME=]DIMS",
     help="An input's new shape, to fix an axis or to free the batch: data=batch,3,224,224. Repeatable.",
 )
-@click.option("--output", "outputs", multiple=True, metavar="NAME", help="A tensor to use as an output. Repeatable.")
+@export_option("outputs")
 @click.option("--opset", type=int, help="The ONNX opset of the result.  [default: the model's own]")
 @click.option("--embed-preprocessing", is_flag=True, help="Make the model take uint8 RGB images, channels last.")
-@click.option(
-    "--preprocess",
-    type=click.Choice(["torchvision", "caffe", "inception", "none"]),
-    help="How a photo is prepared.  [default: the model's own way]",
-)
-@click.option("--resize", metavar="N|HxW", help="Resize the shorter side, or both sides, before cropping.")
-@click.option("--size", metavar="N|HxW", help="The size of the centre crop.")
-@click.option("--channels", type=click.Choice(["RGB", "BGR"], case_sensitive=False), help="The channel order.")
-@click.option("--scale", metavar="X", help="Multiply pixels, which run from 0 to 255, by this: 1/255.")
+@click.option("--preprocess", type=PRESETS, help="How a photo is prepared.  [default: the model's own way]")
+@pixel_options
 @click.option("--mean", metavar="A[,B,C]", help="Then subtract this, in the channels' order.")
 @click.option("--std", metavar="A[,B,C]", help="Then divide by this.")
-@click.option("--dim", "dims", multiple=True, metavar="NAME=N", help="The example size of a dynamic axis.")
+@export_option("dims")
 @click.option("--tolerance", type=float, help="Largest error of the steps that keep the precision.  [default: 1e-4]")
-@click.option("--external-data", is_flag=True, help="Put the weights in OUT.onnx.data, as always happens past 2 GB.")
+@export_option("external_data")
 @report_options
-def command(as_json: bool, verbose: bool, more_photos: tuple[str, ...], dims: tuple[str, ...], **options: Any) -> None:
+def command(as_json: bool, verbose: bool, more_photos: tuple[str, ...], **options: Any) -> None:
     """Make an ONNX model smaller or faster, and measure what it cost.
 
     With no option, it simplifies the graph and keeps its results. Nothing is written unless the result agrees with
@@ -64,15 +58,13 @@ def command(as_json: bool, verbose: bool, more_photos: tuple[str, ...], dims: tu
     onnxport optimize model.onnx --precision int8 --image photos/ -o small.onnx
     onnxport optimize model.onnx --input data=batch,3,224,224 --opset 17 -o dynamic.onnx
     """
-    from onnxport._base.specs import parse_dims
     from onnxport._cli.terminal import execute
 
     if more_photos and not options["images"]:
         raise click.UsageError(f"Got an unexpected extra argument ({more_photos[0]}). Name the output with -o.")
     options["images"] += more_photos  # the shell turns `--image photos/*.jpg` into several words
-    options["data"] = list(options["data"])  # a tuple would be the inputs of one sample
     execute(
-        lambda progress: onnxport.optimize(**options, dims=parse_dims(dims), progress=progress),
+        lambda progress: onnxport.optimize(**api_arguments(options), progress=progress),
         _render,
         as_json=as_json,
         verbose=verbose,

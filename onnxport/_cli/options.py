@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 
 from onnxport._base.options import REPEATABLE, ExportOptions, Kind, SourceOptions, options_of
+
+if TYPE_CHECKING:
+    from onnxport._base.registry import Group
 
 F = TypeVar("F", bound=Callable[..., Any])
 FILE = click.Path(readable=False)
@@ -31,10 +34,16 @@ def report_options(function: F) -> F:
     )(function)
 
 
-def _frameworks(ctx: click.Context, param: click.Parameter, incomplete: str) -> list[str]:
-    from onnxport._base.registry import names
+def completing(group: Group) -> Callable[[click.Context, click.Parameter, str], list[str]]:
+    """Shell completion for the name of a plugin, also the last of several that commas separate."""
 
-    return [name for name in names("exporters") if name.startswith(incomplete)]
+    def complete(ctx: click.Context, param: click.Parameter, incomplete: str) -> list[str]:
+        from onnxport._base.registry import names
+
+        before, comma, last = incomplete.rpartition(",")
+        return [before + comma + name for name in names(group) if name.startswith(last)]
+
+    return complete
 
 
 _EXPORT_OPTIONS = options_of(ExportOptions)
@@ -44,7 +53,7 @@ _KINDS: dict[Kind, dict[str, Any]] = {
     "flag": {"is_flag": True},
     "integer": {"type": int},
     "number": {"type": float},
-    "framework": {"shell_complete": _frameworks},
+    "framework": {"shell_complete": completing("exporters")},
 }
 
 

@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING, Any
 import click
 
 import onnxport
-from onnxport._cli.input_options import input_arguments, input_options
-from onnxport._cli.options import FILE, report_options
-from onnxport._cli.runtime_options import complete_runtime, runtime_options
+from onnxport._cli.input_options import input_options
+from onnxport._cli.options import FILE, api_arguments, completing, report_options
+from onnxport._cli.runtime_options import runtime_options
 
 if TYPE_CHECKING:
     from onnxport._answers.reading import Summary
@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     default="onnxruntime",
     show_default=True,
     metavar="NAME",
-    shell_complete=complete_runtime,
+    shell_complete=completing("runtimes"),
     help="What runs it.",
 )
 @input_options
@@ -48,7 +48,7 @@ def command(as_json: bool, verbose: bool, **options: Any) -> None:
     from onnxport._cli.terminal import execute
 
     execute(
-        lambda progress: onnxport.run(**input_arguments(options), progress=progress),
+        lambda progress: onnxport.run(**api_arguments(options), progress=progress),
         _render,
         as_json=as_json,
         verbose=verbose,

@@ -6,20 +6,13 @@ from collections.abc import Callable
 
 import click
 
-from onnxport._cli.options import F, together
-
-
-def complete_runtime(ctx: click.Context, param: click.Parameter, incomplete: str) -> list[str]:
-    from onnxport._base.registry import names
-
-    before, comma, last = incomplete.rpartition(",")
-    return [before + comma + name for name in names("runtimes") if name.startswith(last)]
+from onnxport._cli.options import F, completing, together
 
 
 def runtimes_option(help: str) -> Callable[[F], F]:
     """Adds the parameter `runtimes`."""
     return click.option(
-        "--runtime", "runtimes", multiple=True, metavar="A,B,...", shell_complete=complete_runtime, help=help
+        "--runtime", "runtimes", multiple=True, metavar="A,B,...", shell_complete=completing("runtimes"), help=help
     )
 
 
