@@ -18,7 +18,7 @@ OBEYED = re.compile(r"^\s*::|##\w*\[|[\x00-\x08\x0b-\x1f\u2028]", re.MULTILINE)
 
 
 @pytest.fixture
-def models():
+def models(empty_folder):
     model = onnx.load(save("net.onnx", "g (float[batch, 4] x) => (float[batch, 4] y) { y = Frobnicate(x) }"))
     model.graph.node[0].name, model.graph.node[0].op_type = NAME, "::error::operator"
     onnx.save(model, "net.onnx")
