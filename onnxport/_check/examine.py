@@ -1,4 +1,4 @@
-"""All the checks of one file, in order. `api` runs this in a process of its own, through `begin` and `finish`."""
+"""All the checks of one file, in order. `files` runs this in a process of its own, through `begin` and `finish`."""
 
 from __future__ import annotations
 

@@ -26,15 +26,21 @@ _MULTIPLIABLE = (TensorProto.FLOAT, TensorProto.DOUBLE, TensorProto.INT32, Tenso
 
 
 def past_the_bounds(conversion: Conversion, sizes: Mapping[str, int]) -> Conversion | None:
-    """The same with no guard, to be verified beyond each bound. None if it has no bound.
+    """The same with no guard, to be verified beyond each bound. None if it has no bound."""
+    if not any(condition.bounds(sizes) for condition in conversion.conditions):
+        return None
+    return replace(conversion, conditions=(), doubtful_sizes=sizes_to_try(conversion, sizes))
+
+
+def sizes_to_try(conversion: Conversion, sizes: Mapping[str, int]) -> dict[str, list[int]]:
+    """The doubtful sizes, each bound, and 1.5 times each bound.
 
     Just past a bound both branches often agree, as when a window of attention hides nothing yet.
     """
-    doubtful = {axis: list(others) for axis, others in conversion.doubtful_sizes.items()}
-    bounds = [pair for condition in conversion.conditions for pair in condition.bounds(sizes).items()]
-    for axis, size in bounds:
-        doubtful[axis] = sorted({*doubtful.get(axis, ()), size, size * 3 // 2})
-    return replace(conversion, conditions=(), doubtful_sizes=doubtful) if bounds else None
+    found = {axis: list(others) for axis, others in conversion.doubtful_sizes.items()}
+    for axis, size in (pair for condition in conversion.conditions for pair in condition.bounds(sizes).items()):
+        found[axis] = sorted({*found.get(axis, ()), size, size * 3 // 2})
+    return found
 
 
 def limit_sizes(conversion: Conversion, sizes: Mapping[str, int], job: Job) -> dict[str, int]:

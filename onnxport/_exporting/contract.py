@@ -17,8 +17,7 @@ from onnxport._base.problems import OnnxportError, Problem, UnavailableError, Us
 from onnxport._base.specs import Array, TensorSpec
 from onnxport._formats.metadata import Preprocessing
 from onnxport._formats.onnx_file import graphs, input_specs, output_specs
-from onnxport._verify.hints import Hints
-from onnxport._verify.reference import Reference
+from onnxport._verify.reference import Hints, Reference
 
 if TYPE_CHECKING:
     from onnxport._answers.tasks import Answer, Question

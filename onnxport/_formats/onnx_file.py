@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
+import copy
 import os
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path, PureWindowsPath
 
+import numpy as np
 import onnx
 from google.protobuf.message import DecodeError
 
 from onnxport._base import open_files
 from onnxport._base.problems import InvalidError, Problem, StrPath, UsageError
-from onnxport._base.specs import Dim, TensorSpec
+from onnxport._base.specs import Array, Dim, TensorSpec
 from onnxport._formats import wire
 from onnxport._formats.onnx_limits import require_few_nodes, require_parsable
 from onnxport._formats.sniff import map_file
@@ -33,6 +35,13 @@ class OnnxFile:
     """What the references are relative to."""
     outside: tuple[str, ...] = ()
     """The locations of external data that lead out of the model's folder. No runtime may be given such a model."""
+
+    def values_of(self, tensor: onnx.TensorProto) -> Array:
+        """An initializer's values, wherever they are stored. `tensor` is left as it is."""
+        if tensor.name in self.embedded:
+            dtype = onnx.helper.tensor_dtype_to_np_dtype(tensor.data_type)
+            return np.frombuffer(self.embedded[tensor.name], dtype).reshape(tensor.dims)
+        return onnx.numpy_helper.to_array(copy.copy(tensor), str(self.folder))
 
 
 class _OnDisk(Mapping[str, memoryview]):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import functools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -28,8 +29,7 @@ from onnxport._optimize.original import Original
 from onnxport._optimize.request import OptimizeReport, Request
 from onnxport._runtime.ort import OrtError, Session
 from onnxport._verify.comparison import Comparison, Run, Verification
-from onnxport._verify.hints import Hints
-from onnxport._verify.reference import ReferenceFailed
+from onnxport._verify.reference import Hints, ReferenceFailed
 from onnxport._verify.verification import Verifier
 
 _ADVICE = "Pass --tolerance if this error is acceptable."
@@ -73,8 +73,7 @@ class Evaluation:
 
     def _verify(self, file: OnnxFile) -> None:
         """Try the hard inputs and other sizes too. An axis that the original only claims is dynamic is held still."""
-        model = onnx.ModelProto()
-        model.CopyFrom(file.model)
+        model = copy.deepcopy(file.model)
         real = self.samples.feeds[:_MOST_REAL] if self.samples.origin != "random" else []
         for info in model.graph.input:
             if real and info.name in real[0] and not info.type.tensor_type.HasField("shape"):

@@ -21,7 +21,7 @@ from onnxport._optimize.passes.interface import Batch, Embedding, cut, planned_s
 from onnxport._optimize.passes.network import Network
 from onnxport._optimize.request import OptimizeReport, Request
 from onnxport._runtime.ort import OrtError, Session
-from onnxport._verify.hints import Hints
+from onnxport._verify.reference import Hints
 
 
 def change_interface(

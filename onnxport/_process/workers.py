@@ -9,10 +9,11 @@ import sys
 import tempfile
 import time
 import weakref
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Literal, Self, TypedDict
+from typing import Any, Literal, Protocol, Self, TypedDict
 
 from onnxport._base.problems import UnavailableError, log, no_space
 from onnxport._process import exchange_worker
@@ -161,6 +162,20 @@ class Worker:
 
     def __exit__(self, *exception: object) -> None:
         self.close()
+
+
+class _Closable(Protocol):
+    def close(self) -> None: ...
+
+
+@contextmanager
+def closing_on_error(owner: _Closable) -> Iterator[None]:
+    """For the owner of a worker that must outlive the block only if the block ends well."""
+    try:
+        yield
+    except BaseException:
+        owner.close()
+        raise
 
 
 def _clean_up(child: Child, folder: Path, owner: int) -> None:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from pathlib import Path
 
-import numpy as np
 import onnx
 from onnx.external_data_helper import load_external_data_for_model
 
@@ -41,15 +40,9 @@ def write_copy(file: OnnxFile, path: Path) -> None:
     initializers, weights = file.model.graph.initializer, {}
     try:
         for index in reversed(range(len(initializers))):
-            tensor = initializers[index]
-            if tensor.name in file.embedded:
-                dtype = onnx.helper.tensor_dtype_to_np_dtype(tensor.data_type)
-                weights[tensor.name] = np.frombuffer(file.embedded[tensor.name], dtype).reshape(tensor.dims)
-            elif tensor.external_data:
-                weights[tensor.name] = onnx.numpy_helper.to_array(tensor, str(file.folder))
-            else:
-                continue
-            del initializers[index]
+            if (tensor := initializers[index]).external_data:
+                weights[tensor.name] = file.values_of(tensor)
+                del initializers[index]
         load_external_data_for_model(file.model, str(file.folder))  # the tensors in attributes and subgraphs
     except (KeyError, ValueError, onnx.checker.ValidationError) as error:
         message = f"its weights cannot be read ({error}). Run `onnxport check` on it."

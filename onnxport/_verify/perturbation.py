@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import copy
 from collections.abc import Collection, Iterator, Mapping
 from typing import Literal
 
@@ -45,32 +46,18 @@ def nudged_feed(feed: Arrays, seed: int, images: Collection[str]) -> Arrays:
 
 def with_nudged_weights(file: OnnxFile) -> Session:
     """The smallest weights are nudged first. They are in every layer, so they stand for the rounding of each."""
-    model = _copy(file)
+    model = copy.deepcopy(file.model)
     multiplied = {name for node in model.graph.node if node.op_type in PRODUCTS for name in node.input}
     room = _MOST_NUDGED
     for tensor in sorted(model.graph.initializer, key=lambda tensor: np.prod(tensor.dims)):
         is_half = tensor.data_type == tensor.FLOAT16 and tensor.name in multiplied
         if (size := int(np.prod(tensor.dims))) not in _NUDGED_ELEMENTS or size > room:
             continue
-        if (is_half or tensor.data_type == tensor.FLOAT) and (values := _values(file, tensor)) is not None:
-            tensor.CopyFrom(numpy_helper.from_array(nudged(values, 0), tensor.name))
-            room -= size
+        if is_half or tensor.data_type == tensor.FLOAT:
+            with contextlib.suppress(OSError, ValueError, onnx.checker.ValidationError):
+                tensor.CopyFrom(numpy_helper.from_array(nudged(file.values_of(tensor), 0), tensor.name))
+                room -= size
     return Session(model.SerializeToString(), optimise=False, folder=file.folder)
-
-
-def _values(file: OnnxFile, tensor: onnx.TensorProto) -> Array | None:
-    if tensor.name in file.embedded:
-        dtype = onnx.helper.tensor_dtype_to_np_dtype(tensor.data_type)
-        return np.frombuffer(file.embedded[tensor.name], dtype).reshape(tensor.dims)
-    with contextlib.suppress(OSError, ValueError, onnx.checker.ValidationError):
-        return numpy_helper.to_array(onnx.TensorProto.FromString(tensor.SerializeToString()), str(file.folder))
-    return None
-
-
-def _copy(file: OnnxFile) -> onnx.ModelProto:
-    model = onnx.ModelProto()
-    model.CopyFrom(file.model)
-    return model
 
 
 def jittered_results(file: OnnxFile, feed: Arrays, kind: Decision) -> Iterator[Arrays]:
@@ -87,7 +74,7 @@ def jittered_results(file: OnnxFile, feed: Arrays, kind: Decision) -> Iterator[A
     fed = {info.name for info in file.model.graph.input}
     places = {at: i for at, i in places.items() if kind == "rank" or file.model.graph.node[at].input[i] not in fed}
     for sign in (1, -1) if places else ():
-        model = _copy(file)
+        model = copy.deepcopy(file.model)
         del model.graph.node[:]
         for index, node in enumerate(file.model.graph.node):
             if index in places:

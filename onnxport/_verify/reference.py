@@ -1,14 +1,16 @@
-"""What a converted model is compared with."""
+"""What a converted model is compared with, and what else its exporter knows that helps to verify it."""
 
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
 from onnxport._base.problems import UsageError
 from onnxport._base.specs import Arrays
 from onnxport._formats.onnx_file import read_onnx
+from onnxport._inputs.trials import InputHints
 from onnxport._runtime.ort import OrtError
 from onnxport._verify.divergence import beyond, first_divergence, in_onnx_runtime
 
@@ -50,3 +52,14 @@ class Reference(ABC):
     def timed(self, feed: Arrays, *, threads: int | None, device: str) -> Callable[[], object]:
         """A prepared call that runs the source model once and waits for the result. `bench` times it."""
         raise UsageError("cannot_time_source", f"{self.name} cannot be timed. Leave out --source.")
+
+
+@dataclass(kw_only=True)
+class Hints(InputHints):
+    """The part of a `Conversion` that verification reads."""
+
+    reference: Reference | None = None
+    reference_hint: str = "Pass --expect IO.npz with inputs and outputs recorded from the source model."
+    """How to get a reference, shown when there is none."""
+    rounded: Sequence[str] = ()
+    """Integer outputs cut from floats, such as pixels. A few of their values may be one step off, with a warning."""

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import copy
 import functools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from onnx import ModelProto, TensorProto
+from onnx import TensorProto
 
 from onnxport._base.limits import out_of_time
 from onnxport._base.problems import InvalidError, MismatchError, Problem, UsageError, listing, reporting
@@ -150,8 +151,7 @@ class Pair:
         return samples, [{b: _cast(feed[a], types[b]) for b, a in names.items()} for feed in samples.feeds]
 
     def _made_up(self, specs: Sequence[TensorSpec], dims: Mapping[str, int], session: Session) -> Samples:
-        model = ModelProto()
-        model.CopyFrom(self.first.model)
+        model = copy.deepcopy(self.first.model)
         shapes = {spec.name: spec.shape for spec in specs}
         for info in model.graph.input:
             if (shape := shapes.get(info.name)) is not None:

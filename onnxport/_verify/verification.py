@@ -28,9 +28,8 @@ from onnxport._inputs.trials import Plan, Trial
 from onnxport._runtime.ort import OrtError
 from onnxport._verify.cases import Case, Source, has_nan
 from onnxport._verify.comparison import Comparison, Run
-from onnxport._verify.hints import Hints
 from onnxport._verify.measure import Difference
-from onnxport._verify.reference import ReferenceFailed
+from onnxport._verify.reference import Hints, ReferenceFailed
 from onnxport._verify.running import Runner, axis_fails, does_not_run
 
 _CALLS = 3

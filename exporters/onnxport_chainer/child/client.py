@@ -5,8 +5,7 @@ from __future__ import annotations
 import ast
 import os
 import subprocess
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, Literal
 
@@ -17,6 +16,7 @@ from onnxport._base.shell import shell_words
 from onnxport._exporting.converters import users_registry
 from onnxport._process import workers
 from onnxport._process.envs import store
+from onnxport._process.workers import closing_on_error
 from onnxport.graph import head, listing, require_file, require_unpacked
 from onnxport.plugin import InvalidError, Job, OnnxportError, UnavailableError, UsageError
 from onnxport_chainer.child.replies import Failure
@@ -49,7 +49,7 @@ class Session:
         self._interpreter = store.require("chainer", job.python)
         self._worker = workers.Worker(self._interpreter, WORKER / "main.py")  # it starts while the weights are read
         self._is_loaded = False
-        with self.closed_on_error():
+        with closing_on_error(self):
             if job.weights not in (None, "none"):
                 self.weights = self._read(job.weights)
             elif not needs_values:
@@ -81,14 +81,6 @@ class Session:
 
     def close(self) -> None:
         self._worker.close()
-
-    @contextmanager
-    def closed_on_error(self) -> Iterator[None]:
-        try:
-            yield
-        except BaseException:
-            self.close()
-            raise
 
     def _model(self) -> dict[str, Any]:
         return {

@@ -12,6 +12,7 @@ from onnxport._base.specs import concrete, dynamic_axes, example_sizes, size_of
 from onnxport._exporting.batch import prefer_dynamic_batch
 from onnxport._exporting.questions import about_state, about_weights, note_own_weights
 from onnxport._inputs.data import sizes_of_data
+from onnxport._process.workers import closing_on_error
 from onnxport.graph import BATCH, listing, needed, require_outputs
 from onnxport.plugin import Conversion, Inspection, Job, OnnxportError, TensorSpec, UnsupportedError, UsageError
 from onnxport_chainer.child.client import Session
@@ -31,7 +32,7 @@ def convert(job: Job) -> Conversion:
     if not job.inputs and (job.data or job.images) and parse_source(job).kind == "code":
         raise UsageError("missing_input", "a Chainer model does not know its inputs.")  # the caller tries the data's
     session = Session(job)
-    with session.closed_on_error():
+    with closing_on_error(session):
         if job.inputs or session.source.kind == "code":
             export = _Export(session, dynamic_batch=False)
             return export.with_state() if export.keeps_state and job.state != "reset" else export.convert()
@@ -125,7 +126,7 @@ class _Export:
             self.convert()  # noise and escapes also make a second call differ, and have better explanations
             raise about_state(job, list(reply["states"]), can_carry=False)
         session = Session(carrying(job, self._inputs, job.outputs or reply["traces"][0]["results"], states))
-        with session.closed_on_error(), closing(plain):
+        with closing_on_error(session), closing(plain):
             export = _Export(session, dynamic_batch=False)
             if export.keeps_state:
                 raise about_state(job, list(reply["states"]), can_carry=False)

@@ -5,8 +5,8 @@ from __future__ import annotations
 import logging
 import os
 import sys
-from collections.abc import Generator, Iterator, Mapping, Sequence
-from contextlib import closing, contextmanager
+from collections.abc import Generator, Mapping, Sequence
+from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -17,7 +17,7 @@ from onnxport._base.problems import add_new, log, no_progress
 from onnxport._base.shell import shell_words
 from onnxport._exporting.contract import Task
 from onnxport._process.envs import store
-from onnxport._process.workers import Interpreter, Worker, WorkerError
+from onnxport._process.workers import Interpreter, Worker, WorkerError, closing_on_error
 from onnxport._verify.comparison import Run
 from onnxport.graph import Arrays
 from onnxport.plugin import (
@@ -56,7 +56,7 @@ class ChildModel(Reference):
         """What led to each conversion so far. A new process is brought to the same point by repeating them."""
 
     def convert(self, error: OnnxportError | None = None) -> Conversion:
-        with (child := self._started()).closed_on_error():
+        with closing_on_error(child := self._started()):
             self._job.progress("Exporting")
             reply: tuple[Conversion, str] = child.ask("convert", error)
         conversion, self.name = reply
@@ -66,7 +66,7 @@ class ChildModel(Reference):
     def _started(self) -> _Child:
         if not (self._child and self._child.alive):
             self._child = _Child(self._job)
-            with self._child.closed_on_error():
+            with closing_on_error(self._child):
                 self._child.ask("load")
                 for error in self._rejections:
                     self._child.ask("convert", error)
@@ -92,7 +92,7 @@ class ChildTask(Task):
 
     def __init__(self, job: Job) -> None:
         self._child = _Child(job)
-        with self._child.closed_on_error():
+        with closing_on_error(self._child):
             super().__init__(**self._child.ask("load_task"))
 
     def convert(self, failure: OnnxportError | None) -> Mapping[str, Conversion]:
@@ -114,7 +114,7 @@ class _Child:
         job.progress("Loading the model")
         interpreter = store.require("pytorch", job.python) if job.python else Interpreter(Path(sys.executable))
         self._worker = Worker(interpreter, _ENTRY, time_limit=_TIME_LIMIT)
-        with self.closed_on_error():
+        with closing_on_error(self):
             self._begin(interpreter)
 
     def _begin(self, interpreter: Interpreter) -> None:
@@ -144,14 +144,6 @@ class _Child:
 
     def close(self) -> None:
         self._worker.close()
-
-    @contextmanager
-    def closed_on_error(self) -> Iterator[None]:
-        try:
-            yield
-        except BaseException:
-            self.close()
-            raise
 
     def _send(self, action: str, *arguments: object) -> None:
         self._worker.send("answer", pack((action, arguments)))

@@ -11,7 +11,7 @@ from typing import Any
 import torch
 
 from onnxport._base.specs import concrete, example_sizes
-from onnxport._exporting.bounds import guard
+from onnxport._exporting.bounds import guard, sizes_to_try
 from onnxport._inputs.sizes import resized, sizes_in
 from onnxport.graph import BATCH, Array, Arrays
 from onnxport.plugin import Conversion, InvalidError, Job, MismatchError, OnnxportError, TensorSpec
@@ -63,9 +63,7 @@ class Loaded:
         self._was_traced |= conversion.method != dynamo.NAME
         conversion.trained, conversion.model.graph.name = self.subject.trained, type(self.model).__name__
         sizes = example_sizes(specs, sizes)
-        bounds = [pair for condition in conversion.conditions for pair in condition.bounds(sizes).items()]
-        # Just past a bound both branches often agree, as when a window of attention hides nothing yet.
-        for axis, doubted in (*conversion.doubtful_sizes.items(), *((a, [n, n * 3 // 2]) for a, n in bounds)):
+        for axis, doubted in sizes_to_try(conversion, sizes).items():
             self.doubts[axis] = sorted({*self.doubts.get(axis, ()), *doubted})
         costly = [c for c in conversion.conditions if any(n > self._most(a) for a, n in c.bounds(sizes).items())]
         guard(conversion.model, costly, sizes, replace(self.job, warnings=conversion.warnings))

@@ -35,10 +35,7 @@ def _load(job: Job, own_process: bool) -> LoadedModel:
 
 
 def _load_from_hub(job: Job, source: str) -> LoadedModel:
-    from onnxport_pytorch.loading import (
-        hugging_face,  # no other source needs the libraries that they import
-        timm_zoo,  # no other source needs the libraries that they import
-    )
+    from onnxport_pytorch.loading import hugging_face, timm_zoo  # only these sources need their libraries
 
     if os.path.isdir(source):
         return hugging_face.load(job, source)
