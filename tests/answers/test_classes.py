@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from onnxport._answers.classes import top_classes
+from onnxport._answers.classes import class_output, top_classes
 from onnxport._inputs.labels import read_labels
 from tests.check.models import RELU, build
 
@@ -49,3 +49,18 @@ def test_no_classes(scores):
 def test_labels_choose_the_output():
     outputs = {"features": np.ones((1, 5), "f"), "logits": np.array([[0, 1]], "f")}
     assert [str(best) for best in top_classes(MODEL, outputs, ["cat", "dog"])] == ["dog", "cat"]
+
+
+@pytest.mark.parametrize(
+    ("shapes", "labels", "guessed", "sure"),
+    [
+        ({"features": (2, 8), "scores": (2, 3)}, None, "features", "features"),
+        ({"features": (2, 8), "scores": (2, 3)}, "abc", "scores", "scores"),
+        ({"features": (2, 8), "logits": (2, 3)}, None, "logits", "logits"),
+        ({"tokens": (2, 5, 8), "pooled": (2, 8)}, None, "pooled", None),
+        ({"logits": (2, 5, 8)}, None, None, "logits"),
+    ],
+)
+def test_which_output_holds_the_classes(shapes, labels, guessed, sure):
+    outputs = {name: np.ones(shape, np.float32) for name, shape in shapes.items()}
+    assert (class_output(outputs, labels), class_output(outputs, labels, guess=False)) == (guessed, sure)

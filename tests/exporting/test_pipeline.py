@@ -60,6 +60,11 @@ def test_a_fallback_gets_its_turn(toy):
     assert (report.status, report.method) == ("ok", "second")
 
 
+def test_an_attempt_that_was_given_up_leaves_no_warning(toy):
+    source = toy(activation="Abs", trained="untrained", warns="first", fallback={"toy": 0, "warns": "second"})
+    assert codes(onnxport.export(source).raise_for_status().warnings) == ["second"]
+
+
 def test_a_reference_that_ignores_its_input_is_called_weak(toy):
     assert codes(onnxport.export(toy(scale=0)).warnings) == ["weak_reference"]
 

@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 import onnx
 
-from onnxport.plugin import Conversion, Exporter, Reference, ReferenceFailed
+from onnxport.plugin import Conversion, Exporter, Problem, Reference, ReferenceFailed
 
 GRAPH = """<ir_version: 8, opset_import: ["" : {opset}]>
 toy (float[batch, 32] x) => (float[batch, 32] y) <float one = {{1}}, int64[2] rows = {{{rows}, 32}}> {{
@@ -58,6 +58,8 @@ class ToyExporter(Exporter):
             files=[Path(job.source), *map(Path, source.get("also_reads", []))],
             labels=["cat"],
             method=source.get("method"),
+            trained=source.get("trained", "trained"),
+            warnings=[Problem(source["warns"], "a note.")] if "warns" in source else [],
             reference=None if source.get("no_reference") else ToyReference(weight, source),
             fallback=(lambda error: self._convert(job, source["fallback"])) if "fallback" in source else None,
         )
