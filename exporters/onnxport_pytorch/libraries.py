@@ -1,4 +1,4 @@
-"""Importing PyTorch and the model zoos, which are optional and slow to load, and quoting their errors."""
+"""Importing and patching PyTorch and the model zoos, which are optional and slow to load, and quoting their errors."""
 
 from __future__ import annotations
 
@@ -18,6 +18,7 @@ from onnxport.plugin import UnavailableError
 
 _EXTRAS = {"timm": "timm", "transformers": "hf"}
 _LONGEST_CAUSE = 300
+_ABSENT = object()
 
 TORCH_LOCK = threading.RLock()
 """PyTorch's exporters, random generator and backend switches are global, so threads take turns with them."""
@@ -50,6 +51,20 @@ def _only_read_from_the_hub() -> None:
 def require_torch() -> None:
     require("torch")
     require("onnxscript")
+
+
+@contextmanager
+def patched(owner: object, name: str, replacement: object) -> Iterator[None]:
+    """Replace an attribute of a class or module within the block. One that was only inherited is inherited again."""
+    own = vars(owner).get(name, _ABSENT)
+    setattr(owner, name, replacement)
+    try:
+        yield
+    finally:
+        if own is _ABSENT:
+            delattr(owner, name)
+        else:
+            setattr(owner, name, own)
 
 
 @contextmanager

@@ -6,30 +6,22 @@ model that the tracer cannot follow, or whose trace fails verification.
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
-from dataclasses import replace
 from functools import partial
-from typing import Any
-from unittest import mock
 
 import onnx_ir as ir
-import torch
 
 from onnxport.graph import Arrays
 from onnxport.plugin import Job
 from onnxport_pytorch.libraries import collector_paused
-from onnxport_pytorch.tracing import torchscript, trace_hazards
+from onnxport_pytorch.tracing import torchscript
 from onnxport_pytorch.tracing.attempts import DYNAMO, Attempts, Route
 from onnxport_pytorch.tracing.io_wrapper import FlatIO
+from onnxport_pytorch.tracing.size_branches import in_task_trace
 from onnxport_pytorch.tracing.tidy import Exported
-from onnxport_pytorch.tracing.trace_branches import branching_sizes
 
 TOKEN_AXES = ("sequence", "past", "decoder_sequence")
 MOST_STEPS = 1100
 """The longest sequence that a task is verified at."""
-_LEAST_THRESHOLD = 3
-"""Smaller sizes are always tried."""
 
 
 class TracerFirst(Attempts):
@@ -43,41 +35,11 @@ class DynamoFirst(Attempts):
 
 
 def _trace(job: Job, flat: FlatIO, feed: Arrays) -> Exported:
-    export = partial(torch.onnx.export, export_params=False, do_constant_folding=False)
-    with (
-        mock.patch.object(torch.onnx, "export", export),
-        # The general search for branches runs the model again for each axis. Thresholds are found in this one trace.
-        mock.patch.object(trace_hazards, "size_findings", return_value=({}, [])),
-        _size_thresholds() as thresholds,
-        collector_paused(),
-    ):
-        exported = torchscript.export_traced(job, flat, feed)
-    if any(threshold >= MOST_STEPS for threshold in thresholds):  # too long to verify, so the bound must be exact
-        exported = replace(exported, conditions=branching_sizes(flat, feed)[1])
+    find_branches = partial(in_task_trace, axes=TOKEN_AXES, longest=MOST_STEPS)
+    with collector_paused():
+        exported = torchscript.export_traced(job, flat, feed, find_branches=find_branches, with_weights=False)
     _attach_weights(exported.model.graph, flat)
-    sizes = sorted({threshold + step for threshold in thresholds for step in (0, 1)})
-    doubtful = {axis: sizes for axis in flat.signature.axes if axis in TOKEN_AXES and sizes}
-    return replace(exported, doubtful_sizes={**exported.doubtful_sizes, **doubtful})
-
-
-@contextmanager
-def _size_thresholds() -> Iterator[set[int]]:
-    """The numbers that the model compares a size with, as in `if length > window`. In a trace a size is a tensor."""
-    found: set[int] = set()
-
-    def noting(compare: Any) -> Any:
-        def method(tensor: torch.Tensor, other: object) -> Any:
-            is_size = tensor.ndim == 0 and tensor.dtype == torch.int64
-            if is_size and isinstance(other, int) and other >= _LEAST_THRESHOLD:
-                found.add(other)
-            return compare(tensor, other)
-
-        return method
-
-    with ExitStack() as stack:
-        for name in ("__lt__", "__le__", "__gt__", "__ge__"):
-            stack.enter_context(mock.patch.object(torch.Tensor, name, noting(getattr(torch.Tensor, name))))
-        yield found
+    return exported
 
 
 def _attach_weights(graph: ir.Graph, flat: FlatIO) -> None:

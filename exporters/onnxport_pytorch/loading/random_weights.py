@@ -9,7 +9,6 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
-from unittest import mock
 
 import numpy as np
 import torch
@@ -17,6 +16,7 @@ import torch
 from onnxport._exporting.questions import about_weights
 from onnxport.graph import Array
 from onnxport.plugin import Job, UsageError
+from onnxport_pytorch.libraries import patched
 
 Held = dict[str, torch.Tensor | Array]
 
@@ -51,7 +51,7 @@ def noting_unloaded() -> Iterator[dict[torch.Tensor, bytes]]:
         return result
 
     loaded: set[torch.Tensor] = set()
-    with mock.patch.object(torch.nn.Module, "load_state_dict", noting):
+    with patched(torch.nn.Module, "load_state_dict", noting):
         yield unloaded
 
 

@@ -8,13 +8,12 @@ import re
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
-from unittest import mock
 
 import torch
 
 from onnxport.graph import BATCH, did_you_mean, listing
 from onnxport.plugin import InvalidError, Job, Preprocessing, TensorSpec, UsageError
-from onnxport_pytorch.libraries import cause_of, require
+from onnxport_pytorch.libraries import cause_of, patched, require
 from onnxport_pytorch.loading.building import UNTRAINED, building, read_weights, unpublished
 from onnxport_pytorch.loading.checkpoints import read_checkpoint
 from onnxport_pytorch.loading.loaded_model import LoadedModel
@@ -72,7 +71,7 @@ def _published(job: Job, builder: Callable[..., torch.nn.Module], release: Any) 
     path = Path(str(job.weights)) if is_file else _download(job, release)
     state = read_checkpoint(path, trust_pickle=job.trust_pickle)
     # The builder knows what else these weights need. It gets them from us, because its own loading is not safe.
-    with building(job), mock.patch.object(type(release), "get_state_dict", return_value=state):
+    with building(job), patched(type(release), "get_state_dict", lambda *_, **__: state):
         try:
             return LoadedModel(module=builder(weights=release, **job.args), format=_FORMAT, files=[path])
         except RuntimeError as error:

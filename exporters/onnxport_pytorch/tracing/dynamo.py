@@ -9,7 +9,6 @@ from collections.abc import Iterator
 from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 from typing import Any
-from unittest import mock
 
 import onnx
 import onnx_ir as ir
@@ -21,14 +20,13 @@ from onnxport._exporting.converters import run_converters_file
 from onnxport._inputs.sizes import sizes_in
 from onnxport.graph import Arrays
 from onnxport.plugin import Job, OnnxportError, UsageError
-from onnxport_pytorch.libraries import collector_paused, root_of
-from onnxport_pytorch.tracing.assumptions import axis_names, doubtful_sizes, refuse_frozen_pooling
+from onnxport_pytorch.libraries import collector_paused, patched, root_of
+from onnxport_pytorch.tracing.captured import axis_names, nodes_of, operator_of, path_of, refuse_frozen_pooling
 from onnxport_pytorch.tracing.corrections import dynamo_corrections
 from onnxport_pytorch.tracing.faults import Line, Use, failure, lines_in, module_path, unsupported, users_line
-from onnxport_pytorch.tracing.fx import nodes_of, operator_of, path_of
 from onnxport_pytorch.tracing.internals import recurrences_of_any_length
 from onnxport_pytorch.tracing.io_wrapper import FlatIO
-from onnxport_pytorch.tracing.size_conditions import recording_conditions
+from onnxport_pytorch.tracing.size_branches import SymbolicReadings, in_program
 from onnxport_pytorch.tracing.tidy import Exported
 
 NAME = "dynamo"
@@ -39,9 +37,8 @@ _NEWEST_OPSET = 25
 
 def export(job: Job, flat: FlatIO, feed: Arrays) -> Exported:
     auto = torch.export.Dim.AUTO  # an axis that the model fixes is read back afterwards
-    shapes = [
-        {i: auto for i, dim in enumerate(spec.shape or ()) if isinstance(dim, str)} for spec in flat.signature.specs
-    ]
+    shapes = [dict.fromkeys(positions, auto) for positions in flat.signature.axis_positions]
+    readings = SymbolicReadings(flat)
     translations = dynamo_corrections(job.opset) | _users_translations(job)
     try:
         with (
@@ -49,7 +46,7 @@ def export(job: Job, flat: FlatIO, feed: Arrays) -> Exported:
             recurrences_of_any_length(),
             _resizes_left_unfolded(),
             flat.left_unchanged(),
-            recording_conditions(flat) as conditions,
+            readings.watching(),
         ):
             program: Any = torch.onnx.export(
                 flat,
@@ -77,7 +74,7 @@ def export(job: Job, flat: FlatIO, feed: Arrays) -> Exported:
     for value in model.graph.outputs:
         if value.shape is not None:
             value.shape = ir.Shape([dim if isinstance(dim, int) else axes.get(str(dim)) for dim in value.shape])
-    doubtful = doubtful_sizes(captured, axes, sizes_in(feed, flat.signature.specs))
+    doubtful, conditions = in_program(readings, captured, axes, sizes_in(feed, flat.signature.specs))
     return Exported(model, _module_of, doubtful_sizes=doubtful, conditions=conditions, line_of=_line_of)
 
 
@@ -98,7 +95,7 @@ def _resizes_left_unfolded() -> AbstractContextManager[object]:
     if "should_fold" not in inspect.signature(optimizer.optimize_ir).parameters:
         return nullcontext()
     optimize = partial(optimizer.optimize_ir, should_fold=lambda node: False if node.op_type == "Resize" else None)
-    return mock.patch.object(optimizer, "optimize_ir", optimize)
+    return patched(optimizer, "optimize_ir", optimize)
 
 
 def _too_new(model: ir.Model) -> Iterator[Use]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import inspect
 import linecache
 import os
 import re
@@ -35,6 +36,19 @@ def is_users(file: str) -> bool:
 def users_line(stack: Iterable[Line]) -> Line | None:
     """The innermost line that is neither PyTorch's nor ours, from a stack that has the outermost first."""
     return next((line for line in reversed(list(stack)) if is_users(line[0])), None)
+
+
+def calling_lines() -> list[Line]:
+    """The current stack, with the outermost line first."""
+    return [(frame.f_code.co_filename, number) for frame, number in traceback.walk_stack(inspect.currentframe())][::-1]
+
+
+def is_branch(line: Line) -> bool:
+    """Whether a size that is read on this line can change the result.
+
+    PyTorch's operators read sizes too, but ONNX's follow them at any size.
+    """
+    return is_users(line[0]) and not only_checks(line)
 
 
 def only_checks(line: Line) -> bool:

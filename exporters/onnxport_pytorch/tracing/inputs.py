@@ -12,11 +12,12 @@ from typing import Any
 
 import torch
 
-from onnxport._base.specs import dynamic_axes
+from onnxport._base.specs import concrete, dynamic_axes
 from onnxport._formats.recording import POSITION, by_name, feed_from
 from onnxport._inputs.data import specs_from_data
+from onnxport._inputs.sizes import resized, sizes_in
 from onnxport._user_code import named_parameters
-from onnxport.graph import BATCH, Dim, did_you_mean, listing
+from onnxport.graph import BATCH, Arrays, Dim, did_you_mean, listing
 from onnxport.plugin import Job, TensorSpec, UsageError
 from onnxport_pytorch.loading.loaded_model import Arguments, Arranger, LoadedModel
 
@@ -40,6 +41,17 @@ class Signature:
     @property
     def axes(self) -> list[str]:
         return dynamic_axes(self.specs)
+
+    @property
+    def axis_positions(self) -> list[dict[int, str]]:
+        """For each input, its dynamic axes by their positions."""
+        return [{i: dim for i, dim in enumerate(spec.shape or ()) if isinstance(dim, str)} for spec in self.specs]
+
+    def doubled(self, feed: Arrays, axis: str) -> Arrays:
+        """The feed, stretched to twice its size along one axis."""
+        sizes = sizes_in(feed, self.specs)
+        sizes[axis] *= 2
+        return resized(feed, {str(spec.name): concrete(spec, sizes) for spec in self.specs})
 
     def with_fixed_batch(self, size: int) -> Signature:
         return Signature([_resized(spec, {BATCH: size}) for spec in self.specs], self.arrange, batch_may_be_fixed=False)
@@ -114,14 +126,14 @@ def bind(subject: LoadedModel, given: Sequence[TensorSpec], call: Mapping[str, o
     if missing or not (chosen or known or parts):
         raise _missing_input(missing or free[:1] or ["input"])
 
-    resized = _resized_axes(known, chosen)
+    new_axes = _resized_axes(known, chosen)
     order = [name for name in dict.fromkeys([*parameters, *known, *chosen]) if name in (*known, *chosen, *parts)]
     specs: list[TensorSpec] = []
     slots: list[_Slot] = []
     for position, name in enumerate(order):
         in_line = parameters[: position + 1] == order[: position + 1] or (name not in parameters and name not in known)
         by_keyword = not (in_line and (name in required or name not in parameters))
-        for spec in parts.get(name) or [chosen[name] if name in chosen else _resized(known[name], resized)]:
+        for spec in parts.get(name) or [chosen[name] if name in chosen else _resized(known[name], new_axes)]:
             dtype = spec.dtype or (known[name].dtype if name in known else None) or _weight_dtype(subject.module)
             specs.append(TensorSpec(spec.name or name, spec.shape, dtype))
             slots.append((name, by_keyword, str(spec.name).split(".")[1:] if name in parts else ()))

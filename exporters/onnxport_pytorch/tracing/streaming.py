@@ -12,7 +12,7 @@ from torch.utils import _pytree as pytree
 
 from onnxport._base.specs import concrete
 from onnxport._exporting.questions import about_state
-from onnxport._inputs.sizes import resized, sizes_in
+from onnxport._inputs.sizes import sizes_in
 from onnxport._verify.measure import relative_error
 from onnxport.graph import Array, Arrays, Dim
 from onnxport.plugin import Job, OnnxportError, TensorSpec
@@ -142,7 +142,7 @@ class Stream:
         specs, shapes = self._flat.signature.specs, [list[Dim](leaf.shape) for leaf in leaves]
         sizes = sizes_in(self._feed, specs)
         for axis, size in sizes.items():
-            larger = resized(self._feed, {str(s.name): concrete(s, sizes | {axis: 2 * size}) for s in specs})
+            larger = self._flat.signature.doubled(self._feed, axis)
             try:
                 others = self._after_a_call(attribute, larger)[0]
             except (RuntimeError, ValueError, IndexError):

@@ -8,7 +8,6 @@ import warnings
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
 from pathlib import Path
-from unittest import mock
 
 import onnx
 import onnx_ir as ir
@@ -18,14 +17,15 @@ from onnxscript import version_converter
 from onnxport._base.problems import log
 from onnxport.graph import Arrays
 from onnxport.plugin import Job, OnnxportError, UnsupportedError
-from onnxport_pytorch.libraries import cause_of
+from onnxport_pytorch.libraries import cause_of, patched
 from onnxport_pytorch.tracing.corrections import torchscript_corrections
 from onnxport_pytorch.tracing.dynamo import NATIVE_OPSET
 from onnxport_pytorch.tracing.faults import Use, failure, lines_in, module_path, unsupported, users_line
 from onnxport_pytorch.tracing.internals import script_registry
 from onnxport_pytorch.tracing.io_wrapper import FlatIO
+from onnxport_pytorch.tracing.size_branches import Branches, TracedReadings, in_trace
 from onnxport_pytorch.tracing.tidy import Exported
-from onnxport_pytorch.tracing.trace_hazards import judge_trace, noting_counts
+from onnxport_pytorch.tracing.trace_hazards import refuse_frozen_sizes, refuse_value_reads
 
 NAME = "TorchScript"
 _NEWEST_OPSET = 20
@@ -33,13 +33,25 @@ _NEWEST_OPSET = 20
 _REMOVED_BY_PASSES = ("Int", "Float", "Bool", "ScalarImplicit", "copy", "warn", "format")
 
 
-def export_traced(job: Job, flat: FlatIO, feed: Arrays) -> Exported:
-    """Run the model once and record what it does. A model that is scripted already keeps its branches and loops."""
-    with warnings.catch_warnings(record=True) as caught, noting_counts() as counts:
-        warnings.simplefilter("always")
-        model = _convert(job, flat, feed)
-    hazards = [found for found in caught if found.category is torch.jit.TracerWarning]
-    doubtful, conditions = judge_trace(job, flat, feed, hazards, counts)
+def export_traced(
+    job: Job,
+    flat: FlatIO,
+    feed: Arrays,
+    *,
+    find_branches: Callable[[TracedReadings], Branches] = in_trace,
+    with_weights: bool = True,
+) -> Exported:
+    """Run the model once and record what it does. A model that is scripted already keeps its branches and loops.
+
+    Without `with_weights`, the weights are left as inputs of the graph, and nothing copies them.
+    """
+    readings = TracedReadings(flat, feed)
+    with readings.watching():
+        model = _convert(job, flat, feed, with_weights)
+    refuse_value_reads(readings)
+    doubtful, conditions = find_branches(readings)
+    if not job.wants_reference:
+        refuse_frozen_sizes(readings, conditions)
     return Exported(model, _path_finder(flat), infer_shapes=True, doubtful_sizes=doubtful, conditions=conditions)
 
 
@@ -54,11 +66,9 @@ def export_scripted(job: Job, flat: FlatIO, feed: Arrays) -> Exported:
     return export_traced(job, scripted, feed)
 
 
-def _convert(job: Job, flat: FlatIO, feed: Arrays) -> ir.Model:
-    specs, opset = flat.signature.specs, min(job.opset, _NEWEST_OPSET)
-    axes = {
-        str(spec.name): {i: dim for i, dim in enumerate(spec.shape or ()) if isinstance(dim, str)} for spec in specs
-    }
+def _convert(job: Job, flat: FlatIO, feed: Arrays, with_weights: bool) -> ir.Model:
+    opset = min(job.opset, _NEWEST_OPSET)
+    axes = zip(flat.signature.names, flat.signature.axis_positions, strict=True)
     module: torch.nn.Module = flat
     try:
         if any(isinstance(part, torch.jit.ScriptModule) for part in flat.modules()):
@@ -66,7 +76,7 @@ def _convert(job: Job, flat: FlatIO, feed: Arrays) -> ir.Model:
         # It needs a folder for a model past 2 GB, and would print its whole graph on a failure.
         with (
             tempfile.TemporaryDirectory() as folder,
-            mock.patch.object(torch._C, "_jit_onnx_log", create=True),
+            patched(torch._C, "_jit_onnx_log", lambda *_: None),
             torchscript_corrections(opset),
             flat.left_unchanged(),
             _keeping_first_buffers(flat),
@@ -77,8 +87,10 @@ def _convert(job: Job, flat: FlatIO, feed: Arrays) -> ir.Model:
                 flat.tensors(feed),
                 path,
                 input_names=flat.signature.names,
-                dynamic_axes={name: found for name, found in axes.items() if found},
+                dynamic_axes={name: found for name, found in axes if found},
                 opset_version=opset,
+                export_params=with_weights,
+                do_constant_folding=with_weights,
                 keep_initializers_as_inputs=False,
                 dynamo=False,
             )
