@@ -84,12 +84,10 @@ def importable(folders: Iterable[Path]) -> Iterator[None]:
     """As when Python runs a script there, but leaving no bytecode behind."""
     added = [str(folder) for folder in folders]
     sys.path[:0] = added
-    before = sys.dont_write_bytecode
-    sys.dont_write_bytecode = before or bool(added)
     try:
-        yield
+        with patched(sys, "dont_write_bytecode", sys.dont_write_bytecode or bool(added)):
+            yield
     finally:
-        sys.dont_write_bytecode = before
         for folder in added:
             if folder in sys.path:
                 sys.path.remove(folder)

@@ -63,8 +63,8 @@ def load(job: Job, place: str, attribute: str, *, own_process: bool) -> LoadedMo
         around=_undoing_training,
     )
     try:
-        subject = _Source(job, project, place, attribute).load(untrained)
-        subject.folders = [Path(folder) for folder in sys.path if folder not in path_before]
+        loaded = _Source(job, project, place, attribute).load(untrained)
+        loaded.folders = [Path(folder) for folder in sys.path if folder not in path_before]
     except CodeError as error:
         raise _reported(error, place) from error
     finally:
@@ -72,8 +72,8 @@ def load(job: Job, place: str, attribute: str, *, own_process: bool) -> LoadedMo
             job.warn("code_skipped", note)
         if not own_process:
             project.close()
-    subject.explain = partial(_explain, project, place)
-    return subject
+    loaded.explain = partial(_explain, project, place)
+    return loaded
 
 
 @dataclass
@@ -91,25 +91,25 @@ class _Source:
             saved = None if job.weights in (None, UNTRAINED) else read_weights(job)
             module = self._make(maker, saved)
         files = [Path(file)] if (file := getattr(self.project.module, "__file__", None)) else []
-        subject = LoadedModel(module=module, format="PyTorch module", files=files, may_keep_state=True)
+        loaded = LoadedModel(module=module, format="PyTorch module", files=files, may_keep_state=True)
         if job.weights == UNTRAINED:
-            subject.trained = "untrained"
+            loaded.trained = "untrained"
             for part in module.modules():
                 getattr(part, "reset_parameters", lambda: None)()
         elif job.weights:
-            subject.files = [*files, Path(job.weights)]
+            loaded.files = [*files, Path(job.weights)]
             if held_arrays(module).keys() - module.state_dict().keys():
-                subject.doubt = self._differences(module, maker, saved)
+                loaded.doubt = self._differences(module, maker, saved)
         else:
-            subject.trained = "unknown"
+            loaded.trained = "unknown"
             is_fresh = inspect.isclass(maker[0]) and self.project.skipped_training
             skipped = list(trainable(module)) if is_fresh else still_untrained(trainable(module), untrained)
-            subject.doubt = (
+            loaded.doubt = (
                 Doubt(skipped, was_training_skipped=True) if skipped else self._differences(module, maker, saved)
             )
-            if not (subject.doubt or self.project.loads_weights) and trainable(module):
+            if not (loaded.doubt or self.project.loads_weights) and trainable(module):
                 note_own_weights(job)
-        return subject
+        return loaded
 
     def _find(self) -> tuple[Any, str | None]:
         with chdir(os.curdir):  # the code may leave the folder that the user's paths start from

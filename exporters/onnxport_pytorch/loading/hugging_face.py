@@ -44,18 +44,18 @@ def load(job: Job, name: str) -> LoadedModel:
     pools = sentences.has_pooling(job, name, architecture)
     if pools and (not job.outputs or sentences.EMBEDDING in job.outputs):
         pooling = sentences.read_pooling(job, name)
-        subject = _load_sentence_model(job, architecture, config, name)
-        pooling.attach(subject.module)
-        return subject
+        loaded = _load_sentence_model(job, architecture, config, name)
+        pooling.attach(loaded.module)
+        return loaded
     sentences.refuse_settings(job)
-    subject = (_load_sentence_model if pools else load_as)(job, architecture, config, name)
-    plain.free_image_size(subject, name)
+    loaded = (_load_sentence_model if pools else load_as)(job, architecture, config, name)
+    plain.free_image_size(loaded, name)
     if (task := table.own_task(config, architecture, pools=pools)) and task.generates:
         if not config.is_encoder_decoder:
-            plain.count_positions_from_the_text(subject)
+            plain.count_positions_from_the_text(loaded)
         message = "the bare `forward` has no cache, so generating with it is slow."
         job.warn("task_available", f"{message} To deploy the model, export with --task {task.name} -o FOLDER/.")
-    return subject
+    return loaded
 
 
 def _load_sentence_model(job: Job, architecture: Any, config: Any, name: str) -> LoadedModel:
@@ -74,20 +74,20 @@ def load_as(
 ) -> LoadedModel:
     dtype, untrained, unused = _dtype(job), list[str](), list[str]()
     if job.weights is None:
-        subject, untrained, unused = _published(job, architecture, config, name, dtype)
+        loaded, untrained, unused = _published(job, architecture, config, name, dtype)
     else:
-        subject = unpublished(job, _FORMAT, lambda: architecture(config))
-        subject.module.to(getattr(torch, dtype))
-        subject.files = [*subject.files, *_local_files(name)[:1]]
-    subject.vocabulary = getattr(config, "vocab_size", None)
-    plain.describe_inputs(subject, name)
+        loaded = unpublished(job, _FORMAT, lambda: architecture(config))
+        loaded.module.to(getattr(torch, dtype))
+        loaded.files = [*loaded.files, *_local_files(name)[:1]]
+    loaded.vocabulary = getattr(config, "vocab_size", None)
+    plain.describe_inputs(loaded, name)
     if not needs_pooler and any(key.startswith("pooler.") for key in untrained):
-        subject.module.register_module("pooler", None)
+        loaded.module.register_module("pooler", None)
         untrained = [key for key in untrained if not key.startswith("pooler.")]
     if untrained:
-        _refuse_untrained(job, subject, untrained)
-    left_out.refuse_partial(job, subject, published_config(job, name) if job.args else config, unused, pools=pools)
-    return subject
+        _refuse_untrained(job, loaded, untrained)
+    left_out.refuse_partial(job, loaded, published_config(job, name) if job.args else config, unused, pools=pools)
+    return loaded
 
 
 def published_config(job: Job, name: str) -> Any:
@@ -173,7 +173,7 @@ def _published(
         raise InvalidError("corrupt_file", message, file=job.source) from error
     has_labels = "Classification" in architecture.__name__ and config.id2label
     processor = find_processor(name, "image") if module.main_input_name == "pixel_values" else None
-    subject = LoadedModel(
+    loaded = LoadedModel(
         module=module,
         format=_FORMAT,
         files=_local_files(name) or cached_files(name),
@@ -181,15 +181,15 @@ def _published(
         preprocessing=processor and preprocessing_of(processor),
     )
     misshapen = (entry if isinstance(entry, str) else entry[0] for entry in outcome["mismatched_keys"])
-    return subject, sorted({*outcome["missing_keys"], *misshapen}), sorted(outcome["unexpected_keys"])
+    return loaded, sorted({*outcome["missing_keys"], *misshapen}), sorted(outcome["unexpected_keys"])
 
 
-def _refuse_untrained(job: Job, subject: LoadedModel, names: list[str]) -> None:
+def _refuse_untrained(job: Job, loaded: LoadedModel, names: list[str]) -> None:
     """A weight that only training reads may be missing. It becomes NaN, so that it cannot reach a graph unnoticed."""
-    unread = plain.unread_weights(subject, names)
+    unread = plain.unread_weights(loaded, names)
     if needed := [name for name in names if name not in unread]:
         message = (
-            f"{counted(len(needed), 'weight')} of {type(subject.module).__name__} would be left untrained: "
+            f"{counted(len(needed), 'weight')} of {type(loaded.module).__name__} would be left untrained: "
             f"{listing(needed)}. Check {'--task, ' if job.task else ''}--arg and `architectures` in config.json."
         )
         raise InvalidError("missing_weights", message, file=job.source)

@@ -48,24 +48,24 @@ def load_file(job: Job, path: str) -> LoadedModel:
         message = "this is no TorchScript file, .pt2 file or pickled module. Check the file, and --from."
         raise InvalidError("unknown_format", message, file=path)
     if kind == "torchscript":
-        subject = LoadedModel(module=_read_script(path), format="TorchScript")
+        loaded = LoadedModel(module=_read_script(path), format="TorchScript")
     elif kind == "program":
-        subject = from_program(read_program(job, path))
+        loaded = from_program(read_program(job, path))
     else:
-        subject = LoadedModel(module=_read_module(job, path), format="pickled PyTorch module")
-    subject.files = [Path(path)]
-    return _with_options(job, subject)
+        loaded = LoadedModel(module=_read_module(job, path), format="pickled PyTorch module")
+    loaded.files = [Path(path)]
+    return _with_options(job, loaded)
 
 
-def _with_options(job: Job, subject: LoadedModel) -> LoadedModel:
-    subject.may_keep_state = True
+def _with_options(job: Job, loaded: LoadedModel) -> LoadedModel:
+    loaded.may_keep_state = True
     raise_together(unused_option(f"--arg {key}", "the model is built already") for key in job.args)
     if job.weights == UNTRAINED:
         raise UsageError("bad_option", "this model comes with its weights. Leave out --weights none.", file=job.source)
     if job.weights:
-        load_weights(job, subject.module, read_weights(job))
-        subject.files, subject.trained = [*subject.files, Path(job.weights)], "trained"
-    return subject
+        load_weights(job, loaded.module, read_weights(job))
+        loaded.files, loaded.trained = [*loaded.files, Path(job.weights)], "trained"
+    return loaded
 
 
 def _read_script(path: str) -> torch.jit.ScriptModule:
@@ -87,10 +87,8 @@ def _read_module(job: Job, path: str) -> torch.nn.Module:
     with importable([Path.cwd()]):
         saved = read_checkpoint(path, trust_pickle=job.trust_pickle)
     if isinstance(saved, Mapping):
-        if isinstance(saved.get("model"), torch.nn.Module) and not job.weights:
-            choose_weights(
-                replace(job, weights=path), unwrapped(saved["model"]), saved
-            )  # it may hold averaged ones too
+        if isinstance(saved.get("model"), torch.nn.Module) and not job.weights:  # it may hold averaged weights too
+            choose_weights(replace(job, weights=path), unwrapped(saved["model"]), saved)
         saved = saved.get("model")
     if not isinstance(saved, torch.nn.Module):
         message = "this checkpoint holds weights, but not the model. Name the architecture as SOURCE:"

@@ -26,19 +26,19 @@ def load(job: Job, name: str) -> LoadedModel:
     if "pretrained" in job.args:
         raise unused_option("--arg pretrained", "--weights chooses the weights")
     if f"{name}.{job.weights}" in published:
-        subject = _published(job, timm, f"{name}.{job.weights}")
+        loaded = _published(job, timm, f"{name}.{job.weights}")
     elif job.weights is None:
-        subject = _published(job, timm, name)
+        loaded = _published(job, timm, name)
     else:
-        subject = unpublished(job, _FORMAT, lambda: timm.create_model(name, **{**job.args, "pretrained": False}))
-    config: Any = subject.module.pretrained_cfg
+        loaded = unpublished(job, _FORMAT, lambda: timm.create_model(name, **{**job.args, "pretrained": False}))
+    config: Any = loaded.module.pretrained_cfg
     channels, *size = config["input_size"]
     if chosen := job.args.get("img_size"):
         size = list(chosen) if isinstance(chosen, list | tuple) else [chosen, chosen]
     if isinstance(asked := job.args.get("in_chans"), int):
         channels = asked
-    subject.inputs = [TensorSpec("x", (BATCH, channels, *size))]
-    return subject
+    loaded.inputs = [TensorSpec("x", (BATCH, channels, *size))]
+    return loaded
 
 
 def _published(job: Job, timm: Any, name: str) -> LoadedModel:

@@ -34,18 +34,18 @@ def load(job: Job, name: str) -> LoadedModel:
     builder, releases = models.get_model_builder(name), models.get_model_weights(name)
     family = builder.__module__.split(".")[2]
     release = _release(job, releases)
-    subject = _published(job, builder, release) if release else _unpublished(job, name, builder, family)
+    loaded = _published(job, builder, release) if release else _unpublished(job, name, builder, family)
     steps = (release or releases.DEFAULT).transforms()
-    subject.inputs = _inputs(family, subject.module, steps)
+    loaded.inputs = _inputs(family, loaded.module, steps)
     if family == "detection":
-        subject.needs_tracing = True
+        loaded.needs_tracing = True
         if not job.inputs:
             job.warn(
                 "batch_fixed", "the batch size is fixed at 1, because a detector gives each image its own outputs."
             )
     if release:
-        subject.labels, subject.preprocessing = release.meta.get("categories"), _preprocessing(family, steps)
-    return subject
+        loaded.labels, loaded.preprocessing = release.meta.get("categories"), _preprocessing(family, steps)
+    return loaded
 
 
 def _release(job: Job, releases: Any) -> Any:

@@ -12,7 +12,7 @@ import torch
 from onnxport.graph import counted, listing, show_shape
 from onnxport.plugin import InvalidError, Job, Problem, UsageError
 from onnxport_pytorch.libraries import cause_of
-from onnxport_pytorch.loading.random_weights import trainable
+from onnxport_pytorch.loading.random_weights import held_arrays, is_lazy, trainable
 
 State = Mapping[str, torch.Tensor]
 _WRAPPERS = ("module", "_orig_mod")
@@ -36,17 +36,10 @@ def build_with_weights(job: Job, build: Callable[[], torch.nn.Module], saved: ob
     except Exception:  # it reads its parameters as it is built, or its arguments are wrong
         module = build()
     load_weights(job, module, saved)
-    if any(tensor.is_meta for tensor in _held_tensors(module)):
+    if any(isinstance(array, torch.Tensor) and array.is_meta for array in held_arrays(module).values()):
         module = build()
         load_weights(job, module, saved)
     return module
-
-
-def _held_tensors(module: torch.nn.Module) -> Iterator[torch.Tensor]:
-    for part in module.modules():
-        for value in vars(part).values():
-            items = value.values() if isinstance(value, dict) else value if isinstance(value, list | tuple) else [value]
-            yield from (item for item in items if isinstance(item, torch.Tensor))
 
 
 def load_weights(job: Job, module: torch.nn.Module, saved: object) -> None:
@@ -58,7 +51,7 @@ def load_weights(job: Job, module: torch.nn.Module, saved: object) -> None:
     misshapen = {}
     adopted: dict[int, torch.Tensor] = {}
     for key, tensor in found.state.items():
-        if not isinstance(own.get(key), torch.Tensor) or torch.nn.parameter.is_lazy(own[key]):
+        if not isinstance(own.get(key), torch.Tensor) or is_lazy(own[key]):
             state[key] = tensor
         elif tensor.shape != own[key].shape:
             misshapen[key] = (tensor.shape, own[key].shape)
@@ -66,7 +59,7 @@ def load_weights(job: Job, module: torch.nn.Module, saved: object) -> None:
             adopted[id(own[key])] = _like(tensor, own[key])
     state |= {key: adopted[id(tensor)] for key, tensor in own.items() if id(tensor) in adopted}  # tied ones stay tied
     # Scripted and lazy modules can only be copied into.
-    assign = not isinstance(module, torch.jit.ScriptModule) and not any(map(torch.nn.parameter.is_lazy, own.values()))
+    assign = not isinstance(module, torch.jit.ScriptModule) and not any(map(is_lazy, own.values()))
     try:
         result = module.load_state_dict(state, strict=False, assign=assign)
     except Exception as error:
@@ -182,7 +175,7 @@ def _containers(saved: object, place: str = "", depth: int = 0) -> Iterator[tupl
 def _renamed_averages(module: torch.nn.Module, saved: object) -> Iterator[_Candidate]:
     """Libraries keep averaged weights as a list in the order of the parameters, or under names without their dots."""
     every, trained = dict(module.named_parameters()), trainable(module)
-    if not trained or any(map(torch.nn.parameter.is_lazy, every.values())):
+    if not trained or any(map(is_lazy, every.values())):
         return
     for place, item in _containers(saved):
         for own in (every, trained) if len(trained) < len(every) else (every,):

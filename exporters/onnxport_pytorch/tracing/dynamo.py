@@ -124,12 +124,8 @@ def _unsupported_uses(error: BaseException) -> Iterator[Use]:
             continue
         if dispatch(node, found["registry"])[0] is None:
             line = users_line(lines_in(node.meta.get("stack_trace") or ""))
-            yield Use(
-                operator_of(node, node.target),
-                path_of(node),
-                line,
-                "PyTorch has no conversion; rewrite this call, or add --converters",
-            )
+            reason = "PyTorch has no conversion; rewrite this call, or add --converters"
+            yield Use(operator_of(node, node.target), path_of(node), line, reason)
 
 
 def _line_of(node: ir.Node) -> Line | None:

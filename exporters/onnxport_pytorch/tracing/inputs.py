@@ -57,67 +57,67 @@ class Signature:
         return Signature([_resized(spec, {BATCH: size}) for spec in self.specs], self.arrange, batch_may_be_fixed=False)
 
 
-def signature_of(job: Job, subject: LoadedModel) -> Signature:
+def signature_of(job: Job, loaded: LoadedModel) -> Signature:
     """The user's data gives the shapes and types that `--input` leaves out, unless it fits the source's own."""
-    if not job.data and (job.inputs or subject.inputs or not job.images):
-        return bind(subject, job.inputs, job.call)
+    if not job.data and (job.inputs or loaded.inputs or not job.images):
+        return bind(loaded, job.inputs, job.call)
     if job.inputs:
-        return bind(subject, _completed(job, subject), job.call)
-    if subject.inputs:
-        own = bind(subject, (), job.call)
+        return bind(loaded, _completed(job, loaded), job.call)
+    if loaded.inputs:
+        own = bind(loaded, (), job.call)
         try:
             for sample in job.data:
                 feed_from(sample.arrays, own.specs, sample.name)
             return own
         except UsageError:
-            if subject.arrange:
+            if loaded.arrange:
                 raise
-    specs = _specs_of_data(job, subject, dynamic_batch=True)
-    is_choice = specs != _specs_of_data(job, subject, dynamic_batch=False)
-    return replace(bind(subject, specs, job.call), batch_may_be_fixed=is_choice)
+    specs = _specs_of_data(job, loaded, dynamic_batch=True)
+    is_choice = specs != _specs_of_data(job, loaded, dynamic_batch=False)
+    return replace(bind(loaded, specs, job.call), batch_may_be_fixed=is_choice)
 
 
-def _specs_of_data(job: Job, subject: LoadedModel, *, dynamic_batch: bool) -> list[TensorSpec]:
+def _specs_of_data(job: Job, loaded: LoadedModel, *, dynamic_batch: bool) -> list[TensorSpec]:
     """The parts of a dictionary or list keep their dotted names, and float64 data stays so for a float64 model."""
     specs = specs_from_data(job, dynamic_batch=dynamic_batch)
-    parameters = [name for name in _parameters(subject.module)[0] if name not in job.call]
+    parameters = [name for name in _parameters(loaded.module)[0] if name not in job.call]
     for index, name in enumerate(job.data[0].arrays if job.data else ()):
         root, dot, rest = name.partition(".")
         if root.startswith(POSITION) and int(root[1:]) < len(parameters):
             root = parameters[int(root[1:])]
         if root in parameters:
             specs[index] = replace(specs[index], name=root + dot + rest)
-    is_double = _weight_dtype(subject.module) == "float64"
+    is_double = _weight_dtype(loaded.module) == "float64"
     return [replace(spec, dtype="float64") if is_double and spec.dtype == "float32" else spec for spec in specs]
 
 
-def _completed(job: Job, subject: LoadedModel) -> list[TensorSpec]:
+def _completed(job: Job, loaded: LoadedModel) -> list[TensorSpec]:
     """`--input`, with the data's integer types, and with the data's other inputs if the source does not know them."""
     arrays = job.data[0].arrays
     labels = [spec.name or f"{POSITION}{index}" for index, spec in enumerate(job.inputs)]
     found = by_name(arrays, labels)
     specs = [
         replace(spec, dtype=found[label].dtype.name)
-        if not spec.dtype and not subject.inputs and label in found and found[label].dtype.kind != "f"
+        if not spec.dtype and not loaded.inputs and label in found and found[label].dtype.kind != "f"
         else spec
         for spec, label in zip(job.inputs, labels, strict=True)
     ]
-    if subject.inputs or not all(label in arrays for label in labels):
+    if loaded.inputs or not all(label in arrays for label in labels):
         return specs
-    parameters = _parameters(subject.module)[0]
-    others = _specs_of_data(job, subject, dynamic_batch=BATCH in dynamic_axes(specs))
+    parameters = _parameters(loaded.module)[0]
+    others = _specs_of_data(job, loaded, dynamic_batch=BATCH in dynamic_axes(specs))
     return specs + [s for s in others if s.name not in labels and str(s.name).partition(".")[0] in parameters]
 
 
-def bind(subject: LoadedModel, given: Sequence[TensorSpec], call: Mapping[str, object] | None = None) -> Signature:
+def bind(loaded: LoadedModel, given: Sequence[TensorSpec], call: Mapping[str, object] | None = None) -> Signature:
     """The source's own inputs, overridden and completed by the user's. `call` has the constant arguments."""
     call = call or {}
-    known = {str(spec.name): spec for spec in subject.inputs if spec.name not in call}
-    parameters, required, takes_more = ([], [], False) if subject.arrange else _parameters(subject.module)
-    _check_constants(subject, call, parameters, given)
+    known = {str(spec.name): spec for spec in loaded.inputs if spec.name not in call}
+    parameters, required, takes_more = ([], [], False) if loaded.arrange else _parameters(loaded.module)
+    _check_constants(loaded, call, parameters, given)
     if not parameters:  # only the source can name them
         parameters, required = list(known), list(known)
-    parts = {} if subject.arrange else _parts(given, parameters)
+    parts = {} if loaded.arrange else _parts(given, parameters)
     free = [name for name in parameters if name not in call and name not in parts]
     needed = [name for name in dict.fromkeys([*known, *required]) if name not in call and name not in parts]
     whole = [spec for spec in given if not any(spec in group for group in parts.values())]
@@ -134,12 +134,12 @@ def bind(subject: LoadedModel, given: Sequence[TensorSpec], call: Mapping[str, o
         in_line = parameters[: position + 1] == order[: position + 1] or (name not in parameters and name not in known)
         by_keyword = not (in_line and (name in required or name not in parameters))
         for spec in parts.get(name) or [chosen[name] if name in chosen else _resized(known[name], new_axes)]:
-            dtype = spec.dtype or (known[name].dtype if name in known else None) or _weight_dtype(subject.module)
+            dtype = spec.dtype or (known[name].dtype if name in known else None) or _weight_dtype(loaded.module)
             specs.append(TensorSpec(spec.name or name, spec.shape, dtype))
             slots.append((name, by_keyword, str(spec.name).split(".")[1:] if name in parts else ()))
-    if subject.arrange:
-        _require_own_shapes(subject.inputs, specs)
-        return Signature(specs, subject.arrange, batch_may_be_fixed=False)
+    if loaded.arrange:
+        _require_own_shapes(loaded.inputs, specs)
+        return Signature(specs, loaded.arrange, batch_may_be_fixed=False)
     wish = BATCH in dynamic_axes(specs) and BATCH not in dynamic_axes(given)
     return Signature(specs, partial(_arrange, slots, call), wish)
 
@@ -151,15 +151,15 @@ def _missing_input(names: Sequence[str]) -> UsageError:
 
 
 def _check_constants(
-    subject: LoadedModel, call: Mapping[str, object], parameters: Sequence[str], given: Sequence[TensorSpec]
+    loaded: LoadedModel, call: Mapping[str, object], parameters: Sequence[str], given: Sequence[TensorSpec]
 ) -> None:
     for name in call:
-        if subject.arrange:
+        if loaded.arrange:
             raise UsageError("bad_call", "this model's constants were fixed when it was exported. Leave out --call.")
         if any(str(spec.name).partition(".")[0] == name for spec in given):
             raise UsageError("bad_call", f"--call and --input both give {name!r}. Leave out one of them.")
-        forward = subject.module.forward
-        takes_any = not subject.is_scripted and named_parameters(forward) is None
+        forward = loaded.module.forward
+        takes_any = not loaded.is_scripted and named_parameters(forward) is None
         if name not in parameters and not takes_any:
             message = f"--call names {name!r}, but the model takes: {listing(parameters)}."
             raise UsageError("bad_call", message + did_you_mean(name, parameters))

@@ -15,27 +15,27 @@ from onnxport_pytorch.tracing.inputs import signature_of
 
 def describe(job: Job, *, own_process: bool = False) -> Inspection:
     try:
-        subject = load(job, own_process=own_process)
+        loaded = load(job, own_process=own_process)
     except (UnavailableError, UsageError) as error:
         code = error.problems[0].code
         if code == "partial_model":
             job.warn(code, f"{error.cause}.")
-            subject = load(replace(job, args={**job.args, "partial": True}))
+            loaded = load(replace(job, args={**job.args, "partial": True}))
         elif code in ("weights_unavailable", "input_transform_unknown"):
-            subject = load(replace(job, weights=UNTRAINED))
+            loaded = load(replace(job, weights=UNTRAINED))
         else:
             raise
-    subject.trained = "unknown"  # nothing will be compared, so untrained weights may stay as they are
-    subject.doubt, subject.may_keep_state = None, False
-    layers = [part for part in subject.module.modules() if not list(part.children())]
+    loaded.trained = "unknown"  # nothing will be compared, so untrained weights may stay as they are
+    loaded.doubt, loaded.may_keep_state = None, False
+    layers = [part for part in loaded.module.modules() if not list(part.children())]
     found = Inspection(
-        format=subject.format,
-        parameters=sum(parameter.numel() for parameter in subject.module.parameters()),
+        format=loaded.format,
+        parameters=sum(parameter.numel() for parameter in loaded.module.parameters()),
         operators=Counter(getattr(layer, "original_name", type(layer).__name__) for layer in layers),
     )
     try:
-        found.inputs = signature_of(job, subject).specs
-        conversion = Attempts(job, subject).next()
+        found.inputs = signature_of(job, loaded).specs
+        conversion = Attempts(job, loaded).next()
         job.warnings.extend(conversion.warnings)
         found.inputs, found.outputs = input_specs(conversion.model), output_specs(conversion.model)
     except (UnsupportedError, MismatchError) as error:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from difflib import get_close_matches
 from functools import partial
 from typing import Any, Self
@@ -107,12 +107,10 @@ def watching(module: torch.nn.Module, paths: Iterable[str], see: Callable[[str, 
         if (tensor := first_tensor(result)) is not None:
             see(path, tensor.clone())
 
-    handles = [module.get_submodule(path).register_forward_hook(partial(hook, path)) for path in paths]
-    try:
+    with ExitStack() as hooks:
+        for path in paths:
+            hooks.enter_context(module.get_submodule(path).register_forward_hook(partial(hook, path)))
         yield
-    finally:
-        for handle in handles:
-            handle.remove()
 
 
 @dataclasses.dataclass(frozen=True)
@@ -121,7 +119,7 @@ class Slot:
 
     path: str
     attribute: str
-    layout: Any
+    layout: pytree.TreeSpec
     """How the tensors are nested in it."""
     specs: Sequence[TensorSpec]
 
@@ -139,7 +137,7 @@ class FlatIO(torch.nn.Module):
         """The exporters set and restore the mode of the whole tree. `LoadedModel.evaluating` looks after it."""
         return self
 
-    def forward(self, *tensors: torch.Tensor) -> Any:
+    def forward(self, *tensors: torch.Tensor) -> tuple[torch.Tensor, ...]:
         own = len(tensors) - len(self.states)
         arguments, keywords = self.signature.arrange(tensors[:own])
         inner: dict[str, torch.Tensor] = {}
@@ -182,5 +180,4 @@ def to_array(tensor: torch.Tensor) -> Array:
     """As ONNX holds it: a complex number is a pair of reals."""
     if tensor.is_complex():
         tensor = torch.view_as_real(tensor.resolve_conj())
-    array: Array = (tensor.float() if tensor.dtype == torch.bfloat16 else tensor).numpy(force=True)
-    return array
+    return (tensor.float() if tensor.dtype == torch.bfloat16 else tensor).numpy(force=True)

@@ -17,7 +17,7 @@ from onnxport._verify.measure import relative_error
 from onnxport.graph import Array, Arrays, Dim
 from onnxport.plugin import Job, OnnxportError, TensorSpec
 from onnxport_pytorch.loading.loaded_model import LoadedModel, seeded
-from onnxport_pytorch.loading.random_weights import digest
+from onnxport_pytorch.loading.random_weights import digest, is_lazy
 from onnxport_pytorch.loading.state import Snapshot
 from onnxport_pytorch.tracing.faults import frozen_axis
 from onnxport_pytorch.tracing.inputs import Signature
@@ -34,8 +34,8 @@ _Attribute = tuple[str, str]
 class Stream:
     """Looks for state in a model that runs on `feed`."""
 
-    def __init__(self, job: Job, subject: LoadedModel, flat: FlatIO, feed: Arrays) -> None:
-        self._job, self._subject, self._flat, self._feed = job, subject, flat, feed
+    def __init__(self, job: Job, loaded: LoadedModel, flat: FlatIO, feed: Arrays) -> None:
+        self._job, self._loaded, self._flat, self._feed = job, loaded, flat, feed
         self._awkward_axes: dict[_Attribute, str] = {}
         rng = np.random.default_rng(1)
         other = {name: _another(array, rng) for name, array in feed.items()}
@@ -47,7 +47,7 @@ class Stream:
             return None
         truth, attributes = self._calls(self._flat), self._changed()
         slots = [slot for attribute in attributes if (slot := self._slot(attribute))]
-        if self._subject.is_scripted or not slots:
+        if self._loaded.is_scripted or not slots:
             raise self._question(attributes, can_carry=False)
         is_zero = self._reproduces(slots, truth, from_zeros=True)
         if not (is_zero or self._reproduces(slots, truth, from_zeros=False)) or self._reads_more_than(slots):
@@ -69,22 +69,22 @@ class Stream:
             return [to_array(tensor).copy() for tensor in flat(*(tensor.clone() for tensor in flat.tensors(feed)))]
 
     def _calls(self, flat: FlatIO) -> _Results:
-        with self._subject.evaluating():
+        with self._loaded.evaluating():
             return [self._call(flat, feed) for feed in self._feeds]
 
     def _changes_as_it_runs(self) -> bool:
-        module = self._subject.module
-        if self._subject.is_scripted and "prim::SetAttr" in str(getattr(module, "inlined_graph", "")):
+        module = self._loaded.module
+        if self._loaded.is_scripted and "prim::SetAttr" in str(getattr(module, "inlined_graph", "")):
             return True
-        tensors = [t for t in (*module.parameters(), *module.buffers()) if not torch.nn.parameter.is_lazy(t)]
+        tensors = [t for t in (*module.parameters(), *module.buffers()) if not is_lazy(t)]
         versions = [tensor._version for tensor in tensors if not tensor.is_inference()]
-        with self._subject.evaluating() as snapshot:
+        with self._loaded.evaluating() as snapshot:
             self._call(self._flat, self._feed)
             return snapshot.restore() or versions != [t._version for t in tensors if not t.is_inference()]
 
     def _remembers(self) -> bool:
         """A cache changes the model too, but not its results."""
-        with self._subject.evaluating():
+        with self._loaded.evaluating():
             afresh = self._call(self._flat, self._feeds[1])
         first, second, _, last = self._calls(self._flat)
         return not _same([first, afresh], [last, second]) or self._reads_more_than([])
@@ -92,14 +92,14 @@ class Stream:
     def _reads_more_than(self, slots: Sequence[Slot]) -> bool:
         """Whether a call reads anything that changes from call to call, apart from the slots."""
         flat = self._flat_with(slots) if slots else self._flat
-        with self._subject.evaluating():
+        with self._loaded.evaluating():
             self._call(self._flat, self._feeds[0])
-            after_one = Snapshot(self._subject.module)
+            after_one = Snapshot(self._loaded.module)
             self._call(self._flat, self._feeds[1])
             if not (places := list(after_one.moved())):
                 return False
             growing = list(after_one.grown())
-            feed, after_two = self._feeds[2] | self._start(slots, from_zeros=False), Snapshot(self._subject.module)
+            feed, after_two = self._feeds[2] | self._start(slots, from_zeros=False), Snapshot(self._loaded.module)
             want = self._call(flat, feed)
             for length in WINDOWS if growing else [0]:
                 after_two.restore()
@@ -113,14 +113,14 @@ class Stream:
 
     def _attributes(self) -> dict[_Attribute, Any]:
         found: dict[_Attribute, Any] = {}
-        for path, part in self._subject.module.named_modules():
+        for path, part in self._loaded.module.named_modules():
             own = {name: item for name, item in vars(part).items() if name not in _OF_EVERY_MODULE}
             every = {**own, **dict(part.named_buffers(recurse=False)), **dict(part.named_parameters(recurse=False))}
             found |= {(path, name): item for name, item in every.items()}
         return found
 
     def _changed(self) -> list[_Attribute]:
-        with self._subject.evaluating():
+        with self._loaded.evaluating():
             before = {key: _fingerprint(item) for key, item in self._attributes().items()}
             changed = []
             for feed in self._feeds[:2]:
@@ -128,8 +128,8 @@ class Stream:
                 changed += [key for key, item in self._attributes().items() if before.get(key) != _fingerprint(item)]
             return list(dict.fromkeys(changed))
 
-    def _after_a_call(self, attribute: _Attribute, feed: Arrays) -> tuple[list[Any], Any]:
-        with self._subject.evaluating():
+    def _after_a_call(self, attribute: _Attribute, feed: Arrays) -> tuple[list[Any], pytree.TreeSpec]:
+        with self._loaded.evaluating():
             self._call(self._flat, feed)
             leaves, layout = pytree.tree_flatten(self._attributes().get(attribute))
             return [leaf.clone() if isinstance(leaf, torch.Tensor) else leaf for leaf in leaves], layout
@@ -139,9 +139,8 @@ class Stream:
         leaves, layout = self._after_a_call(attribute, self._feed)
         if not leaves or not all(isinstance(leaf, torch.Tensor) for leaf in leaves):
             return None
-        specs, shapes = self._flat.signature.specs, [list[Dim](leaf.shape) for leaf in leaves]
-        sizes = sizes_in(self._feed, specs)
-        for axis, size in sizes.items():
+        shapes = [list[Dim](leaf.shape) for leaf in leaves]
+        for axis, size in sizes_in(self._feed, self._flat.signature.specs).items():
             larger = self._flat.signature.doubled(self._feed, axis)
             try:
                 others = self._after_a_call(attribute, larger)[0]
@@ -161,7 +160,7 @@ class Stream:
     def _flat_with(self, slots: Sequence[Slot]) -> FlatIO:
         own: Signature = self._flat.signature
         signature = replace(own, specs=[*own.specs, *(spec for slot in slots for spec in slot.specs)])
-        return FlatIO(self._job, self._subject.module, signature, slots)
+        return FlatIO(self._job, self._loaded.module, signature, slots)
 
     def _start(self, slots: Sequence[Slot], from_zeros: bool) -> Arrays:
         sizes, own = sizes_in(self._feed, self._flat.signature.specs), self._attributes()
@@ -180,7 +179,7 @@ class Stream:
         try:
             state = self._start(slots, from_zeros)
             for feed in self._feeds:
-                with self._subject.evaluating():
+                with self._loaded.evaluating():
                     found = self._call(flat, feed | state)
                 results.append(found[: -len(state)])
                 following = dict(zip(state, found[-len(state) :], strict=True))
@@ -201,11 +200,8 @@ def _another(array: Array, rng: np.random.Generator) -> Array:
     """Other values that are as valid: smaller floats, or the same integers in another order along the last axis."""
     if array.dtype.kind == "f":
         return np.asarray(array * rng.uniform(0.3, 0.9, array.shape), array.dtype)
-    return (
-        rng.permuted(array, axis=-1)
-        if array.ndim > 1 and array.dtype.kind != "b" and array.max(initial=0) > 1
-        else array
-    )
+    is_ids = array.ndim > 1 and array.dtype.kind != "b" and array.max(initial=0) > 1
+    return rng.permuted(array, axis=-1) if is_ids else array
 
 
 def _fingerprint(item: object) -> list[object]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import builtins
 import sys
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping, Sized
 from contextlib import ExitStack, contextmanager
 from functools import reduce
 from typing import Any
@@ -20,9 +20,8 @@ from onnxport_pytorch.tracing.io_wrapper import FlatIO
 Formula = Any
 """An expression of SymPy, which ships no types."""
 _SAME = {"Add": "Add", "Mul": "Mul", "And": "Mul", "Max": "Max", "Or": "Max", "Min": "Min"}
-_SAME |= dict.fromkeys(("Pow", "PowByNatural", "FloatPow"), "Pow") | dict.fromkeys(
-    ("IntTrueDiv", "FloatTrueDiv"), "Div"
-)
+_SAME |= {"Pow": "Pow", "PowByNatural": "Pow", "FloatPow": "Pow", "IntTrueDiv": "Div", "FloatTrueDiv": "Div"}
+"""SymPy's functions that are one of our operations."""
 
 
 def run_on_symbols(flat: FlatIO, feed: Arrays, files: Collection[str]) -> None:
@@ -46,7 +45,7 @@ def run_on_symbols(flat: FlatIO, feed: Arrays, files: Collection[str]) -> None:
 def _keeping_symbols(files: Collection[str]) -> Iterator[None]:
     """Python's `len`, `int` and their like need plain numbers, so these files get versions that take symbols."""
 
-    def length(item: Any) -> Any:
+    def length(item: Sized) -> int:
         return item.shape[0] if isinstance(item, torch.Tensor) and item.dim() else len(item)
 
     def steps(*arguments: Any) -> Any:

@@ -114,8 +114,7 @@ def _keeping_first_buffers(flat: FlatIO) -> AbstractContextManager[object]:
         for table, buffers in first:
             table.update(buffers)
 
-    hook: AbstractContextManager[object] = flat.register_forward_hook(put_back)
-    return hook
+    return flat.register_forward_hook(put_back)
 
 
 def _failure(error: Exception, opset: int) -> UnsupportedError:

@@ -99,10 +99,10 @@ def test_untrained_outputs_are_of_a_sane_size_and_depend_on_the_input(source, si
 
     args = args and {**args, "num_heads": 2, "hidden_dim": 8, "mlp_dim": 8}
     job = Job(source=source, weights="none", args=args, inputs=[parse_input(f"2,3,{size},{size}")])
-    subject = load(job)
-    flat = FlatIO(job, subject.module, bind(subject, job.inputs))
-    rescale_untrained(subject, flat, example(job, subject, flat.signature))
-    with subject.evaluating():
+    loaded = load(job)
+    flat = FlatIO(job, loaded.module, bind(loaded, job.inputs))
+    rescale_untrained(loaded, flat, example(job, loaded, flat.signature))
+    with loaded.evaluating():
         first, second = flat(torch.randn(2, 3, size, size))[0]
     assert 0.1 < first.abs().max() < 100
     assert (first - second).abs().max() > 3e-3 * first.abs().max()
