@@ -139,3 +139,40 @@ def test_a_branch_that_only_reports_is_no_bound():
 
     exported(Lambda(function), "1,steps")
     assert_agrees(function, (1, 700))
+
+
+@pytest.mark.parametrize(
+    "is_long",
+    [lambda x: x.shape[1] > 300_000, lambda x: torch.gt(torch.ones_like(x[0]).long().sum(), 300_000)],
+    ids=["operator", "function"],
+)
+def test_the_tracer_finds_a_bound_that_fake_tensors_do_not_reach(is_long):
+    def function(x):
+        x = x * float(torch.ones(1).numpy()[0])
+        return x * 0.5 if is_long(torch.zeros(x.shape)) else x * 1
+
+    exported(Lambda(function), "1,steps", opset=13)
+    assert metadata().limits == {"steps": 300_001}
+
+
+def test_each_branch_that_is_no_bound_is_reported_without_verification():
+    model = Lambda(lambda x: x * 2 if x.shape[1] == 20 or x.shape[1] == 40 else x + 1)
+    (warning,) = exported(model, "1,steps", dims={"steps": 8}, verify="off").warnings
+    assert "steps 20, steps 40" in warning.message
+
+
+def test_a_limit_that_the_model_declares_is_not_hidden_by_a_nearer_branch():
+    def function(x):
+        torch._check(x.shape[1] < 1000)
+        return x * 2 if x.shape[1] == 30 else x + 1
+
+    (warning,) = exported(Lambda(function), "1,steps", dims={"steps": 8}, verify="off").warnings
+    assert "steps 30, steps 1000" in warning.message
+
+
+@pytest.mark.parametrize("opset", [13, 18])
+def test_pytorch_is_left_as_it_was(opset):
+    owners = (torch.Tensor, torch.SymInt, torch.SymBool, torch.SymFloat)
+    before = [dict(vars(owner)) for owner in owners], torch.gt
+    exported(Lambda(BRANCHES["very large"][0]), "1,steps", opset=opset)
+    assert ([dict(vars(owner)) for owner in owners], torch.gt) == before
