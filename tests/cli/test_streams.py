@@ -11,8 +11,6 @@ from onnxport._base.problems import printable
 from tests.optimize.models import save
 from tests.support.running import cli
 
-pytestmark = pytest.mark.usefixtures("empty_folder")
-
 NAME = "a\n::error::forged\r::warning::too\u2028\x1b]0;title\x07 ##[error]x ##vso[task.complete]"
 OBEYED = re.compile(r"^\s*::|##\w*\[|[\x00-\x08\x0b-\x1f\u2028]", re.MULTILINE)
 

@@ -15,7 +15,7 @@ from onnxport._process.envs.recipe import Recipe
 
 TINY = Recipe(title="Tiny", probe="version = '1.0'")
 
-pytestmark = pytest.mark.usefixtures("no_environments")
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("no_environments")]
 
 
 @pytest.fixture(autouse=True)
@@ -69,7 +69,6 @@ def test_ctrl_c_leaves_nothing():
     assert not store.folder_of("tiny").exists()
 
 
-@pytest.mark.slow
 def test_a_killed_install_is_not_found_and_is_swept_away():
     script = """if True:
         import os
