@@ -84,7 +84,7 @@ def _plain(value: object) -> object:
             if "dim" in value
             else {key: list(map(_plain, value.values(key))) for key in value.fields}
         )
-    return value.decode(errors="replace") if isinstance(value, bytes) else value
+    return value.decode(errors="backslashreplace") if isinstance(value, bytes) else value
 
 
 def _convolution(layer: Layer, name: str, arrays: Sequence[Array]) -> list[Step]:

@@ -103,7 +103,7 @@ def _records(data: memoryview) -> Iterator[tuple[str, Iterator[wire.Field]]]:
         start = position + 8 + key
         if key <= 0 or value <= 0 or start + value > len(data):
             raise wire.WireError("a record is cut short", position)
-        yield str(data[position + 8 : start], "utf-8", "replace"), wire.fields(data, start, start + value)
+        yield str(data[position + 8 : start], "utf-8", "backslashreplace"), wire.fields(data, start, start + value)
         position = start + value
 
 

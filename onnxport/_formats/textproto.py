@@ -87,7 +87,8 @@ class Message:
         return self._all(name, _to_bytes, "a string in quotes")
 
     def texts(self, name: str) -> list[str]:
-        return [value.decode("utf-8", "replace") for value in self.byte_strings(name)]
+        """Bytes that are not UTF-8 become escapes, so that two names never turn into the same one."""
+        return [value.decode("utf-8", "backslashreplace") for value in self.byte_strings(name)]
 
     def text(self, name: str, default: str = "") -> str:
         return self._one(name, self.texts(name), default)

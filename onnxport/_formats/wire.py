@@ -90,7 +90,7 @@ class Field:
         return self.data[self.start : self.end]
 
     def text(self) -> str:
-        return str(self.view(), "utf-8", "replace")
+        return str(self.view(), "utf-8", "backslashreplace")
 
     def fields(self) -> Iterator[Field]:
         """The fields of a nested message."""

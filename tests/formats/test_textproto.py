@@ -38,6 +38,10 @@ def test_every_spelling_gives_the_same_message(data):
     assert tree(textproto.parse(data)) == tree(parse(PLAIN))
 
 
+def test_names_in_another_encoding_stay_apart():
+    assert textproto.parse('top: "té" top: "tè"'.encode("cp1252")).texts("top") == [r"t\xe9", r"t\xe8"]
+
+
 def test_scalars():
     message = parse(
         r"""i: [0, -7, - 7, 0x1F, 017, -0x10] f: [1, 1., .5, -1e-3, 2.5E+2f, 1f, -inf, Infinity, 0x10] n: nan
