@@ -23,16 +23,18 @@ class Prediction:
         return self.label or f"class {self.index}"
 
 
-def class_output(outputs: Mapping[str, Array], labels: Sequence[str] | None, *, guess: bool = True) -> str | None:
+def class_output(outputs: Mapping[str, Array], labels: Sequence[str] | None, samples: int | None = None) -> str | None:
     """The output that holds a score for each class: one that fits the labels, or else `logits`, or else the first.
 
-    Without `guess`, the first counts only if no other output of floats comes before it.
+    A caller that counts over all its `samples` needs more certainty. The output must then have one row for each, unless
+    it is called `logits`, and the first counts only if no other output of floats comes before it.
     """
     floats = [name for name, array in outputs.items() if array.dtype.kind == "f" and array.size]
-    counts = {name: len(row) for name in floats if (row := first_scores(outputs[name])) is not None}
+    rows = {name: row for name in floats if (row := first_scores(outputs[name])) is not None}
+    counts = {name: len(row) for name, row in rows.items() if samples in (None, outputs[name].size // len(row))}
     fitting = [name for name, count in counts.items() if _fitting(labels, count)]
-    named = [name for name in floats if name == "logits" and (name in counts or not guess)]
-    return next(iter([*fitting, *named, *(name for name in counts if guess or name == floats[0])]), None)
+    named = [name for name in floats if name == "logits" and (samples or name in counts)]
+    return next(iter([*fitting, *named, *(name for name in counts if not samples or name == floats[0])]), None)
 
 
 def first_scores(array: Array) -> Array | None:

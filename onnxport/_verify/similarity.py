@@ -61,7 +61,7 @@ def similarity_of(
     """`got` and `want` have the results of each feed. `rows` is the number of samples in each."""
     tally = _Tally()
     for ours, theirs, count in zip(map(flattened, got), map(flattened, want), rows, strict=True):
-        scores = class_output(theirs, labels, guess=False)
+        scores = class_output(theirs, labels, count)
         for name in dict.fromkeys([*theirs, *ours]):
             if name in ours and name in theirs and ours[name].shape == theirs[name].shape:
                 tally.add(name, ours[name], theirs[name], count, is_scores=name == scores)

@@ -58,9 +58,10 @@ def test_labels_choose_the_output():
         ({"features": (2, 8), "scores": (2, 3)}, "abc", "scores", "scores"),
         ({"features": (2, 8), "logits": (2, 3)}, None, "logits", "logits"),
         ({"tokens": (2, 5, 8), "pooled": (2, 8)}, None, "pooled", None),
+        ({"boxes": (100, 4)}, None, "boxes", None),
         ({"logits": (2, 5, 8)}, None, None, "logits"),
     ],
 )
 def test_which_output_holds_the_classes(shapes, labels, guessed, sure):
     outputs = {name: np.ones(shape, np.float32) for name, shape in shapes.items()}
-    assert (class_output(outputs, labels), class_output(outputs, labels, guess=False)) == (guessed, sure)
+    assert (class_output(outputs, labels), class_output(outputs, labels, 2)) == (guessed, sure)
