@@ -6,23 +6,16 @@ import os
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Literal, cast
+from typing import Literal
 
 from onnxport._base.arguments import checks_types
 from onnxport._base.problems import Progress, StrPath, UsageError, no_progress, reporting
 from onnxport._base.specs import TensorSpec
-from onnxport._base.staging import staging, writing
 from onnxport._exporting.jobs import choose_opset, parse_inputs, path_list
 from onnxport._formats.onnx_file import require_utf8
-from onnxport._formats.opening import open_model
-from onnxport._formats.ownership import refuse_foreign_data, refuse_model_overwrite, refuse_stranger
-from onnxport._formats.publish import publish
-from onnxport._formats.writer import data_path
+from onnxport._formats.ownership import refuse_stranger
 from onnxport._inputs.data import read_samples
-from onnxport._inputs.feeding import InputOptions, files_read
 from onnxport._inputs.samples import photo_files
-from onnxport._optimize.folder import optimize_folder
-from onnxport._optimize.pipeline import Pipeline
 from onnxport._optimize.request import OptimizeReport, Request
 from onnxport._verify.measure import check_tolerance
 from onnxport._verify.similarity import MIN_SIMILARITY, check_similarity
@@ -59,6 +52,9 @@ def optimize(
 
     `data` is what `export` takes. Unless the report is ok, `output` is as it was before. `model` is never changed.
     """
+    from onnxport._optimize.file import optimize_file  # onnx_ir is slow to import, and `smoke` imports this module
+    from onnxport._optimize.folder import optimize_folder
+
     report = OptimizeReport(model=os.fspath(model))
     with reporting(report):
         check_tolerance(tolerance)
@@ -88,7 +84,7 @@ def optimize(
         else:
             if output is None:
                 refuse_stranger(target)
-            _optimize_file(Path(model), target, request, report)
+            optimize_file(Path(model), target, request, report)
     if report.status != "usage":
         report.problems = [replace(problem, file=problem.file or report.model) for problem in report.problems]
     return report
@@ -112,20 +108,3 @@ def _default_output(model: Path, precision: str | None) -> Path:
     """In the current folder."""
     word = precision or "optimized"
     return Path(f"{model.resolve().name}-{word}" if model.is_dir() else f"{model.stem}.{word}.onnx")
-
-
-def _optimize_file(model: Path, target: Path, request: Request, report: OptimizeReport) -> None:
-    file = open_model(model)
-    samples = [sample.name for sample in request.data if sample.is_file]
-    read = [*files_read(file, cast(InputOptions, request.photo_options)), *request.photos, *samples]
-    refuse_model_overwrite(target, read)
-    if request.external_data and target.name:  # before the slow part
-        refuse_foreign_data(data_path(target), target)
-    with staging(target) as stage, writing(target):
-        scratch, staged = stage / "work", stage / "result" / target.name
-        scratch.mkdir()
-        staged.parent.mkdir()
-        Pipeline(file, request, report, scratch).write(staged)
-        has_data = data_path(staged).exists()
-        publish(staged, target)
-    report.output, report.data_file = target, data_path(target) if has_data else None

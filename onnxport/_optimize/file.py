@@ -1,0 +1,32 @@
+"""Optimising one ONNX file, and replacing the output only if that succeeds."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import cast
+
+from onnxport._base.staging import staging, writing
+from onnxport._formats.opening import open_model
+from onnxport._formats.ownership import refuse_foreign_data, refuse_model_overwrite
+from onnxport._formats.publish import publish
+from onnxport._formats.writer import data_path
+from onnxport._inputs.feeding import InputOptions, files_read
+from onnxport._optimize.pipeline import Pipeline
+from onnxport._optimize.request import OptimizeReport, Request
+
+
+def optimize_file(model: Path, target: Path, request: Request, report: OptimizeReport) -> None:
+    file = open_model(model)
+    samples = [sample.name for sample in request.data if sample.is_file]
+    read = [*files_read(file, cast(InputOptions, request.photo_options)), *request.photos, *samples]
+    refuse_model_overwrite(target, read)
+    if request.external_data and target.name:  # before the slow part
+        refuse_foreign_data(data_path(target), target)
+    with staging(target) as stage, writing(target):
+        scratch, staged = stage / "work", stage / "result" / target.name
+        scratch.mkdir()
+        staged.parent.mkdir()
+        Pipeline(file, request, report, scratch).write(staged)
+        has_data = data_path(staged).exists()
+        publish(staged, target)
+    report.output, report.data_file = target, data_path(target) if has_data else None
