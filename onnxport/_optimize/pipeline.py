@@ -1,4 +1,4 @@
-"""One file's way: change its interface, simplify it, prove that, lower its precision, and measure the result."""
+"""The steps for one file: change its interface, simplify it, verify it, lower its precision, and measure it."""
 
 from __future__ import annotations
 
@@ -18,13 +18,13 @@ from onnxport._base.problems import (
     counted,
     listing,
 )
-from onnxport._formats.metadata import read_metadata, write_metadata
+from onnxport._formats.metadata import read_metadata
 from onnxport._formats.onnx_file import OnnxFile, input_specs, output_specs
 from onnxport._inputs.samples import Samples, made_up_samples, real_samples
 from onnxport._optimize.evaluation import Evaluation
 from onnxport._optimize.original import Original, axis_not_free
 from onnxport._optimize.passes.int8 import PER_CHANNEL_OPSET
-from onnxport._optimize.passes.network import Network, RewriteFailed
+from onnxport._optimize.passes.network import Network, RewriteFailed, names_of
 from onnxport._optimize.passes.opset import at_opset
 from onnxport._optimize.passes.simplify import drop_unused_domains, foreign_operators, inlined, simplified
 from onnxport._optimize.request import OptimizeReport, Request
@@ -49,20 +49,18 @@ class Pipeline:
     """An empty private folder."""
 
     def write(self, path: Path) -> None:
-        """Write the proven result at `path`, which is in a private folder, or raise."""
+        """Write the verified result at `path`, which is in a private folder, or raise."""
         request, report = self.request, self.report
         report.before, report.precision = figures_of(self.file), request.precision
         request.progress("Reading")
-        network = self._read()
-        original = change_interface(network, self.file, request, report, self.scratch)
+        network, original = change_interface(self._read(), self.file, request, report, self.scratch)
         request.progress("Running the original")
         samples, wanted = self._samples(network, original)
         network, written = self._simplified(network, Evaluation(original, samples, wanted, request, report))
         original.close()
         if request.precision:
             network = self._lowered(Search(network, written, samples, wanted, request, report, self.scratch))
-        metadata = read_metadata(network.model)
-        write_metadata(network.model, replace(metadata, optimized=[*metadata.optimized, *report.steps]))
+        network.metadata = replace(network.metadata, optimized=[*network.metadata.optimized, *report.steps])
         request.progress("Measuring")
         self._measure(network.write(path, external=request.external_data), original, samples, wanted)
         if foreign := foreign_operators(network):
@@ -71,7 +69,8 @@ class Pipeline:
 
     def _read(self) -> Network:
         model, network = self.file.model, Network.read(self.file)
-        defaults = [info.name for info in model.graph.input if info not in network.graph.input]
+        fed = names_of(network.graph.inputs)
+        defaults = [info.name for info in model.graph.input if info.name not in fed]
         for sample in self.request.data:
             if given := [name for name in defaults if name in sample.arrays]:
                 message = f"it has a value for {listing(given)}, but the result keeps only that input's stored default."
@@ -84,21 +83,20 @@ class Pipeline:
             self.report.warn("inputs_frozen", message)
         with contextlib.suppress(RewriteFailed):
             network = inlined(network)
-        network.tidy()
         return network
 
     def _samples(self, network: Network, original: Original) -> tuple[Samples, list[Mapping[str, Any]]]:
         """The inputs on which every figure is measured, and the original's results on them."""
-        request, report, metadata = self.request, self.report, read_metadata(network.model)
+        request, report, metadata = self.request, self.report, network.metadata
         run = functools.partial(original.results, original.load())
         try:
             if request.data or request.photos:
                 options = {} if request.embed_preprocessing else request.photo_options
-                samples = real_samples(input_specs(network.model), metadata, request.data, request.photos, options)
+                samples = real_samples(network.inputs, metadata, request.data, request.photos, options)
                 if request.precision:
                     samples.require_known_preparation(f"the choice of {request.precision} ranges")
             else:
-                samples = made_up_samples(network.model, request.dims, run)
+                samples = made_up_samples(network.proto(), request.dims, run)
             wanted: list[Mapping[str, Any]] = [run(feed) for feed in samples.feeds]
         except OrtError as error:
             if request.data or request.photos:
@@ -108,7 +106,7 @@ class Pipeline:
             raise InvalidError("does_not_run", f"it fails on made-up inputs ({error}).", advice=advice) from None
         report.warnings += metadata.untrained_warnings(str(self.file.path)) + samples.warnings
         report.input, report.samples = samples.origin, sum(samples.rows)
-        if (chance := next((node for node in network.nodes() if node.op_type in _RANDOM), None)) is not None:
+        if (chance := next((node for node in network.graph.all_nodes() if node.op_type in _RANDOM), None)) is not None:
             again = similarity_of([run(samples.feeds[0])], wanted[:1], samples.rows[:1])
             if again.max_error:
                 message = f"its results change from run to run, because of {chance.op_type}, so none can be compared."
@@ -127,8 +125,8 @@ class Pipeline:
             message = f"with only {counted(count, 'sample')}, the similarity on other inputs may be lower."
             self.report.warn("few_samples", f"{message} {advice}")
 
-    def _simplified(self, network: Network, prove: Evaluation) -> tuple[Network, OnnxFile]:
-        """The most simplified form that can be proved. onnxslim is sometimes wrong, and then less of it is used."""
+    def _simplified(self, network: Network, verify: Evaluation) -> tuple[Network, OnnxFile]:
+        """The most simplified form that passes verification. Where onnxslim is wrong, fewer of its steps are used."""
         request, report = self.request, self.report
         opsets = [request.opset]
         if request.precision == "int8" and request.opset is None and 0 < network.opset < PER_CHANNEL_OPSET:
@@ -139,7 +137,7 @@ class Pipeline:
                 result = self._rewritten(network, step, opset)
                 file = result.write(self.scratch / f"float{len(failures)}.onnx")
                 request.progress("Verifying")
-                prove(file)
+                verify(file)
             except (RewriteFailed, OnnxportError) as error:
                 if isinstance(error, UsageError):
                     raise
@@ -153,7 +151,7 @@ class Pipeline:
             return result, file
         # Without folding, more operators lack an older form, so the first such list is the one that counts.
         failure = next((error for error in failures if isinstance(error, UnsupportedError)), failures[-1])
-        if prove.original.batch and isinstance(failure, MismatchError | InvalidError):
+        if verify.original.batch and isinstance(failure, MismatchError | InvalidError):
             raise axis_not_free(failure.cause)
         raise failure
 
@@ -186,7 +184,7 @@ class Pipeline:
         """The figures are those of the very file that will be published."""
         report, session = self.report, Session(file.path, threads=1)
         labels = read_metadata(file.model).labels
-        with contextlib.suppress(UsageError):  # with no finite values there is no cosine, and the proof has said so
+        with contextlib.suppress(UsageError):  # no cosine without finite values, as verification has reported
             found = similarity_of(map(session.run, samples.feeds), wanted, samples.rows, labels)
             report.similarity, report.max_error = found.similarity, found.max_error
             report.top_class_agreement = found.top_class_agreement

@@ -7,17 +7,17 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
-import onnx
+import onnx_ir as ir
 
 from onnxport._base.problems import InvalidError, UsageError, listing
 from onnxport._base.specs import Arrays, Dim, TensorSpec, dynamic_axes, example_sizes, size_of, spell_input
-from onnxport._formats.metadata import Preprocessing, read_metadata, write_metadata
-from onnxport._formats.onnx_file import OnnxFile, declare_shape, input_specs, output_specs, spec_of
+from onnxport._formats.metadata import Preprocessing
+from onnxport._formats.onnx_file import OnnxFile
 from onnxport._inputs.samples import made_up_samples
 from onnxport._inputs.trials import Plan, Trial
 from onnxport._optimize.original import Original, axis_not_free
 from onnxport._optimize.passes.batch import free_batch
-from onnxport._optimize.passes.interface import Batch, Embedding, cut, planned_shapes, reshape_inputs
+from onnxport._optimize.passes.interface import Batch, Embedding, cut, declare_shape, planned_shapes, reshape_inputs
 from onnxport._optimize.passes.network import Network
 from onnxport._optimize.request import OptimizeReport, Request
 from onnxport._runtime.ort import OrtError, Session
@@ -26,36 +26,36 @@ from onnxport._verify.reference import Hints
 
 def change_interface(
     network: Network, file: OnnxFile, request: Request, report: OptimizeReport, scratch: Path
-) -> Original:
-    """Change `network` in place."""
+) -> tuple[Network, Original]:
+    """`network` itself may be changed too."""
     reference = file.path
     if request.outputs:
-        cut(network, request.outputs)
+        network = cut(network, request.outputs)
         reference = network.write(scratch / "cut.onnx").path  # what was cut off may not even load
         _describe_cut_outputs(network, reference, request)
         report.steps.append(f"cut at {listing(request.outputs)}")
-    specs, batch, batch_axes = input_specs(network.model), None, {}
+    specs, batch, batch_axes = network.inputs, None, {}
     if request.inputs:
         shapes, batch = planned_shapes(network, request.inputs)
-        declared = output_specs(network.model)
+        declared = network.outputs
         if batch:
             free_batch(network, batch)
             batch_axes = _batch_axes_of_outputs(network, batch, shapes, scratch)
         reshape_inputs(network, shapes)
         _describe_outputs(network, specs, declared, batch, batch_axes)
-        report.steps += [f"input {spell_input(spec)}" for spec in input_specs(network.model) if spec not in specs]
+        report.steps += [f"input {spell_input(spec)}" for spec in network.inputs if spec not in specs]
     embedding = _embed(network, request) if request.embed_preprocessing else None
     if embedding:
         report.steps.append("embedded the preprocessing")
-    metadata, axes = read_metadata(network.model), dynamic_axes(input_specs(network.model))
-    renamed = _renamed(specs, input_specs(network.model)) if request.inputs and not embedding else {}
+    metadata, axes = network.metadata, dynamic_axes(network.inputs)
+    renamed = _renamed(specs, network.inputs) if request.inputs and not embedding else {}
     sizes, limits = ({str(renamed.get(k, k)): v for k, v in old.items()} for old in (metadata.sizes, metadata.limits))
     _require_within(limits=metadata.limits, sizes=renamed)
     sizes, limits = ({axis: size for axis, size in found.items() if axis in axes} for found in (sizes, limits))
-    write_metadata(network.model, replace(metadata, sizes=sizes, limits=limits))
+    network.metadata = replace(metadata, sizes=sizes, limits=limits)
     original = Original(reference, specs, batch, embedding)
     original.batch_axes = batch_axes
-    return original
+    return network, original
 
 
 def _renamed(before: Sequence[TensorSpec], after: Sequence[TensorSpec]) -> dict[Dim, Dim]:
@@ -73,27 +73,29 @@ def _require_within(*, limits: Mapping[str, int], sizes: Mapping[Dim, Dim]) -> N
 
 def _describe_cut_outputs(network: Network, path: Path, request: Request) -> None:
     """An output needs a type and a rank. Where inference gives none, a run does."""
-    unknown = [info for info in network.graph.output if spec_of(info).shape is None]
-    unknown = [info for info in unknown if info.type.WhichOneof("value") in (None, "tensor_type")]
+    kinds = {info.name: info.type.WhichOneof("value") for info in network.proto().graph.output}
+    tensors = [value for value in network.graph.outputs if kinds[str(value.name)] in (None, "tensor_type")]
+    unknown = [value for value in tensors if value.shape is None]
     if unknown:
         try:
             session = Session(path, optimise=False)
-            results = session.run(made_up_samples(network.model, request.dims, session.run).feeds[0])
+            results = session.run(made_up_samples(network.proto(), request.dims, session.run).feeds[0])
         except OrtError as error:
             message = f"the type of {unknown[0].name!r} is unknown, and the model does not run to show it: {error}."
             raise InvalidError("does_not_run", message, advice="Give working sizes with --dim.") from None
-        for info in unknown:
-            array = np.asarray(results[info.name])
-            info.type.tensor_type.elem_type = onnx.helper.np_dtype_to_tensor_dtype(array.dtype)
-            declare_shape(info, ["?"] * array.ndim)
+        for value in unknown:
+            array = np.asarray(results[str(value.name)])
+            value.dtype = ir.DataType.from_numpy(array.dtype)
+            declare_shape(value, ["?"] * array.ndim)
     _forget_invented_names(network)
 
 
 def _forget_invented_names(network: Network) -> None:
-    for info in network.graph.output:
-        for dim in info.type.tensor_type.shape.dim:
-            if dim.dim_param.startswith("unk__") and dim.dim_param not in dynamic_axes(input_specs(network.model)):
-                dim.Clear()
+    """Shape inference gives a name that starts with `unk__` to each size that it does not know."""
+    known = dynamic_axes(network.inputs)
+    for value, spec in zip(network.graph.outputs, network.outputs, strict=True):
+        if invented := {dim for dim in spec.shape or () if str(dim).startswith("unk__") and dim not in known}:
+            declare_shape(value, ["?" if dim in invented else dim for dim in spec.shape or ()])
 
 
 def _batch_axes_of_outputs(
@@ -105,7 +107,7 @@ def _batch_axes_of_outputs(
         free[name][axis] = "freed"
     reshape_inputs(trial, free)
     file = trial.write(scratch / "freed.onnx")
-    sizes = example_sizes(input_specs(file.model), read_metadata(file.model).sizes)
+    sizes = example_sizes(trial.inputs, trial.metadata.sizes)
     plan = Plan(file.model, Hints(), sizes)
     try:
         session = Session(file.path, optimise=False)
@@ -131,17 +133,17 @@ def _describe_outputs(
     batch_axes: Mapping[str, int],
 ) -> None:
     """Each size is the one that was declared, under the inputs' new names and sizes, unless inference knows better."""
-    inputs = {str(spec.name): spec for spec in input_specs(network.model)}
+    inputs = {str(spec.name): spec for spec in network.inputs}
     renamed, types = _renamed(old_inputs, list(inputs.values())), network.types()
     new_batch = next((inputs[name].shape or ())[axis] for name, axis in batch.axes.items()) if batch else 0
-    for info, spec in zip(network.graph.output, declared, strict=True):
-        inferred = types[info.name].shape
+    for value, spec in zip(network.graph.outputs, declared, strict=True):
+        inferred = types[value.name].shape
         if spec.shape is None:
             if inferred is not None:
-                declare_shape(info, inferred)
+                declare_shape(value, inferred)
             continue
         shape = [renamed.get(dim, dim) for dim in spec.shape]
-        if batch and (axis := batch_axes.get(info.name)) is not None:
+        if batch and (axis := batch_axes.get(str(value.name))) is not None:
             shape[axis] = new_batch if spec.shape[axis] == batch.size else "?"
         fixed = {str(axis): size for axis, size in renamed.items() if isinstance(size, int)}
         for axis, dim in enumerate(shape):
@@ -150,18 +152,15 @@ def _describe_outputs(
                 shape[axis] = size_of(dim, fixed)
             elif terms and inferred and len(inferred) == len(shape) and isinstance(inferred[axis], int):
                 shape[axis] = inferred[axis]
-        declare_shape(info, shape)
+        declare_shape(value, shape)
     _forget_invented_names(network)
 
 
 def _embed(network: Network, request: Request) -> Embedding:
     """Afterwards the metadata holds only what the caller still does: resizing and cropping."""
-    from onnxport._inputs import (
-        photo,  # Pillow is slow to import
-        presets,  # Pillow is slow to import
-    )
+    from onnxport._inputs import photo, presets  # Pillow is slow to import
 
-    specs, metadata, options = input_specs(network.model), read_metadata(network.model), request.photo_options
+    specs, metadata, options = network.inputs, network.metadata, request.photo_options
     if len(specs) != 1 or "float" not in str(specs[0].dtype):
         message = f"--embed-preprocessing needs one input of floats, but the model takes {listing(map(str, specs))}."
         raise UsageError("not_an_image_model", message, advice="Leave it out.")
@@ -178,5 +177,5 @@ def _embed(network: Network, request: Request) -> Embedding:
     embedding = Embedding(steps, layout.channel_axis, layout.channels)
     embedding.add_to(network)
     left = Preprocessing(size=steps.size, resize=steps.resize, interpolation=steps.interpolation)
-    write_metadata(network.model, replace(metadata, preprocessing=left))
+    network.metadata = replace(metadata, preprocessing=left)
     return embedding

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import copy
 import functools
 import itertools
 import math
@@ -12,7 +13,6 @@ from pathlib import Path
 from typing import Any
 
 from onnxport._base.problems import InvalidError, MismatchError, UnsupportedError, counted
-from onnxport._formats.metadata import read_metadata
 from onnxport._formats.onnx_file import OnnxFile
 from onnxport._formats.writer import data_path
 from onnxport._inputs.samples import Samples
@@ -68,7 +68,7 @@ class Search:
             return self._best([self._try(*weights_only)])
         self.request.progress("Watching for values that float16 cannot hold")
         unfit = half.unfit_nodes(network, self._ranges(slice(None)))
-        delicate = [node.name for node in network.graph.node if node.op_type in half.DELICATE or node.name in unfit]
+        delicate = [str(node.name) for node in network.graph if node.op_type in half.DELICATE or node.name in unfit]
         recipes: list[tuple[Attempt, Callable[[], Network]]] = [
             (Attempt(recipe="float16", kept_in_float=unfit), lambda: half.in_half(network, unfit)),
             (
@@ -145,9 +145,8 @@ class Search:
         for number, layer in enumerate(layers, 1):
             if number % 10 == 1:
                 self.request.progress(f"Ranking layers by their sensitivity: {number} of {len(layers)}")
-            trial = Network(self.file.model, {}).copy()  # its other weights are still read from the file
+            trial = Network(copy.deepcopy(self.file.model), {})  # its other weights are still read from the file
             int8.simulate(trial, self.network, recipe, layer, ranges)
-            trial.tidy()
             file = trial.write(self.file.path.with_name(f"trial{next(self._numbers)}.onnx"))
             harm[layer] = self._harm(file)
             _delete(file)
@@ -168,7 +167,7 @@ class Search:
     def _try(self, attempt: Attempt, build: Callable[[], Network]) -> Candidate:
         kept = f", with {counted(len(attempt.kept_in_float), 'node')} in float32" if attempt.kept_in_float else ""
         self.request.progress(f"Trying {attempt.recipe}{kept}")
-        candidate, labels = Candidate(attempt), read_metadata(self.network.model).labels
+        candidate, labels = Candidate(attempt), self.network.metadata.labels
         try:
             candidate.file = file = build().write(self.scratch / f"candidate{next(self._numbers)}.onnx")
             require_valid(file)

@@ -8,6 +8,7 @@ import onnxport
 from onnxport._formats import writer
 from onnxport._optimize import pipeline
 from onnxport._optimize.passes import simplify
+from onnxport._optimize.passes.network import Network
 from tests.optimize.models import convnet, normal, operators, run, save
 from tests.support.running import cli, cli_json, codes
 
@@ -31,9 +32,7 @@ def test_folds_and_keeps_results_metadata_and_input(tmp_path):
 
 
 def spoilt(network):
-    network = network.copy()
-    network.weights["w3"] = network.weights["w3"] * np.float32(1.01)
-    return network
+    return Network(network.proto(), network.weights | {"w3": network.weights["w3"] * np.float32(1.01)})
 
 
 def test_a_wrong_simplification_is_replaced_by_a_milder_one(monkeypatch):

@@ -1,1 +1,1 @@
-"""The rewrites of `optimize`. None of them proves anything: the command compares each result with the original."""
+"""The rewrites of `optimize`. None of them checks its result: the pipeline compares that with the original."""

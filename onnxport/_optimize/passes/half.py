@@ -6,9 +6,9 @@ from collections.abc import Collection
 
 import numpy as np
 import onnx
+import onnx_ir as ir
 
-from onnxport._base.specs import Array
-from onnxport._optimize.passes.network import STANDARD_DOMAINS, Network, RewriteFailed, attribute_of, using_library
+from onnxport._optimize.passes.network import Network, RewriteFailed, constant, names_of, using_library
 from onnxport._optimize.passes.ranges import Ranges
 from onnxport._runtime.ort import onnxruntime
 
@@ -26,23 +26,27 @@ DELICATE = (
 
 def unfit_nodes(network: Network, ranges: Ranges) -> list[str]:
     """The nodes that touch a value outside float16's range, that compute sizes, or that have no float16 form."""
-    stored = {tensor.name: onnx.numpy_helper.to_array(tensor) for tensor in network.graph.initializer} | network.weights
-    outside = {name for name, array in stored.items() if array.dtype == np.float32 and not _fits(_peak(array))}
-    outside |= {name for name, found in ranges.items() if not _fits(found.peak)}
-    floats = ranges.keys() | {name for name, array in stored.items() if array.dtype == np.float32}
+    stored = network.graph.initializers
+    peaks = {name: peak for name, value in stored.items() if (peak := _peak(value)) is not None}
+    peaks |= {name: found.peak for name, found in ranges.items()}
     sizes: set[str] = set()
     unfit = []
-    for node in network.graph.node:
-        computed = [name for name in node.input if name and name not in stored]
+    for node in network.graph:
+        computed = [name for name in names_of(node.inputs) if name not in stored]
         if node.op_type in ("Shape", "Size") or (computed and sizes.issuperset(computed)):
-            sizes.update(node.output)
-        touched = floats.intersection([*node.input, *node.output])
-        if touched and (touched & outside or touched & sizes or not _takes_half(node, network.opset)):
-            unfit.append(node.name)
+            sizes.update(names_of(node.outputs))
+        floats = [name for name in names_of([*node.inputs, *node.outputs]) if name in peaks]
+        fits = all(_fits(peaks[name]) and name not in sizes for name in floats)
+        if floats and not (fits and _takes_half(node, network.opset)):
+            unfit.append(str(node.name))
     return unfit
 
 
-def _peak(array: Array) -> float:
+def _peak(value: ir.Value) -> float | None:
+    """The largest magnitude in a float32 initializer. None for any other tensor."""
+    array = constant(value)
+    if array is None or array.dtype != np.float32:
+        return None
     return float(max(-array.min(initial=0), array.max(initial=0)))
 
 
@@ -50,8 +54,8 @@ def _fits(peak: float) -> bool:
     return peak == 0 or _SMALLEST <= peak <= _LARGEST
 
 
-def _takes_half(node: onnx.NodeProto, opset: int) -> bool:
-    if node.domain not in STANDARD_DOMAINS or "QuantizeLinear" in node.op_type or node.op_type == "DequantizeLinear":
+def _takes_half(node: ir.Node, opset: int) -> bool:
+    if node.domain or "QuantizeLinear" in node.op_type or node.op_type == "DequantizeLinear":
         return False
     constraints = onnx.defs.get_schema(node.op_type, opset).type_constraints
     return any("tensor(float16)" in constraint.allowed_type_strs for constraint in constraints)
@@ -59,7 +63,7 @@ def _takes_half(node: onnx.NodeProto, opset: int) -> bool:
 
 def in_half(network: Network, kept: Collection[str]) -> Network:
     """The network computing in float16, except in the `kept` nodes."""
-    if any(attribute.type == attribute.GRAPH for node in network.graph.node for attribute in node.attribute):
+    if list(network.graph.subgraphs()):
         raise RewriteFailed("values inside If, Loop and Scan cannot be watched for overflow")
     onnxruntime()
     from onnxruntime.transformers import float16
@@ -70,43 +74,42 @@ def in_half(network: Network, kept: Collection[str]) -> Network:
         converted = float16.convert_float_to_float16(
             source.whole(), keep_io_types=True, disable_shape_infer=True, node_block_list=list(kept)
         )
-    _skip_round_trips(converted.graph, {node.name for node in network.graph.node})
-    return with_half_weights(network.rebuilt(converted))
+    result = network.rebuilt(converted)
+    _skip_round_trips(result, {node.name for node in network.graph})
+    return with_half_weights(result)
 
 
 def _separate_constants(network: Network, kept: Collection[str]) -> None:
     """Give the kept nodes their own copy of a shared constant, which the converter would otherwise round for all."""
-    converted = {name for node in network.graph.node if node.name not in kept for name in node.input}
-    copies: dict[str, str] = {}
-    for node in network.graph.node:
-        for position, name in enumerate(node.input if node.name in kept else ()):
-            array = network.constant(name) if name in converted else None
-            if array is not None and array.dtype == np.float32 and not _fits(_peak(array)):
-                copies[name] = copies.get(name) or network.add_constant(f"{name}_float32", array)
-                node.input[position] = copies[name]
+    for name, value in list(network.graph.initializers.items()):
+        uses = [use for use in value.uses() if use.node.name in kept]
+        if 0 < len(uses) < len(value.uses()) and not _fits(_peak(value) or 0):
+            own = network.add_constant(f"{name}_float32", np.asarray(constant(value)))
+            for node, position in uses:
+                node.replace_input_with(position, own)
 
 
-def _skip_round_trips(graph: onnx.GraphProto, own: Collection[str]) -> None:
+def _skip_round_trips(network: Network, own: Collection[str | None]) -> None:
     """The converter casts to float16 and back between two float32 nodes, which is where they would overflow."""
-    added = [node for node in graph.node if node.op_type == "Cast" and node.name not in own]
-    narrowed = {n.output[0]: n.input[0] for n in added if attribute_of(n, "to", 0) == onnx.TensorProto.FLOAT16}
-    outputs, shortcuts = {info.name for info in graph.output}, {}
-    for node in added:
-        if node.input[0] in narrowed and node.output[0] in outputs:
-            node.CopyFrom(onnx.helper.make_node("Identity", [narrowed[node.input[0]]], list(node.output), node.name))
-        elif node.input[0] in narrowed:
-            shortcuts[node.output[0]] = narrowed[node.input[0]]
-    for node in graph.node:
-        node.input[:] = [shortcuts.get(name, name) for name in node.input]
+    added = {node for node in network.graph if node.op_type == "Cast" and node.name not in own}
+    for narrowing in network.graph:
+        if narrowing in added and narrowing.attributes.get_int("to") == ir.DataType.FLOAT16:
+            for widening in added.intersection(narrowing.successors()):
+                widening.replace_input_with(0, narrowing.inputs[0])
+                widening.op_type = "Identity"
+                widening.attributes.clear()
+                for node, position in widening.outputs[0].uses():
+                    node.replace_input_with(position, narrowing.inputs[0])
+    network.tidy()
 
 
 def with_half_weights(network: Network) -> Network:
     """Store in float16 each large float32 weight that fits. The nodes that read it still compute in float32."""
     result = network.copy()
     for name, array in network.weights.items():
-        if array.dtype == np.float32 and _fits(_peak(array)):
+        value = result.graph.initializers[name]
+        if (peak := _peak(value)) is not None and _fits(peak):
             half = result.add_constant(f"{name}_float16", array.astype(np.float16))
-            del result.weights[name]
-            result.add_node("Cast", [half], name, to=onnx.TensorProto.FLOAT)
+            result.replace(value, "Cast", [half], to=ir.DataType.FLOAT)
     result.tidy()
     return result

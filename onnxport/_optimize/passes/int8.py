@@ -11,10 +11,10 @@ from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
-import onnx
+import onnx_ir as ir
 
 from onnxport._optimize.passes.layers import Layer, bytes_in, rounded
-from onnxport._optimize.passes.network import Network, using_library
+from onnxport._optimize.passes.network import Network, names_of, using_library
 from onnxport._optimize.passes.ranges import Ranges
 from onnxport._runtime.ort import onnxruntime
 
@@ -107,36 +107,35 @@ def _bounds(ranges: Ranges, name: str) -> tuple[float, float]:
 
 def _with_followers(network: Network, layers: Collection[str], ranges: Ranges) -> list[str]:
     names, in_int8 = [], set[str]()
-    for node in network.graph.node:
-        computed = [name for name in node.input if name in ranges]
+    for node in network.graph:
+        computed = [name for name in names_of(node.inputs) if name in ranges]
         follows = node.op_type in _FOLLOWERS and computed and in_int8.issuperset(computed)
-        adds_constant = node.op_type in ("Add", "Concat") and len(computed) < len(node.input)
+        adds_constant = node.op_type in ("Add", "Concat") and len(computed) < len(node.inputs)
         if node.name in layers or (follows and not adds_constant):
-            names.append(node.name)
-            in_int8.update(() if node.op_type in ("Gemm", "MatMul") else node.output)
+            names.append(str(node.name))
+            in_int8.update(() if node.op_type in ("Gemm", "MatMul") else names_of(node.outputs))
     return names
 
 
 def _guard_float_layers(network: Network) -> None:
     """On loading, ONNX Runtime quantises a float layer that lies between quantised ones. A copy in between stops it."""
-    dequantised = {node.output[0] for node in network.graph.node if node.op_type == "DequantizeLinear"}
-    for node in list(network.graph.node):
-        is_layer = node.op_type in ("Conv", "ConvTranspose", "Gemm")
-        if is_layer and node.input[0] in dequantised and node.input[1] not in dequantised:
-            node.input[0] = network.add_node("Sum", node.input[:1], f"{node.input[0]}_copy")
+    dequantised = {node.outputs[0] for node in network.graph if node.op_type == "DequantizeLinear"}
+    for node in [node for node in network.graph if node.op_type in ("Conv", "ConvTranspose", "Gemm")]:
+        x, kernel = node.inputs[:2]
+        if x and x in dequantised and kernel not in dequantised:
+            node.replace_input_with(0, network.add_node("Sum", [x], f"{x.name}_copy"))
     network.tidy()
 
 
 def _with_int8_weights(network: Network, layers: Sequence[Layer]) -> Network:
     """Runtimes fold Cast and Mul on loading, as they would not fold DequantizeLinear, so no speed is lost."""
-    result = network.copy()
+    result, weights = network.copy(), network.weights
     for layer in layers:
-        steps, scales = rounded(network.weights[layer.weight], layer.axis, 127)
+        steps, scales = rounded(weights[layer.weight], layer.axis, 127)
         stored = result.add_constant(f"{layer.weight}_int8", steps)
-        widened = result.add_node("Cast", [stored], f"{layer.weight}_steps", to=onnx.TensorProto.FLOAT)
+        widened = result.add_node("Cast", [stored], f"{layer.weight}_steps", to=ir.DataType.FLOAT)
         scale = result.add_constant(f"{layer.weight}_scale", scales)
-        del result.weights[layer.weight]
-        result.add_node("Mul", [widened, scale], layer.weight)
+        result.replace(result.graph.initializers[layer.weight], "Mul", [widened, scale])
     result.tidy()
     return result
 
@@ -146,27 +145,30 @@ def simulate(trial: Network, source: Network, recipe: Recipe, layer: Layer, rang
     is_one_scale = recipe.kind == "dynamic" and layer.op_type == "Gather"
     limit = 127 if recipe.is_unsigned or recipe.kind == "weights" or is_one_scale else 64
     steps, scales = rounded(source.weights[layer.weight], None if is_one_scale else layer.axis, limit)
-    trial.redirect(layer.weight, trial.add_constant(f"{layer.weight}_rounded", steps * scales))
+    trial.graph.initializers[layer.weight].const_value = ir.Tensor(steps * scales)
     if recipe.kind == "weights" or layer.op_type == "Gather":
         return
-    for node in [node for node in trial.graph.node if node.name in layer.nodes]:
-        source_name, made = node.input[0], node.output[0]
+    for node in [node for node in trial.graph if node.name in layer.nodes]:
+        x, made = node.inputs[0], node.outputs[0]
         if recipe.kind == "dynamic":
-            parts = [trial.unused_name(f"{made}_{part}") for part in ("steps", "scale", "zero")]
-            trial.graph.node.add(op_type="DynamicQuantizeLinear", input=[source_name], output=parts)
-            node.input[0] = trial.add_node("DequantizeLinear", parts, f"{made}_input")
-        elif source_name in ranges and made in ranges:
-            node.input[0] = _round_trip(trial, source_name, _bounds(ranges, source_name), f"{made}_input")
+            parts = [trial.new_value(f"{made.name}_{part}") for part in ("steps", "scale", "zero")]
+            trial.graph.append(ir.node("DynamicQuantizeLinear", [x], outputs=parts))
+            node.replace_input_with(0, trial.add_node("DequantizeLinear", parts, f"{made.name}_input"))
+        elif x and x.name in ranges and made.name in ranges:
+            parts = _quantise(trial, x, _bounds(ranges, str(x.name)))
+            node.replace_input_with(0, trial.add_node("DequantizeLinear", parts, f"{made.name}_input"))
             if node.op_type == "Conv":
-                readers = [other for other in trial.graph.node if made in other.input]
+                readers = made.consumers()
                 is_clipped = len(readers) == 1 and readers[0].op_type in ("Relu", "Clip")
-                node.output[0] = trial.unused_name(f"{made}_exact")
-                _round_trip(trial, node.output[0], _bounds(ranges, readers[0].output[0] if is_clipped else made), made)
+                bounds = _bounds(ranges, str((readers[0].outputs[0] if is_clipped else made).name))
+                exact = trial.add_node("Conv", node.inputs, f"{made.name}_exact", **node.attributes)
+                trial.replace(made, "DequantizeLinear", _quantise(trial, exact, bounds))
+    trial.tidy()
 
 
-def _round_trip(network: Network, source: str, bounds: tuple[float, float], result: str) -> str:
+def _quantise(network: Network, source: ir.Value, bounds: tuple[float, float]) -> list[ir.Value]:
+    """The steps, the scale and the zero point, as DequantizeLinear takes them."""
     step = (bounds[1] - bounds[0]) / 255 or 1.0
-    scale = network.add_constant(f"{result}_scale", np.array(step, np.float32))
-    zero = network.add_constant(f"{result}_zero", np.array(round(-bounds[0] / step), np.uint8))
-    steps = network.add_node("QuantizeLinear", [source, scale, zero], f"{result}_steps")
-    return network.add_node("DequantizeLinear", [steps, scale, zero], result)
+    scale = network.add_constant(f"{source.name}_scale", np.array(step, np.float32))
+    zero = network.add_constant(f"{source.name}_zero", np.array(round(-bounds[0] / step), np.uint8))
+    return [network.add_node("QuantizeLinear", [source, scale, zero], f"{source.name}_steps"), scale, zero]

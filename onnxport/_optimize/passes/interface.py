@@ -7,12 +7,13 @@ from dataclasses import dataclass
 
 import numpy as np
 import onnx
+import onnx_ir as ir
 
 from onnxport._base.problems import UsageError, did_you_mean, listing
 from onnxport._base.specs import Array, Dim, TensorSpec, match_inputs, show_shape, spell_input
 from onnxport._formats.metadata import Preprocessing
-from onnxport._formats.onnx_file import declare_shape, graphs, input_specs
-from onnxport._optimize.passes.network import Network, replace_all
+from onnxport._optimize.passes.network import Network, is_used, names_of
+from onnxport._optimize.passes.weights import replace_all
 
 
 @dataclass(frozen=True)
@@ -25,20 +26,20 @@ class Batch:
     """Its position in each input that has it."""
 
 
-def cut(network: Network, names: Sequence[str]) -> None:
-    """Make exactly these tensors the outputs, and drop all that they do not need, inputs included."""
-    graph = network.graph
-    known = [name for node in graph.node for name in node.output if name]
+def cut(network: Network, names: Sequence[str]) -> Network:
+    """The network with exactly these tensors as outputs, and without all that they do not need, inputs included."""
+    known = [name for node in network.graph for name in names_of(node.outputs)]
     for name in names:
         if name not in known:
             advice = did_you_mean(name, known) or f" The last ones are {listing(known[::-1])}."
             raise UsageError("unknown_output", f"--output {name}: no node makes a tensor of that name.{advice}")
-    inferred = network.inferred()
+    proto, inferred = network.proto(), network.inferred().graph
     infos = {info.name: info for info in (*inferred.value_info, *inferred.output)}
-    replace_all(graph.output, [infos.get(name, onnx.ValueInfoProto(name=name)) for name in names])
-    network.tidy()
-    used = network.used_names()
-    replace_all(graph.input, [info for info in graph.input if info.name in used])
+    replace_all(proto.graph.output, [infos.get(name, onnx.ValueInfoProto(name=name)) for name in names])
+    result = Network(proto, network.weights)
+    for value in [value for value in result.graph.inputs if not is_used(value)]:
+        result.graph.inputs.remove(value)
+    return result
 
 
 def planned_shapes(network: Network, given: Sequence[TensorSpec]) -> tuple[dict[str, tuple[Dim, ...]], Batch | None]:
@@ -46,7 +47,7 @@ def planned_shapes(network: Network, given: Sequence[TensorSpec]) -> tuple[dict[
 
     What is said of a named axis holds for every input that has it.
     """
-    specs = {str(spec.name): spec for spec in input_specs(network.model)}
+    specs = {str(spec.name): spec for spec in network.inputs}
     wishes = match_inputs(given, specs)
     renamed: dict[Dim, Dim] = {}
     changed: dict[tuple[str, int], tuple[int, Dim]] = {}
@@ -79,14 +80,20 @@ def _require_compatible(wish: TensorSpec, spec: TensorSpec) -> None:
 
 def reshape_inputs(network: Network, shapes: Mapping[str, Sequence[Dim]]) -> None:
     """Declare the inputs' shapes, and forget every other declared size, since any of them may now be false."""
-    for graph in graphs(network.graph):
-        del graph.value_info[:]
-        for info in graph.output:
-            for dim in info.type.tensor_type.shape.dim:
-                dim.Clear()
-    for info in network.graph.input:
-        if info.name in shapes:
-            declare_shape(info, shapes[info.name])
+    for graph in network.model.graphs():
+        for value in (value for node in graph for value in node.outputs if not value.is_graph_output()):
+            value.type = value.shape = None
+        for value in graph.outputs:
+            if isinstance(value.type, ir.TensorType) and value.shape is not None:
+                declare_shape(value, ["?"] * len(value.shape))
+    for value in network.graph.inputs:
+        if value.name and value.name in shapes:
+            declare_shape(value, shapes[value.name])
+
+
+def declare_shape(value: ir.Value, shape: Sequence[Dim]) -> None:
+    """An axis whose name starts with `?` gets neither a size nor a name."""
+    value.shape = ir.Shape([None if str(dim).startswith("?") else dim for dim in shape])
 
 
 @dataclass(frozen=True)
@@ -107,18 +114,18 @@ class Embedding:
         return np.ascontiguousarray(values, dtype)
 
     def add_to(self, network: Network) -> None:
-        (info,), (spec,) = network.graph.input, input_specs(network.model)
-        name, shape, first = info.name, list(spec.shape or ()), len(network.graph.node)
-        value, trailing = name, list[int]()
+        (image,), (spec,) = network.graph.inputs, network.inputs
+        name, shape, readers = image.name, list(spec.shape or ()), image.uses()
+        value, trailing = image, list[int]()
         if self.channel_axis == -3:
             rank, trailing = len(shape), [1, 1]
             order = [*range(rank - 3), rank - 1, rank - 3, rank - 2]
             value = network.add_node("Transpose", [value], f"{name}_channels_first", perm=order)
             shape.append(shape.pop(-3))
         if self._is_reversed:
-            order_name = network.add_constant(f"{name}_channel_order", np.array([2, 1, 0], np.int64))
-            value = network.add_node("Gather", [value, order_name], f"{name}_bgr", axis=len(shape) + self._axis)
-        value = network.add_node("Cast", [value], f"{name}_float", to=onnx.TensorProto.FLOAT)
+            reversal = network.add_constant(f"{name}_channel_order", np.array([2, 1, 0], np.int64))
+            value = network.add_node("Gather", [value, reversal], f"{name}_bgr", axis=len(shape) + self._axis)
+        value = network.add_node("Cast", [value], f"{name}_float", to=ir.DataType.FLOAT)
         for op_type, what, numbers, neutral in (
             ("Mul", "scale", [self.steps.scale], 1),
             ("Sub", "mean", self.steps.mean, 0),
@@ -127,12 +134,12 @@ class Embedding:
             if any(number != neutral for number in numbers):
                 operand = network.add_constant(f"{name}_{what}", self._each(numbers).reshape(-1, *trailing))
                 value = network.add_node(op_type, [value, operand], f"{name}_after_{what}")
-        if spec.dtype != "float32":
-            value = network.add_node("Cast", [value], f"{name}_{spec.dtype}", to=info.type.tensor_type.elem_type)
-        network.redirect(name, value)
-        network.graph.node[first].input[0] = name
-        info.type.tensor_type.elem_type = onnx.TensorProto.UINT8
-        declare_shape(info, shape)
+        if image.dtype and image.dtype != ir.DataType.FLOAT:
+            value = network.add_node("Cast", [value], f"{name}_{spec.dtype}", to=image.dtype)
+        for node, position in readers:
+            node.replace_input_with(position, value)
+        image.dtype = ir.DataType.UINT8
+        declare_shape(image, shape)
         network.tidy()
 
     @property

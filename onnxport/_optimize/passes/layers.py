@@ -7,16 +7,16 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
-import onnx
+import onnx_ir as ir
 
 from onnxport._base.specs import Array
-from onnxport._optimize.passes.network import STANDARD_DOMAINS, Network, attribute_of
+from onnxport._optimize.passes.network import Network, names_of
 from onnxport._optimize.passes.ranges import Ranges
 
 _WEIGHT_INPUTS = {
-    **dict.fromkeys(("Conv", "ConvTranspose", "MatMul", "Gemm"), (1,)),
-    **dict.fromkeys(("LSTM", "GRU", "RNN"), (1, 2)),
-    "Gather": (0,),
+    **dict.fromkeys(("Conv", "ConvTranspose", "MatMul", "Gemm"), slice(1, 2)),
+    **dict.fromkeys(("LSTM", "GRU", "RNN"), slice(1, 3)),
+    "Gather": slice(0, 1),
 }
 
 
@@ -37,26 +37,27 @@ class Layer:
 
 def find_layers(network: Network, ranges: Ranges) -> list[Layer]:
     """The nodes must have names of their own."""
-    readers: dict[str, list[onnx.NodeProto]] = {}
-    for node in network.nodes():
-        for position in _WEIGHT_INPUTS.get(node.op_type, ()) if node.domain in STANDARD_DOMAINS else ():
-            array = network.weights.get(node.input[position])
+    weights = network.weights
+    readers: dict[str, list[ir.Node]] = {}
+    for node in (node for graph in network.model.graphs() for node in graph if not node.domain):
+        for name in names_of(node.inputs[_WEIGHT_INPUTS.get(node.op_type, slice(0))]):
+            array = weights.get(name)
             if array is not None and array.dtype == np.float32 and array.ndim > 1 and np.isfinite(array).all():
-                readers.setdefault(node.input[position], []).append(node)
+                readers.setdefault(name, []).append(node)
     layers = []
     for name, nodes in readers.items():
-        array, axis = network.weights[name], _channel_axis(nodes[0], network.weights[name].ndim)
-        made = sum(ranges[n.output[0]].size for n in nodes if n.output[0] in ranges and n.op_type != "Gather")
-        work = made * array.size // array.shape[axis]
-        layers.append(Layer(name, tuple(node.name for node in nodes), nodes[0].op_type, axis, array.nbytes, work))
+        array, axis = weights[name], _channel_axis(nodes[0], weights[name].ndim)
+        results = names_of([node.outputs[0] for node in nodes if node.op_type != "Gather"])
+        work = sum(ranges[result].size for result in results if result in ranges) * array.size // array.shape[axis]
+        layers.append(Layer(name, tuple(str(node.name) for node in nodes), nodes[0].op_type, axis, array.nbytes, work))
     return layers
 
 
-def _channel_axis(node: onnx.NodeProto, rank: int) -> int:
+def _channel_axis(node: ir.Node, rank: int) -> int:
     if node.op_type == "Gemm":
-        return 1 - attribute_of(node, "transB", 0)
+        return 1 - node.attributes.get_int("transB", 0)
     if node.op_type == "Gather":
-        return attribute_of(node, "axis", 0) % rank
+        return node.attributes.get_int("axis", 0) % rank
     return {"Conv": 0, "MatMul": rank - 1}.get(node.op_type, 1)
 
 

@@ -7,11 +7,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-import onnx
-from onnx import helper
 
 from onnxport._base.specs import Array, Arrays
-from onnxport._optimize.passes.network import Network
+from onnxport._optimize.passes.network import Network, names_of
 from onnxport._runtime.ort import Session
 
 
@@ -39,19 +37,16 @@ def measure_ranges(network: Network, feeds: Iterable[Arrays], scratch: Path) -> 
     """
     watched, types = network.copy(), network.types()
     graph = watched.graph
-    names = [*(info.name for info in graph.input), *(name for node in graph.node for name in node.output)]
-    names = [name for name in names if name in types and types[name].dtype == "float32"]
-    prefix = watched.unused_name("watched")
-    flat = watched.add_constant(f"{prefix}_flat", np.array([-1], np.int64))
-    nodes, outputs = [], []
-    for index, name in enumerate(names):
+    values = [*graph.inputs, *(value for node in graph for value in node.outputs)]
+    values = [value for value in values if value.name in types and types[value.name].dtype == "float32"]
+    one_axis = watched.add_constant("watched_shape", np.array([-1], np.int64))
+    figures = []
+    for value in values:
         # Some versions of ONNX Runtime refuse to reduce an empty tensor of several axes.
-        nodes.append(helper.make_node("Reshape", [name, flat], [f"{prefix}_{index}"]))
-        for op_type in ("ReduceMin", "ReduceMax", "Size"):
-            outputs.append(f"{prefix}_{index}_{op_type}")
-            nodes.append(helper.make_node(op_type, [f"{prefix}_{index}"], outputs[-1:]))
-    graph.node.extend(nodes)
-    graph.output.extend(onnx.ValueInfoProto(name=name) for name in outputs)
+        flat = watched.add_node("Reshape", [value, one_axis], "watched")
+        figures += [watched.add_node(op_type, [flat], "watched") for op_type in ("ReduceMin", "ReduceMax", "Size")]
+    graph.outputs.extend(figures)
+    names, outputs = names_of(values), names_of(figures)
     session = Session(watched.write(scratch / "watched.onnx").path, optimise=False)
     runs = []
     for feed in feeds:

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import onnx.inliner
+from onnx_ir.passes.common import RemoveUnusedOpsetsPass
 
 from onnxport._formats.onnx_file import LARGE
-from onnxport._optimize.passes.network import STANDARD_DOMAINS, Network, RewriteFailed, replace_all, using_library
+from onnxport._optimize.passes.network import Network, RewriteFailed, using_library
 from onnxport._runtime.ort import onnxruntime
 
 _MOST_SHOWN = 1 << 30
@@ -38,14 +39,12 @@ def simplified(network: Network, *, fuse: bool, may_grow: bool = False) -> Netwo
 
 
 def foreign_operators(network: Network) -> set[str]:
-    standard = (*STANDARD_DOMAINS, "ai.onnx.ml")
-    return {f"{node.domain}.{node.op_type}" for node in network.nodes() if node.domain not in standard}
+    return {f"{n.domain}.{n.op_type}" for n in network.graph.all_nodes() if n.domain not in ("", "ai.onnx.ml")}
 
 
 def drop_unused_domains(network: Network) -> None:
     if not network.model.functions:
-        used = {node.domain for node in network.nodes()} | set(STANDARD_DOMAINS)
-        replace_all(network.model.opset_import, [entry for entry in network.model.opset_import if entry.domain in used])
+        RemoveUnusedOpsetsPass()(network.model)
 
 
 def _slimmed(network: Network, fuse: bool, largest_folded: int) -> Network:
