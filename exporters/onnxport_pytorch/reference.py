@@ -27,10 +27,10 @@ class Eager(Reference):
     name = f"PyTorch {torch.__version__}"
 
     def __init__(
-        self, job: Job, subject: LoadedModel, flat: FlatIO | None = None, results: Mapping[str, str] | None = None
+        self, job: Job, loaded: LoadedModel, flat: FlatIO | None = None, results: Mapping[str, str] | None = None
     ) -> None:
         """`results` names the ONNX tensor that each submodule makes last. Without `flat`, the first feed shapes one."""
-        self._job, self._subject, self._flat, self._results = job, subject, flat, results or {}
+        self._job, self._loaded, self._flat, self._results = job, loaded, flat, results or {}
 
     def run(self, feeds: Sequence[Arrays], names: Sequence[str]) -> list[Arrays]:
         return [{name: array for name, array in self._answer(feed).items() if name in names} for feed in feeds]
@@ -38,22 +38,22 @@ class Eager(Reference):
     def _answer(self, feed: Arrays) -> Arrays:
         flat = self._flat_for(feed)
         try:
-            with self._subject.evaluating():
+            with self._loaded.evaluating():
                 arrays = [to_array(tensor).copy() for tensor in flat(*flat.tensors(feed))]
         except OnnxportError:
             raise
         except Exception as error:
-            raise self._subject.explain(error) or ReferenceFailed(cause_of(error)) from error
+            raise self._loaded.explain(error) or ReferenceFailed(cause_of(error)) from error
         return dict(zip(flat.outputs.sources, arrays, strict=True))
 
     def _flat_for(self, feed: Arrays) -> FlatIO:
         if self._flat is None:
             given = [TensorSpec(name, array.shape, array.dtype.name) for name, array in feed.items()]
-            signature = bind(self._subject, given, self._job.call)
+            signature = bind(self._loaded, given, self._job.call)
             if missing := [name for name in signature.names if name not in feed]:
                 message = f"the source model needs {missing[0]!r}, which the ONNX model lacks. Pass its own source."
                 raise UsageError("unknown_input", message)
-            self._flat = FlatIO(self._job, self._subject.module, signature)
+            self._flat = FlatIO(self._job, self._loaded.module, signature)
         return self._flat
 
     def locate(self, model: Path, feed: Arrays, tolerance: float) -> str | None:
@@ -69,14 +69,14 @@ class Eager(Reference):
             modules, graph = self._inner_results(feed), read_onnx(model).model.graph
             innermost = {tensor: next(iter(results.values()))[0] for tensor, results in modules.items()}
             first_divergence(graph, modules, in_onnx_runtime(model, feed), lambda _: innermost, differs)
-        return f"{wrong[0]} ({type(self._subject.module.get_submodule(wrong[0])).__name__})" if wrong else None
+        return f"{wrong[0]} ({type(self._loaded.module.get_submodule(wrong[0])).__name__})" if wrong else None
 
     def _inner_results(self, feed: Arrays) -> dict[str, dict[str, list[Array]]]:
         """For each ONNX tensor, the submodules that end in it, innermost first, with the results that it may equal.
 
         Those are a module's own and the next module's, since a convolution's node may also do the normalisation.
         """
-        module, calls = self._subject.module, list[tuple[str, Array]]()
+        module, calls = self._loaded.module, list[tuple[str, Array]]()
         hookable = {path for path, part in module.named_modules() if not isinstance(part, torch.jit.ScriptModule)}
         with TORCH_LOCK, watching(module, hookable - {""}, lambda path, t: calls.append((path, to_array(t)))):
             self._answer(feed)
@@ -96,7 +96,7 @@ class Eager(Reference):
             torch.set_num_threads(threads)
         self._answer(feed)
         flat = self._flat_for(feed)
-        module = copy.deepcopy(flat.model) if self._subject.borrowed or on_gpu else flat.model
+        module = copy.deepcopy(flat.model) if self._loaded.borrowed or on_gpu else flat.model
         module = module.eval().to(device)
         arguments, keywords = flat.signature.arrange([tensor.to(device) for tensor in flat.tensors(feed)])
         if on_gpu:

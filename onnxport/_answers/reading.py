@@ -10,25 +10,12 @@ import numpy as np
 from onnxport._answers.classes import Prediction, class_output, top_classes
 from onnxport._answers.detections import Detection, find_detections, on_photo
 from onnxport._answers.tasks import Answer
-from onnxport._base.problems import (
-    Problem,
-    Report,
-    StrPath,
-    UsageError,
-    listing,
-)
+from onnxport._base.problems import Problem, Report, StrPath, UsageError, listing
 from onnxport._base.specs import Array, Arrays
 from onnxport._formats.metadata import Preprocessing
 from onnxport._formats.onnx_file import OnnxFile
 from onnxport._inputs.feeding import Feed
-from onnxport._runtime.execution import (
-    BUILT_IN,
-    RuntimeFailed,
-    TimeLimits,
-    blamed,
-    numeric_outputs,
-    run_model,
-)
+from onnxport._runtime.execution import BUILT_IN, RuntimeFailed, TimeLimits, blamed, numeric_outputs, run_model
 
 
 @dataclass(frozen=True)

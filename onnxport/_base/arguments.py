@@ -1,4 +1,7 @@
-"""Holding the arguments of the Python API to their annotations, so that a wrong type is a usage error."""
+"""Holding the arguments of the Python API to their annotations, so that a wrong type is a usage error.
+
+msgspec cannot express `str | os.PathLike`. pydantic is slow to import, and its strict mode refuses NumPy's integers.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,7 @@
-"""Locks between onnxport processes that leave nothing behind, even when their holder is killed."""
+"""Locks between onnxport processes that leave nothing behind, even when their holder is killed.
+
+They are taken in the user's output folder, where filelock would leave a lock file.
+"""
 
 from __future__ import annotations
 

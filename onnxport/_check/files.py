@@ -7,15 +7,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from onnxport._base.problems import (
-    InvalidError,
-    Problem,
-    Progress,
-    Report,
-    Status,
-    counted,
-    reporting,
-)
+from onnxport._base.problems import InvalidError, Problem, Progress, Report, Status, counted, reporting
 from onnxport._base.specs import dynamic_axes, unused_dim
 from onnxport._check.findings import FileCheck
 from onnxport._formats.task_folder import is_task_folder, read_folder, require_complete

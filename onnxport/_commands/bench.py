@@ -10,13 +10,7 @@ from typing import Unpack
 
 from onnxport._base.arguments import checks_types
 from onnxport._base.job import Job
-from onnxport._base.problems import (
-    Progress,
-    StrPath,
-    UsageError,
-    no_progress,
-    reporting,
-)
+from onnxport._base.problems import Progress, StrPath, UsageError, no_progress, reporting
 from onnxport._base.shell import shell_words
 from onnxport._base.specs import TensorSpec
 from onnxport._exporting.choosing import choose_exporter, refuse_unused_settings
@@ -25,12 +19,7 @@ from onnxport._formats.opening import open_model
 from onnxport._formats.ownership import refuse_other_kind, refuse_overwrite
 from onnxport._inputs.batches import load_batch
 from onnxport._inputs.feeding import InputOptions, files_read
-from onnxport._runtime.execution import (
-    BUILT_IN,
-    TIME_LIMIT,
-    TimeLimits,
-    parse_runtimes,
-)
+from onnxport._runtime.execution import BUILT_IN, TIME_LIMIT, TimeLimits, parse_runtimes
 from onnxport._runtime.profile import default_trace
 from onnxport._runtime.race import BenchReport, Race
 from onnxport._runtime.timing import Timing

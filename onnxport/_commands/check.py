@@ -7,13 +7,7 @@ from collections.abc import Iterable, Mapping
 
 from onnxport._base.arguments import checks_types
 from onnxport._base.limits import check_time_limit
-from onnxport._base.problems import (
-    Progress,
-    StrPath,
-    UsageError,
-    no_progress,
-    reporting,
-)
+from onnxport._base.problems import Progress, StrPath, UsageError, no_progress, reporting
 from onnxport._check.files import CheckReport, check_files
 
 __all__ = ["CheckReport", "check"]

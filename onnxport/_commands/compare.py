@@ -6,20 +6,9 @@ from collections.abc import Iterable
 from typing import Unpack
 
 from onnxport._base.arguments import checks_types
-from onnxport._base.problems import (
-    Progress,
-    StrPath,
-    UsageError,
-    no_progress,
-    reporting,
-)
+from onnxport._base.problems import Progress, StrPath, UsageError, no_progress, reporting
 from onnxport._inputs.feeding import InputOptions
-from onnxport._runtime.execution import (
-    BUILT_IN,
-    TIME_LIMIT,
-    TimeLimits,
-    parse_runtimes,
-)
+from onnxport._runtime.execution import BUILT_IN, TIME_LIMIT, TimeLimits, parse_runtimes
 from onnxport._verify.measure import check_tolerance
 from onnxport._verify.results import CompareReport
 from onnxport._verify.runtimes import compare_runtimes

@@ -9,13 +9,7 @@ from typing import Unpack
 
 from onnxport._answers.reading import Reader, RunReport
 from onnxport._base.arguments import checks_types
-from onnxport._base.problems import (
-    Progress,
-    StrPath,
-    UsageError,
-    no_progress,
-    reporting,
-)
+from onnxport._base.problems import Progress, StrPath, UsageError, no_progress, reporting
 from onnxport._base.staging import replacing
 from onnxport._commands.run_folder import answer
 from onnxport._formats.metadata import Preprocessing, read_metadata
@@ -23,11 +17,7 @@ from onnxport._formats.opening import open_model
 from onnxport._formats.ownership import refuse_other_kind, refuse_overwrite
 from onnxport._formats.recording import Recording, write_recording
 from onnxport._inputs.feeding import Feed, InputOptions, files_read, load_feed
-from onnxport._runtime.execution import (
-    BUILT_IN,
-    TIME_LIMIT,
-    TimeLimits,
-)
+from onnxport._runtime.execution import BUILT_IN, TIME_LIMIT, TimeLimits
 from onnxport._verify.presets import require_agreement
 
 __all__ = ["RunReport", "run"]

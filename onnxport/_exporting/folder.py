@@ -8,15 +8,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
 from pathlib import Path
 
-from onnxport._base.problems import (
-    InvalidError,
-    MismatchError,
-    OnnxportError,
-    Problem,
-    StrPath,
-    UsageError,
-    listing,
-)
+from onnxport._base.problems import InvalidError, MismatchError, OnnxportError, Problem, StrPath, UsageError, listing
 from onnxport._base.specs import example_sizes
 from onnxport._base.staging import writing
 from onnxport._exporting.contract import Exporter, Task

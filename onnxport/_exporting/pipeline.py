@@ -15,28 +15,14 @@ from typing import Any
 from onnxport._base.job import Job
 from onnxport._base.open_files import discard
 from onnxport._base.options import ExportOptions
-from onnxport._base.problems import (
-    InvalidError,
-    OnnxportError,
-    Problem,
-    Report,
-    StrPath,
-    add_new,
-    listing,
-)
+from onnxport._base.problems import InvalidError, OnnxportError, Problem, Report, StrPath, add_new, listing
 from onnxport._base.specs import TensorSpec, dynamic_axes
 from onnxport._base.staging import writing
 from onnxport._exporting.choosing import choose_exporter, refuse_unused_settings
 from onnxport._exporting.contract import Conversion, Exporter
 from onnxport._exporting.watching import Watch
 from onnxport._formats.metadata import Metadata, write_metadata
-from onnxport._formats.onnx_file import (
-    OnnxFile,
-    checker_complaint,
-    input_specs,
-    output_specs,
-    read_onnx,
-)
+from onnxport._formats.onnx_file import OnnxFile, checker_complaint, input_specs, output_specs, read_onnx
 from onnxport._formats.recording import Recording
 from onnxport._formats.writer import data_path, write_model
 from onnxport._verify.comparison import Verification

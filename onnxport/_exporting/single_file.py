@@ -24,11 +24,7 @@ from onnxport._exporting.bounds import limit_sizes, past_the_bounds
 from onnxport._exporting.contract import Conversion, Exporter
 from onnxport._exporting.pipeline import Graphs, Pipeline
 from onnxport._formats.metadata import Metadata
-from onnxport._formats.onnx_file import (
-    OnnxFile,
-    input_specs,
-    opset_of,
-)
+from onnxport._formats.onnx_file import OnnxFile, input_specs, opset_of
 from onnxport._formats.ownership import refuse_foreign_data, refuse_model_overwrite, refuse_stranger
 from onnxport._formats.publish import publish
 from onnxport._formats.writer import data_path

@@ -15,14 +15,7 @@ from onnxport._base.job import Job, Sample
 from onnxport._base.problems import InvalidError, MismatchError, OnnxportError
 from onnxport._base.specs import DTYPES, concrete, size_of
 from onnxport._formats.metadata import read_metadata, write_metadata
-from onnxport._formats.onnx_file import (
-    OnnxFile,
-    checker_complaint,
-    declare_shape,
-    graphs,
-    input_specs,
-    output_specs,
-)
+from onnxport._formats.onnx_file import OnnxFile, checker_complaint, declare_shape, graphs, input_specs, output_specs
 from onnxport._inputs.samples import Samples, has_plain_inputs
 from onnxport._inputs.sizes import chosen_sizes, resized, sizes_in
 from onnxport._optimize.original import Original

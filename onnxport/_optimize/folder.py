@@ -18,13 +18,7 @@ from onnxport._formats.metadata import read_metadata
 from onnxport._formats.onnx_file import OnnxFile, input_specs
 from onnxport._formats.opening import open_model
 from onnxport._formats.ownership import refuse_overwrite
-from onnxport._formats.task_folder import (
-    TaskFolder,
-    read_folder,
-    refuse_foreign,
-    replacing_folder,
-    require_complete,
-)
+from onnxport._formats.task_folder import TaskFolder, read_folder, refuse_foreign, replacing_folder, require_complete
 from onnxport._inputs.samples import real_samples
 from onnxport._optimize.pipeline import Pipeline
 from onnxport._optimize.request import OptimizeReport, Request

@@ -7,23 +7,10 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from onnxport._base.problems import (
-    OnnxportError,
-    Progress,
-    Report,
-    UnavailableError,
-    add_new,
-)
+from onnxport._base.problems import OnnxportError, Progress, Report, UnavailableError, add_new
 from onnxport._base.specs import Arrays, TensorSpec
 from onnxport._formats.onnx_file import OnnxFile
-from onnxport._runtime.execution import (
-    BUILT_IN,
-    RuntimeFailed,
-    TimeLimits,
-    blamed,
-    numeric_outputs,
-    run_model,
-)
+from onnxport._runtime.execution import BUILT_IN, RuntimeFailed, TimeLimits, blamed, numeric_outputs, run_model
 from onnxport._runtime.harness_worker import time_calls
 from onnxport._runtime.profile import Layer, layer_times, write_trace
 from onnxport._runtime.timing import Timing, turns

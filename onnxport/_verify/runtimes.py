@@ -25,14 +25,7 @@ from onnxport._formats.onnx_file import OnnxFile, opset_of
 from onnxport._formats.opening import open_model
 from onnxport._formats.recording import by_name, read_recording
 from onnxport._inputs.feeding import Feed, InputOptions, load_feed
-from onnxport._runtime.execution import (
-    BUILT_IN,
-    RuntimeFailed,
-    TimeLimits,
-    all_runtimes,
-    run_model,
-    runtime_of,
-)
+from onnxport._runtime.execution import BUILT_IN, RuntimeFailed, TimeLimits, all_runtimes, run_model, runtime_of
 from onnxport._verify.comparison import Comparison, Run
 from onnxport._verify.divergence import Divergence, beyond, computed_from, first_divergence
 from onnxport._verify.results import CompareReport, RuntimeResult

@@ -3,12 +3,7 @@
 from __future__ import annotations
 
 from onnxport._base.job import Job
-from onnxport._base.problems import (
-    InvalidError,
-    MismatchError,
-    UsageError,
-    listing,
-)
+from onnxport._base.problems import InvalidError, MismatchError, UsageError, listing
 from onnxport._base.specs import Arrays
 from onnxport._runtime.race import Race
 from onnxport._runtime.timing import Timing

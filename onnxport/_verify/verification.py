@@ -11,13 +11,7 @@ from pathlib import Path
 import numpy as np
 
 from onnxport._base.job import Job
-from onnxport._base.problems import (
-    MismatchError,
-    OnnxportError,
-    UnavailableError,
-    UsageError,
-    listing,
-)
+from onnxport._base.problems import MismatchError, OnnxportError, UnavailableError, UsageError, listing
 from onnxport._base.specs import Array, example_sizes
 from onnxport._formats.metadata import read_metadata
 from onnxport._formats.onnx_file import OnnxFile, input_specs, output_specs

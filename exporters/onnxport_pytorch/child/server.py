@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 
 class _Server:
     job: Job
-    _subject: LoadedModel
+    _loaded: LoadedModel
     _conversion: Conversion
     _task: Task
     _runs: Generator[Run, None, None] | None = None
@@ -45,14 +45,14 @@ class _Server:
     def load(self) -> None:
         from onnxport_pytorch.loading.sources import load
 
-        self._subject = load(self.job, own_process=True)
+        self._loaded = load(self.job, own_process=True)
 
     def convert(self, error: OnnxportError | None) -> tuple[Conversion, str]:
         """The first conversion, or the one after `error`, and the name of its reference."""
         from onnxport_pytorch.tracing.attempts import Attempts
 
         if error is None:
-            conversion = Attempts(self.job, self._subject).next()
+            conversion = Attempts(self.job, self._loaded).next()
         else:
             assert self._conversion.fallback
             conversion = self._conversion.fallback(error)

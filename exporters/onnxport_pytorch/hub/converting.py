@@ -30,11 +30,11 @@ from onnxport.plugin import (
 )
 from onnxport_pytorch.hub import examples, processors, sentences, table
 from onnxport_pytorch.hub.examples import Examples
-from onnxport_pytorch.hub.loaded import Loaded
 from onnxport_pytorch.hub.one_call import OneCall, Picked
 from onnxport_pytorch.hub.own_code import refuse_own_code
 from onnxport_pytorch.hub.repository import published_file, published_folder, read_json
 from onnxport_pytorch.hub.table import Task
+from onnxport_pytorch.hub.task_model import TaskModel
 from onnxport_pytorch.libraries import cause_of, require
 from onnxport_pytorch.loading import hugging_face
 from onnxport_pytorch.loading.loaded_model import LoadedModel, seeded
@@ -62,28 +62,30 @@ class HubTask(contract.Task):
             sentences.refuse_settings(job)
         folder = _folder(name, task)
         with seeded():
-            subject = hugging_face.load_as(
+            loaded = hugging_face.load_as(
                 job, architecture, config, name, pools=pooling is not None, needs_pooler=task.family is not None
             )
         files = processors.companions(folder) | _changed_files(job, name, folder, config)
         processor = _processor(job, folder, task)
         if task.medium == "text" and hasattr(processor, "backend_tokenizer"):  # clients outside Python read only this
             files.setdefault("tokenizer.json", processor.backend_tokenizer.to_str().encode())
-        loaded = Loaded(job, subject, _examples(subject, task, processor, STEPS if task.generates else 0))
-        _add_users_inputs(loaded, task, processor)
+        task_model = TaskModel(job, loaded, _examples(loaded, task, processor, STEPS if task.generates else 0))
+        _add_users_inputs(task_model, task, processor)
         if task.generates:
-            kind: OneCall | Causal | EncoderDecoder = (Causal if task.family == "CAUSAL_LM" else EncoderDecoder)(loaded)
+            kind: OneCall | Causal | EncoderDecoder = (Causal if task.family == "CAUSAL_LM" else EncoderDecoder)(
+                task_model
+            )
         elif pooling is not None:
-            kind = OneCall(loaded, sentences.SentenceModel(subject.module, pooling))
+            kind = OneCall(task_model, sentences.SentenceModel(loaded.module, pooling))
         else:
-            kind = OneCall(loaded, Picked(subject.module, task.outputs))
-        self._loaded, self._kind = loaded, kind
+            kind = OneCall(task_model, Picked(loaded.module, task.outputs))
+        self._task_model, self._kind = task_model, kind
         reference = f"Transformers {transformers.__version__} on PyTorch {torch.__version__}"
         super().__init__(name=task.name, graphs=list(kind.graphs), companions=files, reference=reference)
 
     def convert(self, failure: OnnxportError | None) -> Mapping[str, Conversion]:
         """If the other exporter cannot even convert the model, the first one's failure says more."""
-        if failure and not (failure.problems[0].code in _GRAPH_FAULTS and self._loaded.change_exporter()):
+        if failure and not (failure.problems[0].code in _GRAPH_FAULTS and self._task_model.change_exporter()):
             raise failure
         try:
             graphs = {name: export() for name, export in self._kind.graphs.items()}
@@ -142,16 +144,16 @@ def _processor(job: Job, folder: Path, task: Task) -> Any:
         return None
 
 
-def _examples(subject: LoadedModel, task: Task, processor: Any, room: int) -> Examples:
-    model: Any = subject.module
+def _examples(loaded: LoadedModel, task: Task, processor: Any, room: int) -> Examples:
+    model: Any = loaded.module
     if task.medium == "text":
         segments = not task.generates and task is not table.SENTENCES
         return examples.text_examples(model, processor, segments=segments, room=room)
-    main = [spec for spec in subject.inputs if spec.name != "decoder_input_ids"]
+    main = [spec for spec in loaded.inputs if spec.name != "decoder_input_ids"]
     if processor is None and not main:
         raise InvalidError("no_processor", "the model has no processor that says what it takes. Save one beside it.")
     if processor is None:
-        return examples.made_up_examples(main, dict(subject.sizes))
+        return examples.made_up_examples(main, dict(loaded.sizes))
     try:
         found = (examples.image_examples if task.medium == "image" else examples.audio_examples)(processor)
     except Exception as error:
@@ -163,13 +165,13 @@ def _examples(subject: LoadedModel, task: Task, processor: Any, room: int) -> Ex
     return found
 
 
-def _add_users_inputs(loaded: Loaded, task: Task, processor: Any) -> None:
-    job, found = loaded.job, loaded.examples
+def _add_users_inputs(task_model: TaskModel, task: Task, processor: Any) -> None:
+    job, found = task_model.job, task_model.examples
     if job.images and (task.medium != "image" or processor is None):
         raise UsageError("bad_option", "--image needs a model with an image processor. Leave it out.")
     for image in job.images:
         arrays = processors.process_images(processor, [open_photo(image)])
         found.feeds[image] = {str(spec.name): arrays[str(spec.name)] for spec in found.specs}
-    specs = [TensorSpec(spec.name, spec.shape, spec.dtype or loaded.dtype) for spec in found.specs]
+    specs = [TensorSpec(spec.name, spec.shape, spec.dtype or task_model.dtype) for spec in found.specs]
     for sample in job.data:
         found.feeds[sample.name] = feed_from(sample.arrays, specs, sample.name)

@@ -16,10 +16,10 @@ from onnxport.plugin import Conversion, InvalidError, Problem, TensorSpec, Unsup
 from onnxport_pytorch.hub.caching import CausalDecoder, CrossDecoder
 from onnxport_pytorch.hub.decoding import BRANCH, PAST, PRESENT, Decoder, context_of, positions, start_token
 from onnxport_pytorch.hub.examples import SEQUENCE, longest_text
-from onnxport_pytorch.hub.loaded import Loaded, array_of
 from onnxport_pytorch.hub.merging import merge
 from onnxport_pytorch.hub.one_call import Picked, declare, export_call
 from onnxport_pytorch.hub.table import DECODER, ENCODER, MODEL
+from onnxport_pytorch.hub.task_model import TaskModel, array_of
 from onnxport_pytorch.libraries import cause_of
 
 STEPS = 6
@@ -35,14 +35,14 @@ _TIE = Problem(
 
 
 class _Generation:
-    def __init__(self, loaded: Loaded) -> None:
-        self._loaded, self._model = loaded, loaded.model
+    def __init__(self, task_model: TaskModel) -> None:
+        self._task_model, self._model = task_model, task_model.model
 
     def _export_decoder(self, wrapper: torch.nn.Module, specs: list[TensorSpec], feed: Arrays, step: str) -> Conversion:
         """One run without a past shows how many layers the cache has, and their shapes."""
         try:
-            with self._loaded.subject.evaluating():
-                tensors = self._loaded.tensors(feed) | ({BRANCH: torch.tensor([False])} if step == _STEP else {})
+            with self._task_model.loaded.evaluating():
+                tensors = self._task_model.tensors(feed) | ({BRANCH: torch.tensor([False])} if step == _STEP else {})
                 shapes = {name: tuple(tensor.shape) for name, tensor in wrapper(**tensors).items()}
             if getattr(self._model, "_is_stateful", False) or {len(shape) for shape in shapes.values()} != {3, 4}:
                 raise TypeError("it keeps another kind of state")
@@ -59,7 +59,7 @@ class _Generation:
         past = [
             TensorSpec(name.replace(PRESENT, PAST), cached(name, "past")) for name in present if ".encoder." not in name
         ]
-        conversion = self._loaded.export(wrapper, [*specs, *past], _SIZES)
+        conversion = self._task_model.export(wrapper, [*specs, *past], _SIZES)
         declared = {name: cached(name, f"past+{step}") for name in present}
         for info in conversion.model.graph.output:
             declare(info, declared.get(info.name) or (BATCH, step, shapes["logits"][2]))
@@ -72,10 +72,10 @@ class _Generation:
         model.generation_config = GenerationConfig(pad_token_id=0, decoder_start_token_id=start)
         options = {"do_sample": False, "use_cache": True, "output_logits": True, "return_dict_in_generate": True}
         try:
-            with self._loaded.running(label):
+            with self._task_model.running(label):
                 # Whisper's own `generate` wraps this one in the choice of a language and of windows.
                 result = GenerationMixin.generate(
-                    model, **self._loaded.tensors(inputs), max_new_tokens=steps, **options
+                    model, **self._task_model.tensors(inputs), max_new_tokens=steps, **options
                 )
         finally:
             model.generation_config = own
@@ -111,9 +111,9 @@ class Causal(_Generation):
         return self._export_decoder(CausalDecoder(self._model), specs, feed, SEQUENCE)
 
     def runs(self, graphs: FolderGraphs) -> Iterator[Run]:
-        loaded = self._loaded
-        loaded.doubts[SEQUENCE] = sorted({*loaded.doubts.get(SEQUENCE, ()), *loaded.doubtful("past")})
-        for index, (label, feed) in enumerate([*loaded.examples.feeds.items(), *loaded.doubtful_feeds()]):
+        task_model = self._task_model
+        task_model.doubts[SEQUENCE] = sorted({*task_model.doubts.get(SEQUENCE, ()), *task_model.doubtful("past")})
+        for index, (label, feed) in enumerate([*task_model.examples.feeds.items(), *task_model.doubtful_feeds()]):
             ids, mask = feed["input_ids"], feed["attention_mask"]
             if mask[:, -1].all():
                 wanted = self._generate(label, feed, 2 if index else STEPS)
@@ -123,8 +123,8 @@ class Causal(_Generation):
 
     def _score(self, decoder: Decoder, label: str, feed: Arrays) -> Iterator[Run]:
         """The logits at every token, fed in two parts. Those at padding mean nothing."""
-        with self._loaded.running(label):
-            logits = array_of(self._model(**self._loaded.tensors(self._with_positions(feed))).logits)
+        with self._task_model.running(label):
+            logits = array_of(self._model(**self._task_model.tensors(self._with_positions(feed))).logits)
         middle = max(1, logits.shape[1] // 2)
         for part in (slice(middle), slice(middle, None)):
             mask = feed["attention_mask"][:, part]
@@ -142,16 +142,16 @@ class EncoderDecoder(_Generation):
         return {ENCODER: self._export_encoder, DECODER: self._export}
 
     def _encode(self, label: str, feed: Arrays) -> Arrays:
-        with self._loaded.running(label):
-            return {"last_hidden_state": array_of(self._model.get_encoder()(**self._loaded.tensors(feed))[0])}
+        with self._task_model.running(label):
+            return {"last_hidden_state": array_of(self._model.get_encoder()(**self._task_model.tensors(feed))[0])}
 
     def _export_encoder(self) -> Conversion:
-        conversion = export_call(self._loaded, Picked(self._model.get_encoder(), ["last_hidden_state"]))
+        conversion = export_call(self._task_model, Picked(self._model.get_encoder(), ["last_hidden_state"]))
         self._width = conversion.model.graph.output[0].type.tensor_type.shape.dim[-1].dim_value
         return conversion
 
     def _export(self) -> Conversion:
-        single = list(self._loaded.examples.feeds.values())[1]
+        single = list(self._task_model.examples.feeds.values())[1]
         width = self._width or self._encode("one input", single)["last_hidden_state"].shape[-1]
         ones = np.ones((1, 2), np.int64)
         feed: Arrays = {"input_ids": ones, "encoder_hidden_states": np.ones((1, 2, width), np.float32)}
@@ -168,13 +168,13 @@ class EncoderDecoder(_Generation):
         return conversion
 
     def runs(self, graphs: FolderGraphs) -> Iterator[Run]:
-        loaded = self._loaded
-        feeds = list(loaded.examples.feeds.items())
+        task_model = self._task_model
+        feeds = list(task_model.examples.feeds.items())
         for index, (label, feed) in enumerate(feeds):
             # A long prompt for the decoder tries the late positions without the cost of generating up to them.
             prompts = [1] if index != 1 else [min(140, longest_text(self._model.config) - 2), *self._doubted_prompts()]
             yield from self._compare(graphs, label, feed, self._encode(label, feed), prompts, 2 if index else STEPS)
-        for label, feed in loaded.doubtful_feeds():
+        for label, feed in task_model.doubtful_feeds():
             try:
                 want = self._encode(label, feed)
             except InvalidError:  # the source refuses this size, so the graph need not take it
@@ -182,7 +182,7 @@ class EncoderDecoder(_Generation):
             yield from self._compare(graphs, label, feed, want, [1], 2)
 
     def _doubted_prompts(self) -> list[int]:
-        return sorted({size for axis in ("past", _STEP) for size in self._loaded.doubtful(axis) if size > 1})
+        return sorted({size for axis in ("past", _STEP) for size in self._task_model.doubtful(axis) if size > 1})
 
     def _compare(
         self, graphs: FolderGraphs, label: str, feed: Arrays, want: Arrays, prompts: list[int], steps: int

@@ -32,14 +32,14 @@ _NOT_FOR_INFERENCE = re.compile(
 _PRE_TRAINING = ("PRETRAINING", "MASKED_LM", "MASKED_IMAGE_MODELING")
 
 
-def refuse_partial(job: Job, subject: LoadedModel, published: Any, unused: Sequence[str], *, pools: bool) -> None:
+def refuse_partial(job: Job, loaded: LoadedModel, published: Any, unused: Sequence[str], *, pools: bool) -> None:
     """`published` is the configuration without `--arg`, and `unused` the saved weights that the model did not take.
 
     `pools` says that the model is a sentence model, which is its body and its pooling whatever class saved it.
     """
-    model: Any = subject.module
+    model: Any = loaded.module
     kind, asked = type(model).__name__, job.task and table.canonical(job.task)
-    inputs = {} if asked and asked.startswith("text") else _unfed_inputs(job, subject)
+    inputs = {} if asked and asked.startswith("text") else _unfed_inputs(job, loaded)
     weights = _lost_weights(model, published, unused, asked, pools=pools)
     losses = [f"it also reads {medium}, through {parameter}" for medium, parameter in inputs.items()]
     if model.config.architectures and not table.named_class(model.config) and not pools:
@@ -55,7 +55,7 @@ def refuse_partial(job: Job, subject: LoadedModel, published: Any, unused: Seque
     task = ["--task", asked] if asked else []
     readings = {f"To export {kind} without that": [*task, "--arg", f"{SETTING}=True"]}
     own = table.own_task(model.config, type(model), pools=pools)
-    if inputs and not plain.runs(subject, subject.inputs, dict(subject.sizes)):
+    if inputs and not plain.runs(loaded, loaded.inputs, dict(loaded.sizes)):
         readings = {}
     elif len(losses) == len(inputs) and asked and own and own.name.startswith("text"):
         readings = {"To export only the text model": ["--task", own.name]}
@@ -71,12 +71,12 @@ def refuse_partial(job: Job, subject: LoadedModel, published: Any, unused: Seque
     raise replace(job, command=job.command.replace(f" --task {job.task}", "")).ask("partial_model", question, readings)
 
 
-def _unfed_inputs(job: Job, subject: LoadedModel) -> dict[str, str]:
+def _unfed_inputs(job: Job, loaded: LoadedModel) -> dict[str, str]:
     """For each kind of input that the model takes and the export would not, a parameter that takes it."""
-    if not subject.inputs:  # the user describes them all
+    if not loaded.inputs:  # the user describes them all
         return {}
-    given = [*(spec.name for spec in (*subject.inputs, *job.inputs)), *job.call]
-    takes = plain.parameters_of(subject.module)
+    given = [*(spec.name for spec in (*loaded.inputs, *job.inputs)), *job.call]
+    takes = plain.parameters_of(loaded.module)
     found = {medium: [name for name in takes if re.fullmatch(pattern, name)] for medium, pattern in _MEDIA.items()}
     return {medium: names[0] for medium, names in found.items() if names and not any(n in given for n in names)}
 

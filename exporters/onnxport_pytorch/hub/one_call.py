@@ -14,8 +14,8 @@ from onnxport._verify.comparison import Run
 from onnxport.graph import BATCH, Arrays, Dim
 from onnxport.plugin import Conversion, InvalidError
 from onnxport_pytorch.hub.examples import SEQUENCE
-from onnxport_pytorch.hub.loaded import Loaded, array_of
 from onnxport_pytorch.hub.table import MODEL
+from onnxport_pytorch.hub.task_model import TaskModel, array_of
 
 
 class Picked(torch.nn.Module):
@@ -30,16 +30,16 @@ class Picked(torch.nn.Module):
         return {name: result[name] for name in self.outputs if result.get(name) is not None}
 
 
-def export_call(loaded: Loaded, wrapper: torch.nn.Module) -> Conversion:
+def export_call(task_model: TaskModel, wrapper: torch.nn.Module) -> Conversion:
     """The tracer loses most of the outputs' shapes, so they are declared from its run and from what they mean."""
-    examples, seen = loaded.examples, dict[str, list[Dim]]()
+    examples, seen = task_model.examples, dict[str, list[Dim]]()
 
     def note(_module: object, _arguments: object, outputs: dict[str, torch.Tensor]) -> None:
         if not seen and not torch.jit.is_tracing() and not torch.compiler.is_exporting():
             seen.update({name: list(tensor.shape) for name, tensor in outputs.items()})
 
     with wrapper.register_forward_hook(note):
-        conversion = loaded.export(wrapper, examples.specs, examples.sizes)
+        conversion = task_model.export(wrapper, examples.specs, examples.sizes)
     varying = [axis for axis in dynamic_axes(examples.specs) if axis != BATCH]
     for info in conversion.model.graph.output:
         if not (shape := seen.get(info.name)):
@@ -60,18 +60,18 @@ def declare(info: onnx.ValueInfoProto, shape: Sequence[Dim]) -> None:
 
 
 class OneCall:
-    def __init__(self, loaded: Loaded, wrapper: torch.nn.Module) -> None:
-        self._loaded, self._wrapper = loaded, wrapper.eval()
+    def __init__(self, task_model: TaskModel, wrapper: torch.nn.Module) -> None:
+        self._task_model, self._wrapper = task_model, wrapper.eval()
         self.graphs = {MODEL: self._export}
 
     def _export(self) -> Conversion:
-        return export_call(self._loaded, self._wrapper)
+        return export_call(self._task_model, self._wrapper)
 
     def runs(self, graphs: FolderGraphs) -> Iterator[Run]:
-        for label, feed in self._loaded.examples.feeds.items():
+        for label, feed in self._task_model.examples.feeds.items():
             want = self._reference(label, feed)
             yield Run(feed, graphs.run(MODEL, feed), want, [label], MODEL)
-        for label, feed in self._loaded.doubtful_feeds():
+        for label, feed in self._task_model.doubtful_feeds():
             try:
                 want = self._reference(label, feed)
             except InvalidError:  # the source refuses this size, so the graph need not take it
@@ -79,5 +79,5 @@ class OneCall:
             yield Run(feed, graphs.run(MODEL, feed), want, [label], MODEL)
 
     def _reference(self, label: str, feed: Arrays) -> Arrays:
-        with self._loaded.running(label):
-            return {name: array_of(tensor) for name, tensor in self._wrapper(**self._loaded.tensors(feed)).items()}
+        with self._task_model.running(label):
+            return {name: array_of(tensor) for name, tensor in self._wrapper(**self._task_model.tensors(feed)).items()}

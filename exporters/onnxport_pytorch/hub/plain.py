@@ -25,9 +25,9 @@ def parameters_of(model: torch.nn.Module) -> Collection[str]:
     return inspect.signature(model.forward).parameters
 
 
-def describe_inputs(subject: LoadedModel, name: str) -> None:
+def describe_inputs(loaded: LoadedModel, name: str) -> None:
     """Text, images, both as CLIP takes them, or sound. For anything else the user gives `--input`."""
-    model: Any = subject.module
+    model: Any = loaded.module
     config, main, takes = model.config, model.main_input_name, parameters_of(model)
     inputs = []
     if main == "input_ids":
@@ -42,33 +42,33 @@ def describe_inputs(subject: LoadedModel, name: str) -> None:
     if main in ("input_values", "input_features"):
         shape = _processed_shape(name, main) or _sound_shape(config, main)
         inputs += [TensorSpec(main, shape)] if shape else []
-        subject.sizes = {"frames": 100} | _SAMPLES
+        loaded.sizes = {"frames": 100} | _SAMPLES
     if inputs and config.is_encoder_decoder and "decoder_input_ids" in takes:
         inputs.append(TensorSpec("decoder_input_ids", (BATCH, "decoder_sequence"), "int64"))
-    subject.inputs = inputs
+    loaded.inputs = inputs
 
 
-def free_image_size(subject: LoadedModel, name: str) -> None:
+def free_image_size(loaded: LoadedModel, name: str) -> None:
     """Where the processor gives other sizes than the configuration names, take any size if the model does."""
-    first = subject.inputs[0] if subject.inputs else None
+    first = loaded.inputs[0] if loaded.inputs else None
     if first is None or first.name != "pixel_values" or first.shape is None:
         return
     shape = _processed_shape(name, "pixel_values")
     if shape is None or len(shape) != len(first.shape) or shape[-2:] == first.shape[-2:]:
         return
-    inputs = [TensorSpec(first.name, (*first.shape[:-2], *SIDES)), *subject.inputs[1:]]
-    if runs(subject, inputs, SIDES):
-        subject.inputs, subject.sizes = inputs, SIDES
+    inputs = [TensorSpec(first.name, (*first.shape[:-2], *SIDES)), *loaded.inputs[1:]]
+    if runs(loaded, inputs, SIDES):
+        loaded.inputs, loaded.sizes = inputs, SIDES
 
 
-def count_positions_from_the_text(subject: LoadedModel) -> None:
+def count_positions_from_the_text(loaded: LoadedModel) -> None:
     """A decoder's `forward` counts left padding among a text's positions. `generate()` does not, nor does the file."""
-    model: Any = subject.module
+    model: Any = loaded.module
     if "position_ids" not in parameters_of(model):
         return
     ids = torch.tensor([[2, 3, 4]])
     try:
-        with subject.evaluating():
+        with loaded.evaluating():
             own, from_zero = (model(input_ids=ids, position_ids=given)[0] for given in (None, torch.arange(3)[None]))
     except Exception:
         log.debug("the model does not take plain positions", exc_info=True)
@@ -106,24 +106,24 @@ def _sound_shape(config: Any, main: str) -> tuple[Dim, ...] | None:
     return (BATCH, config.max_length, config.num_mel_bins) if main == "input_values" else None
 
 
-def unread_weights(subject: LoadedModel, names: Sequence[str]) -> dict[str, torch.Tensor]:
+def unread_weights(loaded: LoadedModel, names: Sequence[str]) -> dict[str, torch.Tensor]:
     """Those of the named weights that evaluation does not read, such as the vector that masks speech in training."""
-    weights = subject.module.state_dict(keep_vars=True)
+    weights = loaded.module.state_dict(keep_vars=True)
     with _Reads() as reads:
-        if not subject.inputs or not runs(subject, subject.inputs, dict(subject.sizes)):
+        if not loaded.inputs or not runs(loaded, loaded.inputs, dict(loaded.sizes)):
             return {}
     return {name: weights[name] for name in names if name in weights and id(weights[name]) not in reads.seen}
 
 
-def runs(subject: LoadedModel, specs: Sequence[TensorSpec], sizes: dict[str, int]) -> bool:
-    model: Any = subject.module
+def runs(loaded: LoadedModel, specs: Sequence[TensorSpec], sizes: dict[str, int]) -> bool:
+    model: Any = loaded.module
     sizes = example_sizes(specs, sizes) | {BATCH: 1}
     feed = {
         str(spec.name): torch.ones(concrete(spec, sizes), dtype=torch.int64 if spec.dtype == "int64" else model.dtype)
         for spec in specs
     }
     try:
-        with subject.evaluating():
+        with loaded.evaluating():
             model(**feed)
     except Exception:
         log.debug("the model does not run on %s", specs, exc_info=True)

@@ -66,31 +66,31 @@ SCRIPT = Route("TorchScript (scripted)", torchscript.export_scripted)
 
 
 class Attempts:
-    def __init__(self, job: Job, subject: LoadedModel) -> None:
-        self._job, self._subject = job, subject
-        self._is_rescaled = subject.trained != "untrained"
+    def __init__(self, job: Job, loaded: LoadedModel) -> None:
+        self._job, self._loaded = job, loaded
+        self._is_rescaled = loaded.trained != "untrained"
         self._batch_note: str | None = None
         try:
-            signature = signature_of(job, subject)
+            signature = signature_of(job, loaded)
         except UsageError as error:
-            raise_together([error, *([subject.doubt.question(job)] if subject.doubt else [])])
+            raise_together([error, *([loaded.doubt.question(job)] if loaded.doubt else [])])
         self._begin(signature, self._routes())
 
     def _routes(self) -> list[Route]:
-        job, subject = self._job, self._subject
-        if subject.is_scripted or subject.needs_tracing:
+        job, loaded = self._job, self._loaded
+        if loaded.is_scripted or loaded.needs_tracing:
             return [TRACE]
         if job.opset >= dynamo.NATIVE_OPSET:
-            is_recurrent = any(isinstance(part, torch.nn.RNNBase) for part in subject.module.modules())
+            is_recurrent = any(isinstance(part, torch.nn.RNNBase) for part in loaded.module.modules())
             return [TRACE, DYNAMO] if is_recurrent and not has_dynamic_recurrences() else [DYNAMO, TRACE]
         # Converting dynamo's opset down can change the results, so that is tried only if they will be compared.
         return [TRACE, DYNAMO] if job.wants_reference and job.opset >= _OLDEST_CONVERTED_OPSET else [TRACE]
 
     def _begin(self, signature: Signature, routes: list[Route]) -> None:
-        self._signature, self._flat = signature, FlatIO(self._job, self._subject.module, signature)
+        self._signature, self._flat = signature, FlatIO(self._job, self._loaded.module, signature)
         self._states: Mapping[str, str] | None = None
         """None until the model has been searched for state."""
-        self._feed = example(self._job, self._subject, signature)
+        self._feed = example(self._job, self._loaded, signature)
         self._pending = routes
         self._failures: list[tuple[Route, OnnxportError]] = []
         self._has_run = False
@@ -162,16 +162,16 @@ class Attempts:
 
     def _prepare(self) -> None:
         """Settle the weights, and then the state."""
-        job, subject = self._job, self._subject
+        job, loaded = self._job, self._loaded
         if not self._is_rescaled:
-            self._run(partial(rescale_untrained, subject, self._flat, self._feed), changes_values=True)
+            self._run(partial(rescale_untrained, loaded, self._flat, self._feed), changes_values=True)
             self._is_rescaled = True
-        if doubt := subject.doubt:
+        if doubt := loaded.doubt:
             if doubt.twin is None or not self._is_matched_by(doubt.twin):
                 raise doubt.question(job)
-            subject.doubt = None
-        if self._states is None and subject.may_keep_state and job.state != "reset":
-            found = self._run(Stream(job, subject, self._flat, self._feed).with_state)
+            loaded.doubt = None
+        if self._states is None and loaded.may_keep_state and job.state != "reset":
+            found = self._run(Stream(job, loaded, self._flat, self._feed).with_state)
             self._flat, self._feed, self._states = found or (self._flat, self._feed, {})
 
     def _is_matched_by(self, twin: torch.nn.Module) -> bool:
@@ -182,19 +182,19 @@ class Attempts:
 
     def _convert(self, route: Route) -> Conversion:
         self._prepare()
-        job, subject, flat = self._job, self._subject, self._flat
+        job, loaded, flat = self._job, self._loaded, self._flat
         job.progress(f"Exporting with {route.method}")
         if route is not DYNAMO:
             self._run_once()
         try:
-            with seeded(), subject.evaluating():
+            with seeded(), loaded.evaluating():
                 exported = route.export(job, flat, self._feed)
         except UnsupportedError:
             self._run_once()  # the usual cause is an input that does not fit, which eager PyTorch explains best
             raise
         if not flat.outputs.sources:
             self._run_once()
-        tidied = tidy(exported, flat, type(subject.module).__name__.strip("_"))
+        tidied = tidy(exported, flat, type(loaded.module).__name__.strip("_"))
         if opset_of(tidied.model) != job.opset:
             message = f"this model cannot be converted to opset {job.opset}."
             raise UnsupportedError("wrong_opset", message, advice=f"Try --opset {opset_of(tidied.model)}.")
@@ -203,18 +203,18 @@ class Attempts:
         return Conversion(
             model=tidied.model,
             weights=tidied.weights,
-            files=subject.files,
-            trained=subject.trained,
-            labels=subject.labels,
-            preprocessing=subject.preprocessing,
+            files=loaded.files,
+            trained=loaded.trained,
+            labels=loaded.labels,
+            preprocessing=loaded.preprocessing,
             method=route.method,
             warnings=list(self._warnings(route, exported.conditions)),
-            reference=Eager(job, subject, flat, tidied.results),
-            sizes={**subject.sizes, **(sizes_in(self._feed, flat.signature.specs) if job.data or job.images else {})},
+            reference=Eager(job, loaded, flat, tidied.results),
+            sizes={**loaded.sizes, **(sizes_in(self._feed, flat.signature.specs) if job.data or job.images else {})},
             doubtful_sizes=self._doubtful,
             conditions=exported.conditions,
             states=self._states or {},
-            roles=roles(subject, flat.signature),
+            roles=roles(loaded, flat.signature),
             fallback=partial(self._after, route, tidied.origins),
         )
 
@@ -244,13 +244,13 @@ class Attempts:
 
     def _run(self, call: Callable[[], T], *, changes_values: bool = False) -> T:
         try:
-            with seeded(), self._subject.evaluating(changes_values=changes_values):
+            with seeded(), self._loaded.evaluating(changes_values=changes_values):
                 result = call()
         except (OnnxportError, MemoryError):
             raise
         except Exception as error:
             log.debug("the model failed in eager mode", exc_info=True)
-            if cause := self._subject.explain(error):
+            if cause := self._loaded.explain(error):
                 raise cause from error
             given = listing(str(TensorSpec(name, array.shape, array.dtype.name)) for name, array in self._feed.items())
             advice = "Check the sizes and types in --input and --dim (token ids need :int64), or pass --data."

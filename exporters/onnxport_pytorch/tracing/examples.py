@@ -22,34 +22,34 @@ from onnxport_pytorch.tracing.inputs import Signature
 _LARGEST_BATCH = 4
 
 
-def roles(subject: LoadedModel, signature: Signature) -> dict[str, Role]:
+def roles(loaded: LoadedModel, signature: Signature) -> dict[str, Role]:
     """Masks and lengths by their names and shapes. Other wide integers are ids, if the model has a table for them."""
     found = guess_roles(onnx.GraphProto(), signature.specs)
-    tables = [part.num_embeddings for part in subject.module.modules() if isinstance(part, torch.nn.Embedding)]
+    tables = [part.num_embeddings for part in loaded.module.modules() if isinstance(part, torch.nn.Embedding)]
     for spec in signature.specs:
         name = str(spec.name)
         if name in found or spec.dtype not in ("int32", "int64") or "length" in name:
             continue
         if "type" in name:
             found[name] = Role("index", min([2, *tables]))
-        elif limit := subject.vocabulary if subject.vocabulary and "input_ids" in name else min(tables, default=None):
+        elif limit := loaded.vocabulary if loaded.vocabulary and "input_ids" in name else min(tables, default=None):
             found[name] = Role("index", limit)
     return found
 
 
-def example(job: Job, subject: LoadedModel, signature: Signature) -> Arrays:
+def example(job: Job, loaded: LoadedModel, signature: Signature) -> Arrays:
     """No dynamic axis is 1, since an exporter would silently fix it there."""
     specs = signature.specs
     first = replace(job, data=job.data[:1], images=() if job.data else job.images[:1])
-    metadata = Metadata(framework="pytorch", preprocessing=subject.preprocessing)
+    metadata = Metadata(framework="pytorch", preprocessing=loaded.preprocessing)
     real = next(iter(real_feeds(first, specs, metadata).values()), None)
     real = real if real and all(array.size for array in real.values()) else None
     own = sizes_in(real, specs) if real else {}
     own = {axis: size for axis, size in own.items() if size > 1 and (axis != BATCH or size <= _LARGEST_BATCH)}
-    sizes = {axis: max(size, 2) for axis, size in example_sizes(specs, {**subject.sizes, **own, **job.dims}).items()}
+    sizes = {axis: max(size, 2) for axis, size in example_sizes(specs, {**loaded.sizes, **own, **job.dims}).items()}
     if real:
         return resized(real, shapes_at(specs, sizes))
-    known = roles(subject, signature)
+    known = roles(loaded, signature)
     feed = made_up_feed(specs, sizes, np.random.default_rng(0), roles=known)
     for name, array in feed.items():
         if name not in known and array.dtype.kind == "i":

@@ -25,9 +25,9 @@ _MOST_ROWS = 64
 
 
 @dataclass
-class Loaded:
+class TaskModel:
     job: Job
-    subject: LoadedModel
+    loaded: LoadedModel
     examples: Examples
     doubts: dict[str, list[int]] = field(default_factory=dict)
     """The sizes of each axis at which the model's code may branch, as the exporter saw."""
@@ -36,7 +36,7 @@ class Loaded:
 
     @property
     def model(self) -> Any:
-        return self.subject.module
+        return self.loaded.module
 
     @property
     def dtype(self) -> str:
@@ -45,8 +45,8 @@ class Loaded:
     def export(self, wrapper: torch.nn.Module, specs: Sequence[TensorSpec], sizes: Mapping[str, int]) -> Conversion:
         """The wrapper gets its inputs by name, and returns a dictionary of the outputs."""
         specs = [replace(spec, dtype=spec.dtype or self.dtype) for spec in specs]
-        subject = replace(
-            self.subject,
+        loaded = replace(
+            self.loaded,
             module=wrapper,
             inputs=specs,
             arrange=partial(_by_name, [str(spec.name) for spec in specs]),
@@ -55,13 +55,13 @@ class Loaded:
         )
         job = replace(self.job, data=(), images=())
         try:
-            conversion = (DynamoFirst if self._is_second_try else TracerFirst)(job, subject).next()
+            conversion = (DynamoFirst if self._is_second_try else TracerFirst)(job, loaded).next()
         except MismatchError:
             if job.wants_reference:
                 raise
-            conversion = DynamoFirst(job, subject).next()  # the trace froze a size, and nothing would verify it
+            conversion = DynamoFirst(job, loaded).next()  # the trace froze a size, and nothing would verify it
         self._was_traced |= conversion.method != dynamo.NAME
-        conversion.trained, conversion.model.graph.name = self.subject.trained, type(self.model).__name__
+        conversion.trained, conversion.model.graph.name = self.loaded.trained, type(self.model).__name__
         sizes = example_sizes(specs, sizes)
         for axis, doubted in sizes_to_try(conversion, sizes).items():
             self.doubts[axis] = sorted({*self.doubts.get(axis, ()), *doubted})
@@ -88,7 +88,7 @@ class Loaded:
     def running(self, label: str) -> Iterator[None]:
         """Around a call of the source model."""
         try:
-            with self.subject.evaluating():
+            with self.loaded.evaluating():
                 yield
         except (OnnxportError, MemoryError):
             raise
