@@ -1,4 +1,5 @@
 import json
+import os
 import subprocess
 import sys
 
@@ -6,12 +7,21 @@ import pytest
 
 from onnxport._base.shell import shell_words
 
-AWKWARD = ["plain", "two words", "a,b", "it's", "key='x'", "a&b|c>d^", "$HOME", "%PATH%", "C:\\my dir\\", "(x)", "é"]
+pytestmark = pytest.mark.slow
+
+AWKWARD = ["plain", "two words", "a,b", "it's", "key='x'", "a&b|c>d^", "$HOME", "50%", "C:\\my dir\\", "(x)", "é"]
 ECHO = [sys.executable, "-c", "import json, sys; print(json.dumps(sys.argv[1:]))"]
 
 
-@pytest.mark.slow
+def read_back(words):
+    return json.loads(subprocess.check_output(shell_words([*ECHO, *words]), shell=True))
+
+
 def test_the_system_shell_reads_back_the_same_words():
     words = [*AWKWARD, 'say "hi"', ""]
-    line = shell_words([*ECHO, *words])
-    assert json.loads(subprocess.check_output(line, shell=True)) == words
+    assert read_back(words) == words
+
+
+@pytest.mark.skipif(os.name == "nt" and "WINEPREFIX" in os.environ, reason="Wine's cmd expands even ^%PATH^%")
+def test_the_name_of_a_variable_stays_text():
+    assert read_back(["%PATH%"]) == ["%PATH%"]
