@@ -47,6 +47,15 @@ def test_every_entry_of_the_metadata():
     )
 
 
+@pytest.mark.slow
+def test_a_task_folder_is_whole_and_answers_as_transformers_did():
+    assert onnxport.check(STORED / "task").ok
+    answer = onnxport.run(STORED / "task", text="Who wrote a letter to Paris").raise_for_status().answer
+    assert {found.label: found.score for found in answer.labels} == pytest.approx(
+        {"no": 0.566809, "yes": 0.433191}, 1e-4
+    )
+
+
 def test_every_key_of_a_manifest():
     caffe, caffe2, pytorch = read_manifest(STORED / "models.toml")
     assert (caffe.timeout, caffe.memory, list(caffe.runtimes)) == (300, 4 * 10**9, ["onnxruntime"])
