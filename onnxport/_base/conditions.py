@@ -6,7 +6,7 @@ import math
 import operator
 from bisect import bisect_left
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 Expression = float | str | tuple[Any, ...]
@@ -31,6 +31,8 @@ class SizeCondition:
     expression: Expression
     """It is 1 at the sizes where the code takes the branch that was exported."""
     where: str | None = None
+    needs_guard: bool = False
+    """No change of a single axis makes it fail, so verification cannot try its other side. It counts as a bound."""
 
     def holds(self, sizes: Mapping[str, int]) -> bool:
         try:
@@ -45,8 +47,21 @@ class SizeCondition:
 
     def is_bound(self, sizes: Mapping[str, int]) -> bool:
         """Whether all large inputs take another branch. That is not so for a remainder, or for `height < width`."""
+        if self.needs_guard:
+            return self.holds(sizes)
         large = ({axis: size * _HUGE + offset for axis, size in sizes.items()} for offset in _OFFSETS)
         return self.holds(sizes) and not any(map(self.holds, large)) and not any(self.freezes(a, sizes) for a in sizes)
+
+    def or_else(self, inner: SizeCondition, sizes: Mapping[str, int], other: Mapping[str, int]) -> SizeCondition | None:
+        """The condition that this one holds, or else `inner`, which the code asks only where this one fails.
+
+        `sizes` are the example's, and `other` those at which `inner` was asked. None if no size is found to fail both.
+        """
+        either = SizeCondition(("Max", self.expression, inner.expression), inner.where)
+        if any(either.crossings(axis, sizes) for axis in sizes):
+            return either
+        large = {axis: size * _HUGE for axis, size in other.items()}
+        return None if either.holds(large) else replace(either, needs_guard=True)
 
     def bounds(self, sizes: Mapping[str, int]) -> dict[str, int]:
         """For each axis that it bounds from above, the least size at which it fails, with the others unchanged."""

@@ -66,6 +66,7 @@ class TaskModel:
         for axis, doubted in sizes_to_try(conversion, sizes).items():
             self.doubts[axis] = sorted({*self.doubts.get(axis, ()), *doubted})
         costly = [c for c in conversion.conditions if any(n > self._most(a) for a, n in c.bounds(sizes).items())]
+        costly += [condition for condition in conversion.conditions if condition.needs_guard]
         guard(conversion.model, costly, sizes, replace(self.job, warnings=conversion.warnings))
         conversion.reference = conversion.fallback = None  # the task is verified and tried again as a whole
         return conversion

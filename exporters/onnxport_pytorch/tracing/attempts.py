@@ -224,18 +224,19 @@ class Attempts:
         if self._failures:
             first, error = self._failures[0]
             yield Problem("other_exporter", f"{route.method} was used after {first.method}: {_gist(error)}.")
-        # PyTorch's own code assumes that nearly every size is not 1, and nothing comes of it.
-        example = sizes_in(self._feed, self._flat.signature.specs)
-        bounds = [condition for condition in conditions if condition.is_bound(example)]  # the file fails past these
-        doubts = [
-            f"{axis} {size}"
-            for axis, sizes in self._doubtful.items()
-            for size in sizes
-            if size > 1 and all(bound.holds(example | {axis: size}) for bound in bounds)
-        ]
-        if doubts and not self._job.wants_reference:
+        if not self._job.wants_reference and (doubts := list(self._unverified_sizes(conditions))):
             message = f"the export assumed sizes like the example's, and may not hold at {listing(doubts)} or beyond."
             yield Problem("sizes_assumed", f"{message} Verification against PyTorch would try those.")
+
+    def _unverified_sizes(self, conditions: Sequence[SizeCondition]) -> Iterator[str]:
+        """A size of 1 is left out: PyTorch's own code assumes that nearly no size is 1, and nothing comes of it."""
+        example = sizes_in(self._feed, self._flat.signature.specs)
+        bounds = [condition for condition in conditions if condition.is_bound(example)]  # the file fails past these
+        for axis in example:
+            crossings = (size for condition in conditions for size in condition.crossings(axis, example))
+            for size in sorted({*self._doubtful.get(axis, ()), *crossings}):
+                if size > 1 and all(bound.holds(example | {axis: size}) for bound in bounds):
+                    yield f"{axis} {size}"
 
     def _run_once(self) -> None:
         """An eager run costs time and pages the weights in, so it happens only where something needs it."""

@@ -17,7 +17,6 @@ from onnxscript import optimizer, version_converter
 
 from onnxport._base.problems import log
 from onnxport._exporting.converters import run_converters_file
-from onnxport._inputs.sizes import sizes_in
 from onnxport.graph import Arrays
 from onnxport.plugin import Job, OnnxportError, UsageError
 from onnxport_pytorch.libraries import collector_paused, patched, root_of
@@ -38,7 +37,7 @@ _NEWEST_OPSET = 25
 def export(job: Job, flat: FlatIO, feed: Arrays) -> Exported:
     auto = torch.export.Dim.AUTO  # an axis that the model fixes is read back afterwards
     shapes = [dict.fromkeys(positions, auto) for positions in flat.signature.axis_positions]
-    readings = SymbolicReadings(flat)
+    readings = SymbolicReadings(flat, feed)
     translations = dynamo_corrections(job.opset) | _users_translations(job)
     try:
         with (
@@ -74,7 +73,7 @@ def export(job: Job, flat: FlatIO, feed: Arrays) -> Exported:
     for value in model.graph.outputs:
         if value.shape is not None:
             value.shape = ir.Shape([dim if isinstance(dim, int) else axes.get(str(dim)) for dim in value.shape])
-    doubtful, conditions = in_program(readings, captured, axes, sizes_in(feed, flat.signature.specs))
+    doubtful, conditions = in_program(readings, captured, axes)
     return Exported(model, _module_of, doubtful_sizes=doubtful, conditions=conditions, line_of=_line_of)
 
 

@@ -25,8 +25,8 @@ from typing import Any, NamedTuple
 import torch
 from torch.utils.weak import WeakIdKeyDictionary
 
-from onnxport._base.conditions import SizeCondition
-from onnxport._inputs.sizes import sizes_in
+from onnxport._base.conditions import Expression, SizeCondition
+from onnxport._inputs.sizes import resized, shapes_at, sizes_in
 from onnxport.graph import Arrays
 from onnxport_pytorch.libraries import patched
 from onnxport_pytorch.tracing import symbolic_sizes
@@ -37,6 +37,8 @@ from onnxport_pytorch.tracing.symbolic_sizes import Formula, equal, expression_o
 
 _LEAST_THRESHOLD = 3
 """Smaller sizes are always verified."""
+_MOST_RUNS, _MOST_ELEMENTS = 8, 1 << 25
+"""The limits of the search for branches inside branches: its runs on symbols, and the size of their inputs."""
 _PASS_A_SIZE_ON = (torch.__file__, inspect.getfile(torch.SymInt), symbolic_sizes.__file__, __file__)
 """Code in these files reads a size on behalf of its caller."""
 _ORDERINGS = ("gt", "ge", "lt", "le")
@@ -81,8 +83,9 @@ def _watching(owner: object, names: Collection[str], listener: Callable[[_Readin
 class SymbolicReadings:
     """The formulas of sizes that the model's code turns into a plain truth or number, each with that answer."""
 
-    def __init__(self, flat: FlatIO) -> None:
-        self._flat = flat
+    def __init__(self, flat: FlatIO, feed: Arrays) -> None:
+        self._flat, self._feed = flat, feed
+        self.sizes = sizes_in(feed, flat.signature.specs)
         self._axes: dict[str, str] = {}
         self._noted: list[tuple[Formula, float, Line]] = []
 
@@ -118,13 +121,45 @@ class SymbolicReadings:
             self._noted.append((count.node.expr, float(len(pieces)), line))
         return pieces
 
+    def read_on_symbols(self, files: Collection[str]) -> None:
+        with self.watching():
+            run_on_symbols(self._flat, self._feed, files)
+
     def conditions(self) -> list[SizeCondition]:
-        found = []
+        """Those that were read, and those behind the branches that verification will take the other way.
+
+        That the two sides of `if n % 2` agree at the nearest odd size says nothing of an `if n > 100` inside it. So the
+        model runs on symbols at each such size, to find the readings that were not reached before.
+        """
+        readings, files = list(self._branches()), {file for _, _, (file, _) in self._noted}
+        found, known = [condition for _, condition in readings], {question for question, _ in readings}
+        tried: set[tuple[str, int]] = set()
+        for condition in found:  # the list grows, since those readings may hide others
+            for axis, size in self._other_sides(condition):
+                if (axis, size) in tried or len(tried) == _MOST_RUNS:
+                    continue
+                tried.add((axis, size))
+                shapes = shapes_at(self._flat.signature.specs, self.sizes | {axis: size})
+                behind = SymbolicReadings(self._flat, resized(self._feed, shapes))
+                behind.read_on_symbols(files)
+                new = {question: inner for question, inner in behind._branches() if question not in known}
+                found += filter(None, (condition.or_else(inner, self.sizes, behind.sizes) for inner in new.values()))
+                known |= new.keys()
+        return found
+
+    def _other_sides(self, condition: SizeCondition) -> Iterator[tuple[str, int]]:
+        """PyTorch has no symbol for a size of 1. The file fails past a bound, and at a size too large to verify."""
+        most_growth = max(2, _MOST_ELEMENTS / max(1, sum(array.size for array in self._feed.values())))
+        for axis, example in () if condition.is_bound(self.sizes) else self.sizes.items():
+            yield from ((axis, n) for n in condition.crossings(axis, self.sizes) if 1 < n <= example * most_growth)
+
+    def _branches(self) -> Iterator[tuple[Expression, SizeCondition]]:
+        """Each formula that can change the result, with the condition that it gives the same answer again."""
         for formula, answer, line in dict.fromkeys(self._noted):
             if formula.free_symbols and is_branch(line):
                 with suppress(LookupError):  # it is about values, or has a function that sizes seldom go through
-                    found.append(SizeCondition(equal(expression_of(formula, self._axes), answer), show_line(line)))
-        return found
+                    question = expression_of(formula, self._axes)
+                    yield question, SizeCondition(equal(question, answer), show_line(line))
 
 
 def _count_of_pieces(tensor: torch.Tensor, split_size: object, dim: int = 0) -> int | torch.SymInt | None:
@@ -170,10 +205,9 @@ class TracedReadings:
         return reading.run()
 
 
-def in_program(
-    readings: SymbolicReadings, program: torch.export.ExportedProgram, axes: Mapping[str, str], sizes: Mapping[str, int]
-) -> Branches:
-    """`axes` has the axis for each of the program's symbols, and `sizes` the example's size of each axis."""
+def in_program(readings: SymbolicReadings, program: torch.export.ExportedProgram, axes: Mapping[str, str]) -> Branches:
+    """`axes` has the axis for each of the program's symbols."""
+    sizes = readings.sizes
     conditions, doubtful = readings.conditions(), assumed_sizes(program, axes, sizes)
     for condition in conditions:
         for axis in () if condition.is_bound(sizes) else sizes:  # the file gets a guard for a bound
@@ -187,9 +221,8 @@ def in_trace(readings: TracedReadings) -> Branches:
     frozen = {line: text for line, text in readings.frozen.items() if is_users(line[0])}
     if not (flat.signature.axes and (frozen or readings.counts)):
         return Branches({}, [])
-    symbolic = SymbolicReadings(flat)
-    with symbolic.watching():
-        run_on_symbols(flat, feed, {file for file, _ in (*frozen, *readings.counts)})
+    symbolic = SymbolicReadings(flat, feed)
+    symbolic.read_on_symbols({file for file, _ in (*frozen, *readings.counts)})
     exact = symbolic.conditions()
     if not frozen:  # any other reading was made by code that a trace does not reach
         counted = set(map(show_line, readings.counts))
