@@ -15,6 +15,8 @@ import typing
 from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import Any, Literal, ParamSpec, TypeVar
 
+import numpy as np
+
 from onnxport._base.problems import Problem, Report, StrPath
 from onnxport._base.specs import TensorSpec
 
@@ -67,8 +69,9 @@ def _checked(
 ) -> Callable[P, R]:
     @functools.wraps(documented)
     def checked(*args: P.args, **kwargs: P.kwargs) -> R:
-        problems = []
-        for name, given in signature.bind(*args, **kwargs).arguments.items():
+        problems, call = [], signature.bind(*args, **kwargs)
+        for name, given in call.arguments.items():
+            call.arguments[name] = _with_python_numbers(given, hints.get(name, object))
             for value in given if signature.parameters[name].kind is inspect.Parameter.VAR_POSITIONAL else [given]:
                 if not _fits(value, hints.get(name, object)):
                     wanted, found = _describe(hints[name]), f"{reprlib.repr(value)} ({type(value).__name__})"
@@ -76,10 +79,20 @@ def _checked(
         if problems:
             refusal: R = hints["return"](status="usage", problems=problems)
             return refusal
-        return run(*args, **kwargs)
+        return run(*call.args, **call.kwargs)
 
     checked.__signature__, checked.__annotations__ = signature, hints  # type: ignore[attr-defined]
     return checked
+
+
+def _with_python_numbers(value: Any, hint: Any) -> Any:
+    """Where a number is wanted, NumPy's becomes Python's, since reports and metadata are written as JSON."""
+    kind, parts = typing.get_origin(hint) or hint, typing.get_args(hint)
+    if kind in (typing.Union, types.UnionType):
+        return functools.reduce(_with_python_numbers, parts, value)
+    if kind is Mapping and parts[1] in _NUMBERS and isinstance(value, Mapping):
+        return {key: _with_python_numbers(item, parts[1]) for key, item in value.items()}
+    return value.item() if kind in _NUMBERS and isinstance(value, np.number) else value
 
 
 def _fits(value: object, hint: Any) -> bool:

@@ -6,7 +6,7 @@ A single file and a task folder both take this way. `single_file` and `folder` f
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -78,6 +78,7 @@ class Pipeline(ABC):
         samples = [sample.name for sample in job.data if sample.is_file]
         self.protect([job.source, job.weights, job.predict, job.init, *job.converters, *job.images, *samples])
         self.report.framework, exporter, self.job = choose_exporter(job, self.options.framework)
+        graphs: Graphs = {}
         try:
             with self._watch, self.publishing(exporter) as stage:
                 job.progress("Converting")
@@ -85,10 +86,11 @@ class Pipeline(ABC):
                 refuse_unused_settings(self.job, exporter)
                 while failure := self._failure_of(graphs, stage):
                     graphs = self._next_attempt(graphs, failure, stage)
-                self.attempts_job.warnings[:0] = [note for graph in graphs.values() for note in graph.warnings]
                 self._watch.require_unchanged()
         finally:
-            add_new(job.warnings, [*self.exporters_job.warnings, *self.attempts_job.warnings])
+            written = graphs.values() if self.report.output or self.report.kept else ()
+            about_them = [warning for conversion in written for warning in _warnings_about(conversion)]
+            add_new(job.warnings, [*self.exporters_job.warnings, *about_them, *self.attempts_job.warnings])
 
     @abstractmethod
     def refuse_overwrite(self, inputs: Sequence[StrPath | None]) -> None:
@@ -148,10 +150,6 @@ class Pipeline(ABC):
     def stamp(self, conversion: Conversion, sizes: Mapping[str, int], limits: Mapping[str, int]) -> None:
         """Write the metadata. `sizes` has an example size for each dynamic axis, and perhaps for others."""
         model = conversion.model
-        if states := conversion.states:
-            pairs = listing(f"{output} as {name}" for name, output in states.items())
-            message = f"the model keeps state between calls. Feed zeros at the first call, and afterwards {pairs}."
-            self.attempts_job.warn("state_carried", message)
         model.producer_name, model.producer_version = "onnxport", __version__
         metadata = Metadata(
             framework=self.report.framework,
@@ -178,8 +176,6 @@ class Pipeline(ABC):
                 raise InvalidError("checker_failed", f"onnx's checker rejects {what}: {complaint}")
         report.method, report.opset = last.method, job.opset
         report.inputs, report.outputs = input_specs(files[0].model), output_specs(files[-1].model)
-        if last.trained == "untrained":
-            job.warn("untrained_weights", "the weights are untrained, as asked, and the file's metadata says so.")
         self.verify(graphs, files, [problem for file in files for problem in unsound_weights_in(file)])
 
     def write(self, conversion: Conversion, path: Path) -> OnnxFile:
@@ -188,3 +184,14 @@ class Pipeline(ABC):
                 discard(stale)
             write_model(conversion.model, conversion.weights, path, external=self.options.external_data)
         return read_onnx(path)
+
+
+def _warnings_about(conversion: Conversion) -> Iterator[Problem]:
+    """Those that describe a written model."""
+    yield from conversion.warnings
+    if conversion.states:
+        pairs = listing(f"{output} as {name}" for name, output in conversion.states.items())
+        message = f"the model keeps state between calls. Feed zeros at the first call, and afterwards {pairs}."
+        yield Problem("state_carried", message)
+    if conversion.trained == "untrained":
+        yield Problem("untrained_weights", "the weights are untrained, as asked, and the file's metadata says so.")

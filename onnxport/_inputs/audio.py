@@ -13,6 +13,8 @@ from onnxport._base.specs import Array
 from onnxport._formats.sniff import require_file
 from onnxport._process.envs.store import pip_command
 
+_UNKNOWN_LENGTH = 2**63 - 1
+
 
 @dataclass(frozen=True)
 class Sound:
@@ -43,6 +45,8 @@ def read_sound(path: StrPath) -> Sound:
         raise UnavailableError("not_installed", cause, advice=f"Run: {pip_command('soundfile')}") from None
     try:
         with soundfile.SoundFile(io.BytesIO(data)) as file:
+            if file.frames == _UNKNOWN_LENGTH:
+                raise refusal("the file does not state its length, as happens when it is written through a pipe.")
             is_stored = file.frames * file.channels <= len(data)  # a compressed file may claim any length
             require_size((file.frames, file.channels), "the sound", path, stored=is_stored)
             samples, rate = file.read(file.frames, always_2d=True), file.samplerate

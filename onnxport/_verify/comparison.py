@@ -132,7 +132,7 @@ class Comparison:
 
     def cause(self, failure: Difference) -> str:
         """What is wrong, as a clause for a message."""
-        return failure.description + (f" (tolerance {self.tolerance:g})" if failure.name else "")
+        return failure.description + (f" (tolerance {self.tolerance:g})" if math.isfinite(failure.error) else "")
 
     def note_sizes(self, feed: Arrays, graph: str | None = None) -> None:
         specs = self._inputs[graph or self._first][::-1]  # the first input with an axis decides, and not an empty cache

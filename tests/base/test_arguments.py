@@ -1,4 +1,5 @@
 import inspect
+import json
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Literal
@@ -63,3 +64,12 @@ def test_every_command_checks_its_arguments(name):
     paths = ["missing.onnx" for parameter in required if parameter.kind is not parameter.VAR_KEYWORD]
     report = function(*paths, **({"jobs": "2"} if name == "smoke" else {"progress": 3}))
     assert (report.status, codes(report.problems)) == ("usage", ["bad_argument"])
+
+
+def test_numpys_numbers_reach_the_metadata_and_the_report_as_pythons(tmp_path):
+    source, numbers = Path(__file__).parents[2] / "examples/cntk/digits.model", {"tolerance": np.float32(0.5)}
+    numbers |= {"dims": {"batch": np.int64(3)}, "opset": np.int64(13)}
+    exported = onnxport.export(source, tmp_path / "a.onnx", verify="off", **numbers).raise_for_status()
+    optimized = onnxport.optimize(exported.output, tmp_path / "b.onnx", **numbers).raise_for_status()
+    assert json.loads(json.dumps(exported.to_dict()))["opset"] == 13
+    assert json.loads(json.dumps(optimized.to_dict()))["verification"]["tolerance"] == 0.5

@@ -57,6 +57,15 @@ def test_a_compressed_sound_is_read_unless_it_claims_too_many_samples():
         read_sound("sound.flac")
 
 
+def test_a_sound_of_unknown_length_is_refused_with_the_cause():
+    soundfile.write("sound.flac", [0.5, -1], 8000)
+    content = bytearray(Path("sound.flac").read_bytes())
+    content[22:26] = bytes(4)  # the number of samples
+    Path("sound.flac").write_bytes(content)
+    with pytest.raises(InvalidError, match=r"does not state its length.*ffmpeg"):
+        read_sound("sound.flac")
+
+
 def test_without_soundfile_the_error_gives_the_command_that_installs_it(monkeypatch):
     monkeypatch.setitem(sys.modules, "soundfile", None)
     Path("sound.wav").write_bytes(wav(1, 1, b"ab"))

@@ -51,6 +51,15 @@ def test_sequences_maps_strings_and_optional_values_are_compared(got, want, wron
     assert (failed and failed.failure.name) == wrong
 
 
+def test_the_tolerance_is_given_only_where_a_larger_one_could_pass():
+    loop, word = comparison(), np.array(["a"], object)
+    causes = [
+        loop.cause(loop.judge(Run({"x": X}, {"y": a}, {"y": b})).failure) for a, b in [(X + 1, X), (word + "b", word)]
+    ]
+    assert causes[0].endswith("(tolerance 0.0001)")
+    assert causes[1] == "'y' is not the same"
+
+
 def test_two_files_that_take_a_sequence_are_told_apart():
     text = "g (seq(float[2]) x) => (float[n] y) {{ all = ConcatFromSequence <axis = 0> (x) y = {}(all) }}"
     assert onnxport.compare(save("a.onnx", text.format("Relu")), "a.onnx").ok

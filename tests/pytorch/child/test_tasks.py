@@ -33,3 +33,4 @@ def test_a_failure_tries_the_other_exporter_and_can_be_kept(model):
     assert (code, codes(document["problems"]), document["method"]) == (4, ["mismatch"], "dynamo")
     assert not Path("out").exists()
     assert Path("out.failed/encoder_model.onnx").exists()
+    assert "other_exporter" in codes(document["warnings"])

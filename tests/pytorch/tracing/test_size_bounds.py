@@ -1,6 +1,7 @@
 """Past a size at which the code branches, the file fails. It never gives other numbers."""
 
 import math
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -8,7 +9,7 @@ import torch
 
 import onnxport
 from onnxport._runtime.ort import OrtError, Session
-from tests.pytorch.helpers import OUT, Lambda, assert_agrees, exported, metadata, refused
+from tests.pytorch.helpers import IMAGES, NET, OUT, Lambda, assert_agrees, exported, metadata, refused
 from tests.support.running import codes
 
 pytestmark = pytest.mark.slow
@@ -126,6 +127,41 @@ def test_a_branch_on_a_remainder_is_verified_on_its_other_side():
     assert "at size 320" in refused("mismatch", "dynamic_axis_fails", Lambda(function), "1,steps", opset=13)
 
 
+@pytest.mark.parametrize("opset", [13, 18])
+@pytest.mark.parametrize(
+    ("is_other", "size"),
+    [
+        (lambda n: n % 2 == 1 and n > 100, 101),
+        (lambda n: n % 16 == 0 and n > 40, 48),
+        (lambda n: n % 2 == 1 and n % 5 == 0 and n > 200, 205),
+    ],
+    ids=["odd", "multiple", "three deep"],
+)
+def test_a_branch_inside_another_is_verified_too(is_other, size, opset):
+    model = Lambda(lambda x: x * 2 if is_other(x.shape[1]) else x + 1)
+    message = refused("mismatch", "dynamic_axis_fails", model, "1,steps", dims={"steps": 8}, opset=opset)
+    assert f"at size {size}," in message
+
+
+@pytest.mark.parametrize("opset", [13, 18])
+def test_an_inner_branch_that_no_single_axis_reaches_is_guarded(opset):
+    def function(x):
+        return x * 2 if x.shape[0] == x.shape[1] and x.shape[0] > 50 else x + 1
+
+    exported(Lambda(function), "height,width", dims={"height": 8, "width": 10}, opset=opset)
+    assert_agrees(function, (50, 50), (70, 71))
+    assert_fails((70, 70))
+
+
+@pytest.mark.parametrize("opset", [13, 18])
+def test_an_inner_branch_that_changes_nothing_gets_no_bound(opset):
+    def function(x):
+        return x.clone() + 1 if x.shape[1] % 2 == 1 and x.shape[1] > 100 else x + 1
+
+    assert exported(Lambda(function), "1,steps", dims={"steps": 8}, opset=opset).warnings == []
+    assert_agrees(function, (1, 301))
+
+
 def test_the_number_of_pieces_of_a_split_is_a_bound():
     exported(Lambda(lambda x: torch.cat([part.softmax(1) for part in x.split(480_000, 1)], 1)), "1,steps")
     assert_fails((1, 480_001))
@@ -155,9 +191,10 @@ def test_the_tracer_finds_a_bound_that_fake_tensors_do_not_reach(is_long):
     assert metadata().limits == {"steps": 300_001}
 
 
-def test_each_branch_that_is_no_bound_is_reported_without_verification():
-    model = Lambda(lambda x: x * 2 if x.shape[1] == 20 or x.shape[1] == 40 else x + 1)
-    (warning,) = exported(model, "1,steps", dims={"steps": 8}, verify="off").warnings
+@pytest.mark.parametrize("opset", [13, 18])
+def test_each_branch_that_is_no_bound_is_reported_without_verification(opset):
+    model = Lambda(lambda x: x * 2 if x.shape[1] == 20 or x.shape[1] % 40 == 0 else x + 1)
+    (warning,) = exported(model, "1,steps", dims={"steps": 8}, verify="off", opset=opset).warnings
     assert "steps 20, steps 40" in warning.message
 
 
@@ -176,3 +213,11 @@ def test_pytorch_is_left_as_it_was(opset):
     before = [dict(vars(owner)) for owner in owners], torch.gt
     exported(Lambda(BRANCHES["very large"][0]), "1,steps", opset=opset)
     assert ([dict(vars(owner)) for owner in owners], torch.gt) == before
+
+
+@pytest.mark.parametrize("keep", [False, True])
+def test_a_failed_export_warns_about_its_model_only_if_that_is_kept(keep):
+    Path("net.py").write_text(NET.replace("features(x)", "features(x * 2 if x.shape[0] % 7 == 0 else x)"))
+    report = onnxport.export("net.py:Net", OUT, inputs=IMAGES, weights="none", opset=10, keep_failed=keep)
+    assert report.status == "mismatch"
+    assert ("untrained_weights" in codes(report.warnings)) == keep
