@@ -43,6 +43,8 @@ _PASS_A_SIZE_ON = (torch.__file__, inspect.getfile(torch.SymInt), symbolic_sizes
 """Code in these files reads a size on behalf of its caller."""
 _ORDERINGS = ("gt", "ge", "lt", "le")
 _COMPARISONS = (*_ORDERINGS, "eq", "ne")
+_Note = tuple[Formula, float, Line]
+"""A formula of sizes, its value for the example, and where it was read."""
 
 
 class Branches(NamedTuple):
@@ -87,7 +89,8 @@ class SymbolicReadings:
         self._flat, self._feed = flat, feed
         self.sizes = sizes_in(feed, flat.signature.specs)
         self._axes: dict[str, str] = {}
-        self._noted: list[tuple[Formula, float, Line]] = []
+        self._noted: list[_Note] = []
+        self._rounded: list[_Note] = []
 
     @contextmanager
     def watching(self) -> Iterator[None]:
@@ -122,8 +125,25 @@ class SymbolicReadings:
         return pieces
 
     def read_on_symbols(self, files: Collection[str]) -> None:
-        with self.watching():
+        with (
+            self.watching(),
+            _watching(torch, ["sym_int"], self._note_rounding),
+            _watching(torch.SymFloat, ["__ceil__", "__floor__", "__round__"], self._note_rounding),
+        ):
             run_on_symbols(self._flat, self._feed, files)
+
+    def _note_rounding(self, reading: _Reading) -> object:
+        if isinstance(result := reading.run(), torch.SymInt) and isinstance(value := result.node.hint, int):
+            self._rounded.append((result.node.expr, float(value), reading.line))
+        return result
+
+    def steady_numbers(self) -> list[SizeCondition]:
+        """That each rounded number keeps its value, for those that do so over a range, like `ceil(length / 128)`.
+
+        A trace makes such a number a constant, and verification at sizes near the example's does not show it.
+        """
+        found = (condition for _, condition in self._branches(self._rounded))
+        return [condition for condition in found if not any(condition.freezes(a, self.sizes) for a in self.sizes)]
 
     def conditions(self) -> list[SizeCondition]:
         """Those that were read, and those behind the branches that verification will take the other way.
@@ -131,7 +151,7 @@ class SymbolicReadings:
         That the two sides of `if n % 2` agree at the nearest odd size says nothing of an `if n > 100` inside it. So the
         model runs on symbols at each such size, to find the readings that were not reached before.
         """
-        readings, files = list(self._branches()), {file for _, _, (file, _) in self._noted}
+        readings, files = list(self._branches(self._noted)), {file for _, _, (file, _) in self._noted}
         found, known = [condition for _, condition in readings], {question for question, _ in readings}
         tried: set[tuple[str, int]] = set()
         for condition in found:  # the list grows, since those readings may hide others
@@ -142,7 +162,7 @@ class SymbolicReadings:
                 shapes = shapes_at(self._flat.signature.specs, self.sizes | {axis: size})
                 behind = SymbolicReadings(self._flat, resized(self._feed, shapes))
                 behind.read_on_symbols(files)
-                new = {question: inner for question, inner in behind._branches() if question not in known}
+                new = {question: inner for question, inner in behind._branches(behind._noted) if question not in known}
                 found += filter(None, (condition.or_else(inner, self.sizes, behind.sizes) for inner in new.values()))
                 known |= new.keys()
         return found
@@ -153,9 +173,9 @@ class SymbolicReadings:
         for axis, example in () if condition.is_bound(self.sizes) else self.sizes.items():
             yield from ((axis, n) for n in condition.crossings(axis, self.sizes) if 1 < n <= example * most_growth)
 
-    def _branches(self) -> Iterator[tuple[Expression, SizeCondition]]:
+    def _branches(self, notes: Sequence[_Note]) -> Iterator[tuple[Expression, SizeCondition]]:
         """Each formula that can change the result, with the condition that it gives the same answer again."""
-        for formula, answer, line in dict.fromkeys(self._noted):
+        for formula, answer, line in dict.fromkeys(notes):
             if formula.free_symbols and is_branch(line):
                 with suppress(LookupError):  # it is about values, or has a function that sizes seldom go through
                     question = expression_of(formula, self._axes)
@@ -229,6 +249,8 @@ def in_trace(readings: TracedReadings) -> Branches:
         return Branches({}, [condition for condition in exact if condition.where in counted])
     doubtful, bounds = _extrapolated(flat, feed) if any("boolean" in text for text in frozen.values()) else ({}, [])
     reached = {condition.where for condition in exact}
+    as_numbers = {show_line(line) for line, text in frozen.items() if "boolean" not in text}
+    bounds = [*bounds, *(condition for condition in symbolic.steady_numbers() if condition.where in as_numbers)]
     return Branches(doubtful, exact + [bound for bound in bounds if bound.where not in reached])
 
 

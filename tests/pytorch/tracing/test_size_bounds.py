@@ -162,6 +162,21 @@ def test_an_inner_branch_that_changes_nothing_gets_no_bound(opset):
     assert_agrees(function, (1, 301))
 
 
+@pytest.mark.parametrize(
+    "count",
+    [
+        lambda n: math.ceil((n + 1) / 128),
+        lambda n: math.floor(n / 128),
+        lambda n: int(n / 128),
+        lambda n: int(n // 128),
+    ],
+    ids=["ceil", "floor", "int", "int of a whole number"],
+)
+def test_a_rounded_size_that_a_trace_makes_a_constant_is_verified_where_it_changes(count):
+    model = Lambda(lambda x: x + count(x.shape[1]))
+    assert "at size 128," in refused("mismatch", "dynamic_axis_fails", model, "1,steps", opset=10)
+
+
 def test_the_number_of_pieces_of_a_split_is_a_bound():
     exported(Lambda(lambda x: torch.cat([part.softmax(1) for part in x.split(480_000, 1)], 1)), "1,steps")
     assert_fails((1, 480_001))
