@@ -18,10 +18,11 @@ def read_back(words):
 
 
 def test_the_system_shell_reads_back_the_same_words():
-    words = [*AWKWARD, 'say "hi"', ""]
+    words = [*AWKWARD, ""]
     assert read_back(words) == words
 
 
-@pytest.mark.skipif(os.name == "nt" and "WINEPREFIX" in os.environ, reason="Wine's cmd expands even ^%PATH^%")
-def test_the_name_of_a_variable_stays_text():
-    assert read_back(["%PATH%"]) == ["%PATH%"]
+@pytest.mark.skipif(os.name == "nt" and "WINEPREFIX" in os.environ, reason="Wine's cmd ignores ^ before % and quotes")
+def test_a_variable_and_double_quotes_stay_text():
+    words = ["%PATH%", 'say "hi"']
+    assert read_back(words) == words
