@@ -24,7 +24,7 @@ from onnxport.plugin import (
 )
 from onnxport_caffe2.arguments import lenient_converters
 from onnxport_caffe2.ops.branches import Surroundings
-from onnxport_caffe2.ops.images import DEPROCESS, PREPROCESS
+from onnxport_caffe2.ops.images import PREPROCESS
 from onnxport_caffe2.ops.table import untransposed
 from onnxport_caffe2.plan import make_plan
 from onnxport_caffe2.reference import caffe2_reference
@@ -65,9 +65,7 @@ class Caffe2Graph(SourceGraph):
             if node.type == "SpatialBN" and not np.any(Op(node, []).raw("is_test", 0)):
                 message = "it is in training mode, so it uses the statistics of each batch and not the stored ones."
                 self.job.warn("training_mode", message, op=node.type)
-        conversion = super().convert()
-        conversion.rounded = [node.outputs[0] for node in self.nodes if node.type == DEPROCESS]
-        return conversion
+        return super().convert()
 
     def inspect(self) -> Inspection:
         inspection = super().inspect()

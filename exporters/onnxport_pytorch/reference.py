@@ -3,18 +3,17 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
 from importlib import import_module
 from pathlib import Path
 
-import numpy as np
 import torch
 
-from onnxport._formats.onnx_file import read_onnx
 from onnxport._runtime.ort import OrtError
-from onnxport._verify.divergence import first_divergence, in_onnx_runtime
-from onnxport._verify.measure import relative_error
+from onnxport._verify.nudging import Nudge, weights_to_nudge
+from onnxport._verify.restart import Stretches, restart
 from onnxport.graph import Array, Arrays
 from onnxport.plugin import Job, OnnxportError, Reference, ReferenceFailed, TensorSpec, UnavailableError, UsageError
 from onnxport_pytorch.libraries import TORCH_LOCK, cause_of
@@ -56,36 +55,36 @@ class Eager(Reference):
             self._flat = FlatIO(self._job, self._loaded.module, signature)
         return self._flat
 
-    def locate(self, model: Path, feed: Arrays, tolerance: float) -> str | None:
-        wrong: list[str] = []
+    def with_nudged_weights(self, feed: Arrays, names: Sequence[str], nudge: Nudge) -> Arrays:
+        with nudged_weights(self._loaded.module, nudge):
+            return self.run([feed], names)[0]
 
-        def differs(tensor: str, got: Array, _: Array) -> bool:
-            for path, rights in modules[tensor].items():
-                if np.shape(got) == rights[0].shape and all(relative_error(got, right) > tolerance for right in rights):
-                    wrong.append(path)
-            return bool(wrong)
+    def restart(self, model: Path, feed: Arrays, tolerance: float) -> Stretches:
+        try:
+            modules, outputs = self._inner_results(feed)
+            inner = {tensor: [a for arrays in paths.values() for a in arrays] for tensor, paths in modules.items()}
+            found = restart(model, feed, inner | {name: [array] for name, array in outputs.items()}, tolerance)
+        except (OrtError, ReferenceFailed):
+            return Stretches()
+        path = next(iter(modules.get(found.layer or "", ())), None)
+        return replace(found, layer=path and f"{path} ({type(self._loaded.module.get_submodule(path)).__name__})")
 
-        with suppress(OrtError, ReferenceFailed):
-            modules, graph = self._inner_results(feed), read_onnx(model).model.graph
-            innermost = {tensor: next(iter(results.values()))[0] for tensor, results in modules.items()}
-            first_divergence(graph, modules, in_onnx_runtime(model, feed), lambda _: innermost, differs)
-        return f"{wrong[0]} ({type(self._loaded.module.get_submodule(wrong[0])).__name__})" if wrong else None
-
-    def _inner_results(self, feed: Arrays) -> dict[str, dict[str, list[Array]]]:
+    def _inner_results(self, feed: Arrays) -> tuple[dict[str, dict[str, list[Array]]], Arrays]:
         """For each ONNX tensor, the submodules that end in it, innermost first, with the results that it may equal.
 
         Those are a module's own and the next module's, since a convolution's node may also do the normalisation.
+        The model's outputs come second.
         """
         module, calls = self._loaded.module, list[tuple[str, Array]]()
         hookable = {path for path, part in module.named_modules() if not isinstance(part, torch.jit.ScriptModule)}
         with TORCH_LOCK, watching(module, hookable - {""}, lambda path, t: calls.append((path, to_array(t)))):
-            self._answer(feed)
+            outputs = self._answer(feed)
         last_call = {path: index for index, (path, _) in enumerate(calls)}
         found: dict[str, dict[str, list[Array]]] = {}
         for index, (path, _) in enumerate(calls):
             if last_call[path] == index and path in self._results:
                 found.setdefault(self._results[path], {})[path] = [result for _, result in calls[index : index + 2]]
-        return found
+        return found, outputs
 
     def timed(self, feed: Arrays, *, threads: int | None, device: str) -> Callable[[], object]:
         on_gpu = device.startswith("cuda")
@@ -110,6 +109,35 @@ class Eager(Reference):
             return result
 
         return forward
+
+
+class Repeatable(Reference):
+    """One call of a module within a task, whose inputs are not the graph's. Only its weights can be nudged."""
+
+    def __init__(self, module: torch.nn.Module, call: Callable[[], Arrays]) -> None:
+        self._module, self._call = module, call
+
+    def run(self, feeds: Sequence[Arrays], names: Sequence[str]) -> list[Arrays]:
+        return [self._call() for _ in feeds]
+
+    def with_nudged_weights(self, feed: Arrays, names: Sequence[str], nudge: Nudge) -> Arrays:
+        with nudged_weights(self._module, nudge):
+            return self._call()
+
+
+@contextmanager
+def nudged_weights(module: torch.nn.Module, nudge: Nudge) -> Iterator[None]:
+    """Within the block, the module has nudged copies of its weights. The weights themselves are never written to."""
+    floats = {name: p for name, p in module.named_parameters() if p.dtype in (torch.float32, torch.float16)}
+    kept = {name: floats[name].data for name in weights_to_nudge({name: p.shape for name, p in floats.items()})}
+    with TORCH_LOCK:
+        try:
+            for name, data in kept.items():
+                floats[name].data = torch.from_numpy(nudge.of(to_array(data), name)).to(data.device)
+            yield
+        finally:
+            for name, data in kept.items():
+                floats[name].data = data
 
 
 def mark_modules(module: torch.nn.Module) -> None:

@@ -43,6 +43,8 @@ class Job:
     data: Sequence[Sample] = ()
     """Real inputs, from `--data` and from the recording in `--expect`."""
     images: Sequence[str] = ()
+    photo_options: Mapping[str, Any] = field(default_factory=dict)
+    """Those given of `--preprocess`, `--mean` and the others that say how a photo is prepared."""
     call: Mapping[str, object] = field(default_factory=dict)
     """Constant arguments for the model's `forward`."""
     batch_statistics: bool = False

@@ -8,7 +8,7 @@ This module is loaded for `--help`, so it imports nothing else of onnxport.
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field, fields
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
@@ -20,6 +20,7 @@ Kind = Literal[
     "text", "path", "flag", "integer", "number", "framework", "names", "paths", "inputs", "sizes", "settings"
 ]
 """What an option's value is. `sizes` and `settings` are dictionaries, which are written NAME=N and KEY=VALUE."""
+PHOTO_OPTIONS = ("preprocess", "size", "resize", "channels", "scale", "mean", "std")
 REPEATABLE = ("names", "paths", "inputs", "sizes", "settings")
 
 
@@ -134,6 +135,22 @@ class ExportOptions(SourceOptions):
     images: StrPath | Iterable[StrPath] = option(
         "--image", "paths", "A real photo. Repeatable.", default=(), metavar="PHOTO"
     )
+    preprocess: str | None = option(
+        "--preprocess",
+        "text",
+        "How a photo is prepared. The file stores this and the next six.  [default: the model's own way]",
+        choices=("torchvision", "caffe", "inception", "none"),
+    )
+    resize: int | str | Sequence[int] | None = option(
+        "--resize", "text", "Resize the shorter side, or both sides, before cropping.", metavar="N|HxW"
+    )
+    size: int | str | Sequence[int] | None = option("--size", "text", "The size of the centre crop.", metavar="N|HxW")
+    channels: str | None = option("--channels", "text", "The channel order.", choices=("RGB", "BGR"))
+    scale: float | str | None = option(
+        "--scale", "text", "Multiply pixels, which run from 0 to 255, by this: 1/255.", metavar="X"
+    )
+    mean: float | str | Sequence[float] | None = option("--mean", "text", "Then subtract this.", metavar="A[,B,C]")
+    std: float | str | Sequence[float] | None = option("--std", "text", "Then divide by this.", metavar="A[,B,C]")
     expect: StrPath | None = option(
         "--expect", "path", "Recorded in/NAME and out/NAME arrays to verify against.", metavar="IO.npz"
     )

@@ -112,6 +112,8 @@ def _try_runtimes(result: FileCheck, names: Sequence[str], time_limit: float, pr
     sizes = {axis: tried[0] for axis, tried in result.sizes.items()}
     with reporting(found := CompareReport(model=result.file)):
         compare_runtimes(found, {"dims": sizes}, names, None, TimeLimits(time_limit), progress)
+    if [problem.code for problem in found.problems] == ["unproven"]:  # `check` takes no data, and asks less
+        found = replace(found, status="ok", problems=[], warnings=found.warnings + found.problems)
     result.status, result.runtimes = found.status, found.runtimes
     result.problems += [replace(problem, file=result.file) for problem in found.problems]
     result.warnings += [replace(warning, file=result.file) for warning in found.warnings]

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 import onnxport
-from onnxport._cli.figures import figure_rows, similarity_rows
+from onnxport._cli.figures import figure_rows, show_sizes, show_verdict, similarity_rows
 from onnxport._cli.input_options import input_options
 from onnxport._cli.options import FILE, api_arguments, export_option, report_options
 from onnxport._cli.runtime_options import runtime_options, runtimes_option
@@ -73,6 +73,7 @@ def _render(report: onnxport.CompareReport) -> None:
 
 
 def _render_pair(report: onnxport.CompareReport) -> None:
+    from onnxport._base.problems import counted
     from onnxport._cli.terminal import say, table
 
     if not (report.before and report.after) or report.similarity is None:
@@ -80,14 +81,19 @@ def _render_pair(report: onnxport.CompareReport) -> None:
     say(f"{report.model} -> {report.other}")
     rows = figure_rows(report.before, report.after)
     rows += similarity_rows(report.similarity, report.top_class_agreement, report.samples, str(report.input))
-    rows.append(("error", f"{report.max_error:.1e} of the largest value"))
+    if report.tolerance is not None and report.ok:
+        found = report.verification
+        rows.append(("compared", show_verdict(found, f"on {counted(found.runs, 'input')}{show_sizes(found)}")))
+    else:
+        rows.append(("error", f"{report.max_error:.1e} of the largest value"))
     if report.parting:
         from onnxport._verify.parting import show_parting
 
         rows.append(("they part at", show_parting(report.parting)))
     limits = [f"--min-similarity {report.min_similarity}"] if report.min_similarity else []
     limits += [f"--tolerance {report.tolerance:g}"] if report.tolerance is not None else []
-    table([*rows, ("result", f"{'within' if report.ok else 'outside'} {' and '.join(limits)}")])
+    result = f"{'within' if report.ok else 'outside'} {' and '.join(limits)}"
+    table([*rows, ("result", "not verified" if report.verification.verdict == "unproven" else result)])
 
 
 def _error(row: RuntimeResult) -> str:

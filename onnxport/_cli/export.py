@@ -10,6 +10,7 @@ import click
 
 import onnxport
 from onnxport._base.options import ExportOptions
+from onnxport._cli.figures import show_sizes, show_verdict
 from onnxport._cli.options import FILE, api_arguments, declared_options, report_options
 
 if TYPE_CHECKING:
@@ -71,12 +72,9 @@ def _without_repeats(specs: Iterable[TensorSpec]) -> list[str]:
 def _verdict(found: Verification) -> str:
     from onnxport._base.problems import counted
 
-    sizes = "; ".join(f"{axis} {', '.join(map(str, tried))}" for axis, tried in found.sizes.items())
-    sizes = f" ({sizes})" if sizes else ""
     if found.reference == "none":
-        return f"no: it ran on {counted(found.runs, 'input')}{sizes}" if found.runs else "no: it was checked, not run"
+        ran = f"it ran on {counted(found.runs, 'input')}{show_sizes(found)}"
+        return f"no: {ran if found.runs else 'it was checked, not run'}"
     inputs = f" on {counted(found.runs, 'input')}" if found.framework else ""
     names = " and ".join(dict.fromkeys(filter(None, (found.name, found.framework))))
-    within = (found.max_error or 0) <= (found.tolerance or 0)
-    judged = f"tolerance {found.tolerance:g}" if within else "accepted for the reason in the warning"
-    return f"against {names}{inputs}{sizes}: error {found.max_error:.1e}, {judged}"
+    return show_verdict(found, f"against {names}{inputs}{show_sizes(found)}")

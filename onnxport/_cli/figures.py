@@ -1,4 +1,4 @@
-"""Showing the figures that `optimize` and `compare` share."""
+"""Showing the figures that `export`, `optimize` and `compare` share."""
 
 from __future__ import annotations
 
@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from onnxport._runtime.figures import Figures
+    from onnxport._verify.comparison import Verification
 
 SAMPLES = {"image": "photo", "data": "sample", "random": "made-up sample"}
 
@@ -16,6 +17,25 @@ def show_milliseconds(time: float | None) -> str:
 
 def show_share(share: float | None) -> str:
     return "-" if share is None else f"{share:.1%}"
+
+
+def show_sizes(found: Verification) -> str:
+    sizes = (f"{axis.removeprefix('?')} {', '.join(map(str, tried))}" for axis, tried in found.sizes.items())
+    return f" ({'; '.join(sizes)})" if found.sizes else ""
+
+
+def show_verdict(found: Verification, against: str) -> str:
+    """`against` says what the model was compared with, and on what."""
+    from onnxport._base.problems import counted
+
+    if found.verdict == "unproven":
+        return f"no: it ran {against}, but see the warning"
+    parts = [f"{against}: error {found.max_error:.1e}, tolerance {found.tolerance:g}"]
+    if left_out := sum(found.left_out.values()):
+        parts.append(f"{left_out:,} of {found.values:,} values left out, for the reason in the warning")
+    if found.set_aside:
+        parts.append(f"{counted(found.set_aside, 'made-up input')} set aside, on which the reference is unstable")
+    return "; ".join(parts)
 
 
 def figure_rows(before: Figures, after: Figures) -> list[tuple[str, str]]:

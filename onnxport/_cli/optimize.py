@@ -7,7 +7,7 @@ from typing import Any
 import click
 
 import onnxport
-from onnxport._cli.figures import figure_rows, show_milliseconds, show_share, similarity_rows
+from onnxport._cli.figures import figure_rows, show_milliseconds, show_share, show_sizes, show_verdict, similarity_rows
 from onnxport._cli.input_options import PRESETS, pixel_options
 from onnxport._cli.options import FILE, api_arguments, export_option, report_options
 
@@ -105,12 +105,9 @@ def _show_result(report: onnxport.OptimizeReport) -> None:
         rows += similarity_rows(report.similarity, report.top_class_agreement, report.samples, str(report.input))
     if report.calibration_samples:
         rows.append(("calibration", f"on {report.calibration_samples:,} of those {report.samples:,}"))
-    sizes = "; ".join(f"{axis.removeprefix('?')} {', '.join(map(str, tried))}" for axis, tried in found.sizes.items())
     what = "the float32 steps, " if report.precision else ""
-    runs = counted(found.runs, "input") + (f" ({sizes})" if sizes else "")
-    within = (found.max_error or 0) <= (found.tolerance or 0)
-    judged = f"tolerance {found.tolerance:g}" if within else "accepted as the model's own noise"
-    table([*rows, ("verified", f"{what}against the original on {runs}: error {found.max_error:.1e}, {judged}")])
+    against = f"{what}against the original on {counted(found.runs, 'input')}{show_sizes(found)}"
+    table([*rows, ("verified", show_verdict(found, against))])
 
 
 def _show_attempts(report: onnxport.OptimizeReport) -> None:

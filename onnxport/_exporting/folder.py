@@ -8,7 +8,16 @@ from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
 from pathlib import Path
 
-from onnxport._base.problems import InvalidError, MismatchError, OnnxportError, Problem, StrPath, UsageError, listing
+from onnxport._base.problems import (
+    InvalidError,
+    MismatchError,
+    OnnxportError,
+    Problem,
+    StrPath,
+    UnavailableError,
+    UsageError,
+    listing,
+)
 from onnxport._base.specs import example_sizes
 from onnxport._base.staging import writing
 from onnxport._exporting.contract import Exporter, Task
@@ -46,6 +55,7 @@ class FolderExport(Pipeline):
     def _refuse_options(self) -> None:
         job = self.job
         given = {"--input": job.inputs, "--dim": job.dims, "--output": job.outputs, "--call": job.call}
+        given |= {f"--{key}": "given" for key in job.photo_options}
         if flags := [
             flag for flag, value in {**given, "--portable": job.portable, "--state": job.state}.items() if value
         ]:
@@ -85,9 +95,11 @@ class FolderExport(Pipeline):
                 message = f"{run.graph} differs from {source} on {run.labels[0]}: {comparison.cause(run.failure)}."
                 advice = "Use --keep-failed to examine the folder, or --tolerance if this error is acceptable."
                 raise MismatchError("mismatch", message, advice=advice, where=run.failure.name)
-        if not result.outputs:
-            message = "the source model gives no finite result on any input, so nothing was verified."
-            raise InvalidError("nan_output", message, advice="Check its weights.")
+        if comparison.unproven:
+            message, advice = f"the model is not verified: {comparison.doubt()}.", "Check its weights."
+            if self.options.verify == "require":
+                raise UnavailableError("output_not_verified", message, advice=advice)
+            job.warn("weak_reference", f"{message} {advice}")
 
     def keep(self, graphs: Graphs, failure: OnnxportError, stage: Path) -> None:
         if failure.status != "mismatch":

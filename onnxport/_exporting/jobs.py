@@ -9,7 +9,7 @@ from itertools import chain
 from typing import Any
 
 from onnxport._base.job import DEFAULT_OPSET, Job
-from onnxport._base.options import Kind, Option, SourceOptions, options_of
+from onnxport._base.options import PHOTO_OPTIONS, Kind, Option, SourceOptions, options_of
 from onnxport._base.problems import Problem, Progress, StrPath, UsageError
 from onnxport._base.shell import shell_words
 from onnxport._base.specs import TensorSpec, parse_input, spell_input
@@ -34,6 +34,7 @@ def make_job(options: SourceOptions, progress: Progress, warnings: list[Problem]
         **{field.name: values[field.name] for field in fields(Job) if field.name in values},
         source=source,
         model=options.source if source is None else None,
+        photo_options={key: values[key] for key in PHOTO_OPTIONS if values.get(key) is not None},
         wants_reference=values.get("verify", "off") != "off",
         command=_command(source, declared, values),
         progress=progress,

@@ -29,6 +29,7 @@ from onnxport._formats.ownership import refuse_foreign_data, refuse_model_overwr
 from onnxport._formats.publish import publish
 from onnxport._formats.writer import data_path
 from onnxport._inputs.data import real_feeds, sizes_of_data, specs_from_data
+from onnxport._inputs.feeding import preparation_of
 from onnxport._portable import make_portable
 from onnxport._verify.reference import Reference
 from onnxport._verify.verification import Verifier
@@ -108,6 +109,8 @@ class FileExport(Pipeline):
         if conversion.reference and job.wants_reference:
             conversion.reference.start()
         sizes = self._example_sizes(conversion)
+        if job.photo_options:
+            self._store_preparation(conversion)
         if job.portable:
             conversion.weights, obstacles = make_portable(conversion.model, conversion.weights)
             add_new(job.warnings, obstacles)
@@ -116,6 +119,16 @@ class FileExport(Pipeline):
             self.examine({self.target.name: unguarded}, stage)
         self.stamp(conversion, sizes, limit_sizes(conversion, sizes, job))
         self.examine(graphs, stage)
+
+    def _store_preparation(self, conversion: Conversion) -> None:
+        """Options such as `--size` alone leave the rest to a guess, which the file must not record as known."""
+        metadata = Metadata(preprocessing=conversion.preprocessing, states=conversion.states)
+        found = preparation_of(input_specs(conversion.model), metadata, self.job.photo_options)
+        if not found.assumed_preset:
+            conversion.preprocessing = found.preprocessing
+            return
+        message = "the preparation of photos was not stored, since nothing says how their pixels are scaled."
+        self.attempts_job.warn("preprocessing_assumed", f"{message} Add --preprocess, or --scale, --mean and --std.")
 
     def _example_sizes(self, conversion: Conversion) -> dict[str, int]:
         job, model = self.job, conversion.model

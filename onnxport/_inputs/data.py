@@ -93,7 +93,7 @@ def real_feeds(job: Job, specs: Sequence[TensorSpec], metadata: Metadata) -> dic
     """Each sample and photo as a feed for these inputs, under the name of its file."""
     feeds = {sample.name: feed_from(sample.arrays, specs, sample.name, metadata.states) for sample in job.data}
     for image in job.images:
-        feed = from_photo(image, specs, metadata, {})
+        feed = from_photo(image, specs, metadata, job.photo_options)
         feeds[image] = feed.arrays
     return feeds
 

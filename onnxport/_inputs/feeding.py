@@ -5,12 +5,13 @@ from __future__ import annotations
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Literal, TypedDict
+from typing import Any, Literal, TypedDict
 
 import numpy as np
 
+from onnxport._base.options import PHOTO_OPTIONS
 from onnxport._base.problems import StrPath, UsageError, did_you_mean, listing
-from onnxport._base.specs import DTYPES, Arrays, TensorSpec
+from onnxport._base.specs import DTYPES, Array, Arrays, TensorSpec
 from onnxport._formats.mean_image import read_mean_image
 from onnxport._formats.metadata import Metadata, Preprocessing, read_metadata
 from onnxport._formats.onnx_file import OnnxFile, data_locations, input_specs
@@ -18,8 +19,6 @@ from onnxport._formats.recording import feed_from, read_recording, with_zeros
 from onnxport._inputs.labels import read_labels
 from onnxport._inputs.made_up import made_up_feed
 from onnxport._inputs.sizes import chosen_sizes
-
-_PHOTO_OPTIONS = ("preprocess", "size", "resize", "channels", "scale", "mean", "std")
 
 
 class InputOptions(TypedDict, total=False):
@@ -87,7 +86,7 @@ def check_input_options(options: Mapping[str, object]) -> None:
         raise UsageError("bad_option", "--image and --data both give the input. Leave out one of them.")
     if "dims" in given and given & {"image", "data"}:
         raise UsageError("bad_option", "sizes of axes apply to random input only. Leave them out.")
-    if "image" not in given and (idle := [f"--{key}" for key in _PHOTO_OPTIONS if key in given]):
+    if "image" not in given and (idle := [f"--{key}" for key in PHOTO_OPTIONS if key in given]):
         raise UsageError("bad_option", f"{idle[0]} applies to a photo. Add --image PHOTO, or leave it out.")
 
 
@@ -96,24 +95,16 @@ def _made_up(specs: Sequence[TensorSpec], metadata: Metadata, dims: Mapping[str,
     return {name: np.ones_like(array) if name == "attention_mask" else array for name, array in arrays.items()}
 
 
-def from_photo(image: StrPath, specs: Sequence[TensorSpec], metadata: Metadata, options: InputOptions) -> Feed:
-    from onnxport._inputs import (
-        photo,  # Pillow is slow to import
-        presets,  # Pillow is slow to import
-    )
+def preparation_of(
+    specs: Sequence[TensorSpec], metadata: Metadata, options: Mapping[str, Any], mean_image: Array | None = None
+) -> Feed:
+    """A feed with no arrays yet, which says how a photo is prepared for this model."""
+    from onnxport._inputs import photo, presets  # Pillow is slow to import
 
-    names = listing(str(spec.name) for spec in specs) or "none"
-    every, described = specs, [spec for spec in specs if _is_image_info(spec)]
-    specs = [spec for spec in specs if spec not in described and spec.name not in metadata.states]
-    if len(specs) != 1:
-        raise UsageError("not_an_image_model", f"a photo fills one input, but the inputs are {names}. Use --data.")
-    layout, dtype = photo.layout_of(specs[0]), str(specs[0].dtype)
+    spec, feed = _photo_input(specs, metadata), Feed(origin="image", arrays={})
     overrides = {key: value for key, value in options.items() if key in presets.OVERRIDES and value is not None}
-    feed = Feed(origin="image", arrays={})
-    if "bgr" in str(specs[0].name).lower():
+    if "bgr" in str(spec.name).lower():
         overrides.setdefault("channels", "BGR")
-    mean = options.get("mean")
-    mean_image = read_mean_image(mean) if isinstance(mean, str | os.PathLike) and _names_a_file(mean) else None
     if mean_image is not None:
         overrides["mean"] = mean_image.mean(axis=(1, 2), dtype=np.float64).tolist()
     if (name := options.get("preprocess")) is not None:
@@ -122,20 +113,38 @@ def from_photo(image: StrPath, specs: Sequence[TensorSpec], metadata: Metadata, 
         base = metadata.preprocessing
     elif mean_image is not None:
         base = presets.preset("caffe")
-    elif overrides.keys() & {"scale", "mean", "std"} or "int" in dtype:  # integers can hold only the pixels as they are
+    elif overrides.keys() & {"scale", "mean", "std"} or "int" in str(spec.dtype):  # integers hold plain pixels
         base = presets.preset("none")
     else:
         feed.assumed_preset = presets.usual_preset(metadata)
         base = presets.preset(feed.assumed_preset)
-    feed.preprocessing = presets.adapt(base, layout, overrides)
-    opened = photo.open_photo(image)
-    feed.arrays[str(specs[0].name)] = photo.to_input(opened, feed.preprocessing, layout, dtype, mean_image)
+    feed.preprocessing = presets.adapt(base, photo.layout_of(spec), overrides)
+    return feed
+
+
+def _photo_input(specs: Sequence[TensorSpec], metadata: Metadata) -> TensorSpec:
+    found = [spec for spec in specs if not _is_image_info(spec) and spec.name not in metadata.states]
+    if len(found) != 1:
+        names = listing(str(spec.name) for spec in specs) or "none"
+        raise UsageError("not_an_image_model", f"a photo fills one input, but the inputs are {names}. Use --data.")
+    return found[0]
+
+
+def from_photo(image: StrPath, specs: Sequence[TensorSpec], metadata: Metadata, options: Mapping[str, Any]) -> Feed:
+    from onnxport._inputs import photo  # Pillow is slow to import
+
+    target, mean = _photo_input(specs, metadata), options.get("mean")
+    mean_image = read_mean_image(mean) if isinstance(mean, str | os.PathLike) and _names_a_file(mean) else None
+    feed = preparation_of(specs, metadata, options, mean_image)
+    assert feed.preprocessing
+    opened, layout = photo.open_photo(image), photo.layout_of(target)
+    feed.arrays[str(target.name)] = photo.to_input(opened, feed.preprocessing, layout, str(target.dtype), mean_image)
     place = photo.placement(opened, feed.preprocessing)
     info = [*place.size[::-1], *[place.resized[1] / opened.height] * 4]
-    for spec in described:
+    for spec in filter(_is_image_info, specs):
         shape = [size if isinstance(size, int) else 1 for size in spec.shape or ()]
         feed.arrays[str(spec.name)] = np.full(shape, info[: shape[-1]], spec.dtype)
-    feed.arrays = with_zeros(feed.arrays, every)
+    feed.arrays = with_zeros(feed.arrays, specs)
     return feed
 
 

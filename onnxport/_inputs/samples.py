@@ -7,7 +7,7 @@ import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, Literal, TypeVar, cast
+from typing import Any, Literal, TypeVar
 
 import numpy as np
 import onnx
@@ -18,7 +18,7 @@ from onnxport._base.specs import DTYPES, Arrays, TensorSpec
 from onnxport._formats.metadata import Metadata, read_metadata
 from onnxport._formats.onnx_file import input_specs
 from onnxport._formats.recording import by_name, feed_from
-from onnxport._inputs.feeding import InputOptions, from_photo
+from onnxport._inputs.feeding import from_photo
 from onnxport._inputs.made_up import made_up_value
 from onnxport._inputs.sizes import batch_axes, chosen_sizes
 from onnxport._inputs.trials import InputHints, Plan, Trial
@@ -81,7 +81,7 @@ def real_samples(
             samples.feeds.append(feed)
             samples.rows.append(_rows(feed, axes))
     for photo in _spread(photos, MOST_SAMPLES):
-        prepared = from_photo(photo, specs, metadata, cast(InputOptions, options))
+        prepared = from_photo(photo, specs, metadata, options)
         samples.feeds.append(prepared.arrays)
         samples.rows.append(1)
         samples.is_preparation_assumed |= prepared.assumed_preset is not None
@@ -178,9 +178,9 @@ def _plain_feeds(
     """Each item holds the alternatives for one feed. A switch, such as `use_cache_branch`, is tried both ways."""
     plan = Plan(model, InputHints(), sizes)
     first = Trial(single, ["normal"])
-    yield plan.feeds(first, [])
+    yield (feed for _, feed in plan.feeds(first, []))
     for trial in (Trial(sizes, ["unit", "ties"]), Trial(sizes, ["large", "sparse"]), replace(first, kinds=["centred"])):
-        yield plan.feeds(trial, [])
+        yield (feed for _, feed in plan.feeds(trial, []))
     feed = plan.feed(first)
     switches = [name for name, array in feed.items() if array.dtype == bool and array.size == 1]
     for value in (False, True) if switches else ():

@@ -12,16 +12,21 @@ import numpy as np
 import onnx
 
 from onnxport._base.conditions import SizeCondition
-from onnxport._base.specs import BATCH, Arrays, TensorSpec, concrete, dynamic_axes, size_of
+from onnxport._base.specs import BATCH, Arrays, concrete, dynamic_axes, size_of
 from onnxport._formats.onnx_file import input_specs, output_specs
 from onnxport._inputs.made_up import Style, made_up_feed
 from onnxport._inputs.roles import Role, guess_roles
-from onnxport._inputs.sizes import resized, shapes_at, sizes_in
+from onnxport._inputs.sizes import batch_axes, resized, shapes_at, sizes_in
 from onnxport._inputs.values import KINDS, Kind
+from onnxport._inputs.variations import Variation, further_variations, usual_variations
 
+_MILDER = "milder values"
 _SEED = 20_180_131  # exporters trace with other seeds, so these inputs are always fresh
 _COSTLY_WEIGHTS = 1e8
 """An image model with more bytes of weights takes seconds for each sample in its framework, so it gets fewer."""
+_CHEAP_WEIGHTS, _CHEAP_VALUES = 5e6, 1 << 17
+"""A model with fewer weights gets as many more samples as have this many values in their inputs and outputs."""
+_MOST_SAMPLES, _MOST_REPEATS = 256, 16
 _MOST_MEMORY = 1.5e9
 _MOST_WORK = 2e10
 """Bytes of weights, times the growth of the input over the example's."""
@@ -33,8 +38,15 @@ class Trial:
     kinds: Sequence[Kind]
     axis: str | None = None
     """The dynamic axis that is not at its example size, if any."""
+    is_far: bool = False
+    """Whether that size shows that the axis is free. A dense layer may allow nearer ones, through its strides."""
     is_spare: bool = False
-    """It is tried only if the source refused the trial before it."""
+    """It is tried only while the source has taken no far size of the axis."""
+    variation: Variation | None = None
+
+    @property
+    def labels(self) -> list[str]:
+        return [self.variation.label] if self.variation else [KINDS[kind] for kind in self.kinds]
 
 
 @dataclass(kw_only=True)
@@ -59,19 +71,26 @@ class InputHints:
 
 
 class Plan:
-    """`sizes` has the example size of each dynamic axis."""
+    """`sizes` has the example size of each dynamic axis. With `only_real`, every input is cut from the user's own."""
 
-    def __init__(self, model: onnx.ModelProto, hints: InputHints, sizes: Mapping[str, int]) -> None:
-        self.specs, self.sizes = input_specs(model), dict(sizes)
-        self.roles = guess_roles(model.graph, self.specs) | dict(hints.roles)
-        self._hints, self._outputs = hints, output_specs(model)
+    def __init__(
+        self, model: onnx.ModelProto, hints: InputHints, sizes: Mapping[str, int], *, only_real: bool = False
+    ) -> None:
+        self.specs, self.sizes, self._only_real = input_specs(model), dict(sizes), only_real
+        self._guessed = guess_roles(model.graph, self.specs)
+        self.roles = self._guessed | dict(hints.roles)
+        self._hints, self._graph, self._outputs = hints, model.graph, output_specs(model)
         self._weights = sum(array.nbytes for array in hints.weights.values())
         self._rng = np.random.default_rng(_SEED)
 
-    def trials(self) -> Iterator[Trial]:
-        """Those at sizes which the model accepts. The first is at the example sizes."""
+    def trials(self, *, once: bool = False) -> Iterator[Trial]:
+        """Those at sizes which the model accepts. The first is at the example sizes.
+
+        With `once`, those that only bring more values are left out.
+        """
+        every = itertools.chain(self._all_trials(), () if once or self._only_real else self._more_values())
         conditions = self._hints.conditions
-        return (t for t in self._all_trials() if not t.axis or all(c.holds(t.sizes) for c in conditions))
+        return (t for t in every if (all(c.holds(t.sizes) for c in conditions) if t.axis else not self._only_real))
 
     def _all_trials(self) -> Iterator[Trial]:
         """The example sizes, and other sizes of each dynamic axis, until every kind of sample has had a row."""
@@ -81,11 +100,13 @@ class Plan:
         if is_costly and self.sizes.get(BATCH) == 1:
             batches = [2]
 
-        def trial(axis: str | None = None, size: int = 0) -> Trial:
+        def trial(axis: str | None = None, size: int = 0, *, is_spare: bool = False) -> Trial:
             sizes = self.sizes | ({axis: size} if axis else {})
             kinds = waiting[: self._rows(sizes)] or ["normal", "unit"]
             del waiting[: len(kinds)]
-            return Trial(sizes, kinds, axis)
+            usual = self.sizes.get(axis or "", size)
+            is_far = axis is not None and (usual <= 2 or axis == BATCH or not usual / 2 < size < 2 * usual)
+            return Trial(sizes, kinds, axis, is_far, is_spare)
 
         yield trial() if self._rows(self.sizes) <= 2 else Trial(self.sizes, [waiting.pop(0), waiting.pop(0)])
         axes = dynamic_axes(self.specs)
@@ -94,13 +115,33 @@ class Plan:
         while waiting:
             yield trial()
         for axis in axes:
-            usual, spare = ([], None) if axis == BATCH else _other_sizes(self.sizes[axis])
+            usual, spare = ([], []) if axis == BATCH else _other_sizes(self.sizes[axis])
             yield from (trial(axis, size) for size in usual)
-            if spare:
-                yield replace(trial(axis, spare), is_spare=True)
+            yield from (trial(axis, size, is_spare=True) for size in spare)
             tried = {self.sizes[axis], *usual, *(batches if axis == BATCH else ())}
             doubtful = [size for size in self._hints.doubtful_sizes.get(axis, ()) if size not in tried]
             yield from (trial(axis, size) for size in doubtful if self._is_affordable(axis, size))
+
+    def _more_values(self) -> Iterator[Trial]:
+        """Other ranges of values. A small model also gets many samples, since a label seldom shows a mistake."""
+        guessed = {name: role for name, role in self._guessed.items() if name not in self._hints.roles}
+        tables = {name: int(role.limit) for name, role in guessed.items() if role.kind == "index" and role.limit}
+        batch = next((axis for axis in batch_axes(self.specs) if axis in self.sizes), None)
+        count = min(_MOST_SAMPLES, _CHEAP_VALUES * 4 * self._rows(self.sizes) // self._bytes(self.sizes, 1, 1))
+        if sum(math.prod(tensor.dims) for tensor in self._graph.initializer) > _CHEAP_WEIGHTS:
+            count = 0
+        variations = list(usual_variations(self._graph, self.specs, self.roles, tables))
+        yield from (Trial(self.sizes, ["normal"], variation=variation) for variation in variations)
+        if batch and count >= 4 * self.sizes[batch]:
+            yield Trial(self.sizes | {batch: count}, list(KINDS), batch)
+        elif not batch:
+            for kind, _ in zip(itertools.cycle(KINDS), range(min(_MOST_REPEATS, count // self._rows(self.sizes)))):
+                yield Trial(self.sizes, [kind])
+
+    def further_trials(self) -> Iterator[Trial]:
+        """For a model whose results have proved nothing so far."""
+        variations = () if self._only_real else further_variations(self.specs, self.roles)
+        return (Trial(self.sizes, ["normal"], variation=variation) for variation in variations)
 
     def untried(self) -> dict[str, int]:
         """For each axis, the least size at which the source is known to branch and that costs too much to try."""
@@ -126,34 +167,47 @@ class Plan:
         sizes = self.sizes | {axis: size}
         growth = size / self.sizes[axis]
         attention = 0 if axis == BATCH else 64 * sizes.get(BATCH, 1) * size**2
-        memory = 64 * _bytes(self.specs, sizes) + 4 * _bytes(self._outputs, sizes) + attention
+        memory = self._bytes(sizes, 64, 4) + attention
         return growth <= 2 or (memory <= _MOST_MEMORY and self._weights * growth <= _MOST_WORK)
+
+    def _bytes(self, sizes: Mapping[str, int], of_inputs: int, of_outputs: int) -> int:
+        """A multiple of the inputs' size, plus one of the outputs'."""
+        sides = [(of_inputs, spec) for spec in self.specs] + [(of_outputs, spec) for spec in self._outputs]
+        counts = (times * math.prod(size_of(dim, sizes, default=8) for dim in s.shape or ()) for times, s in sides)
+        return max(1, 4 * sum(counts))
 
     def feed(self, trial: Trial, *, small_integers: bool = False, positive_floats: bool = False) -> Arrays:
         style = Style(trial.kinds, positive_floats, small_integers)
-        return made_up_feed(self.specs, trial.sizes, self._rng, style, self.roles)
+        feed = made_up_feed(self.specs, trial.sizes, self._rng, style, self.roles)
+        return trial.variation.of(feed) if trial.variation else feed
 
-    def feeds(self, trial: Trial, real: Sequence[Arrays]) -> Iterator[Arrays]:
-        """Inputs for a trial, from the hardest to the one that the source is likeliest to accept."""
-        yield self.feed(trial)
+    def feeds(self, trial: Trial, real: Sequence[Arrays]) -> Iterator[tuple[str | None, Arrays]]:
+        """Inputs for a trial, from the hardest to the one that the source is likeliest to accept.
+
+        Each comes with its label, if that is not the trial's.
+        """
+        usable = itertools.islice((feed for feed in real if all(array.size for array in feed.values())), 1)
+        cut = (("your data at other sizes", resized(feed, shapes_at(self.specs, trial.sizes))) for feed in usable)
+        if self._only_real:
+            yield from cut
+            return
+        yield None, self.feed(trial)
         has_integers = any(np.dtype(spec.dtype).kind in "iu" and spec.name not in self.roles for spec in self.specs)
         if has_integers and not {"normal", "unit"}.issuperset(trial.kinds):
-            yield self.feed(trial, small_integers=True)
-        usable = (feed for feed in real if all(array.size for array in feed.values()))
-        yield from (resized(feed, shapes_at(self.specs, trial.sizes)) for feed in itertools.islice(usable, 1))
-        if any("float" in str(spec.dtype) for spec in self.specs):
-            yield self.feed(trial, small_integers=True, positive_floats=True)
-            yield self.feed(replace(trial, kinds=["unit"]), small_integers=True)
+            yield _MILDER, self.feed(trial, small_integers=True)
+        has_floats = any("float" in str(spec.dtype) for spec in self.specs)
+        if not trial.variation:
+            yield from cut
+        if has_floats:
+            yield _MILDER, self.feed(trial, small_integers=True, positive_floats=True)
+        for kind in ("signed", "unit") if has_floats and not trial.variation else ():
+            yield _MILDER, self.feed(replace(trial, kinds=[kind]), small_integers=True)
 
 
-def _other_sizes(size: int) -> tuple[list[int], int | None]:
-    """A larger size, an odd one, and one to try in its place if the source's strides do not allow odd sizes."""
+def _other_sizes(size: int) -> tuple[list[int], list[int]]:
+    """A larger size and an odd one, of which one is far. Then those to try if the source refuses the far one."""
     if size <= 2:
-        return [other for other in (1, 3, 2) if other != size][:2], None
+        return [other for other in (1, 3, 2) if other != size][:2], []
     if size >= 64:
-        return [size + 32, (size - 22) | 1], size - 32
-    return [size * 2, size - 1], None
-
-
-def _bytes(specs: Sequence[TensorSpec], sizes: Mapping[str, int]) -> int:
-    return 4 * sum(math.prod(size_of(dim, sizes, default=8) for dim in spec.shape or ()) for spec in specs)
+        return [size + 32, (size // 2 - 1) | 1], [(size - 22) | 1, size // 64 * 32, size * 2]
+    return [size * 2, size - 1], [size // 2]

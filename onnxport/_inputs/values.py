@@ -10,7 +10,7 @@ import numpy as np
 
 from onnxport._base.specs import Array
 
-Kind = Literal["normal", "unit", "ties", "large", "centred", "sparse"]
+Kind = Literal["normal", "unit", "ties", "large", "centred", "sparse", "signed"]
 KINDS: dict[Kind, str] = {
     "normal": "normal values",
     "unit": "values from 0 to 1",
@@ -19,7 +19,7 @@ KINDS: dict[Kind, str] = {
     "centred": "mixed magnitudes (centred for pixels)",
     "sparse": "sparse values",
 }
-"""Each kind of sample, with its description for reports."""
+"""The kinds of sample that every model gets, with their descriptions for reports."""
 
 _SAFE_INTEGERS = 2
 """Zero and one suit any table and any mask."""
@@ -49,6 +49,8 @@ def by_rows(
 def _floats(kind: Kind, shape: tuple[int, ...], rng: np.random.Generator, is_image: bool) -> Array:
     if kind == "unit":
         return rng.random(shape, np.float32) * 0.95 + 0.05
+    if kind == "signed":
+        return rng.random(shape, np.float32) * 1.9 - 0.95
     if kind == "ties":
         return _with_flat_regions(rng.integers(-2, 4, shape, np.int8), rng)
     if is_image and kind in ("large", "centred"):

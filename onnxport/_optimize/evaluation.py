@@ -3,17 +3,15 @@
 from __future__ import annotations
 
 import copy
-import functools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-import numpy as np
 import onnx
 
 from onnxport._base.job import Job, Sample
-from onnxport._base.problems import InvalidError, MismatchError, OnnxportError
-from onnxport._base.specs import DTYPES, concrete, size_of
+from onnxport._base.problems import InvalidError, MismatchError, Problem
+from onnxport._base.specs import DTYPES, concrete
 from onnxport._formats.metadata import read_metadata, write_metadata
 from onnxport._formats.onnx_file import OnnxFile, checker_complaint, declare_shape, graphs, input_specs, output_specs
 from onnxport._inputs.samples import Samples, has_plain_inputs
@@ -21,7 +19,9 @@ from onnxport._inputs.sizes import chosen_sizes, resized, sizes_in
 from onnxport._optimize.original import Original
 from onnxport._optimize.request import OptimizeReport, Request
 from onnxport._runtime.ort import OrtError, Session
-from onnxport._verify.comparison import Comparison, Run, Verification
+from onnxport._verify.comparison import Comparison, Verification
+from onnxport._verify.judge import Run
+from onnxport._verify.outputs import Outputs
 from onnxport._verify.reference import Hints, ReferenceFailed
 from onnxport._verify.verification import Verifier
 
@@ -42,17 +42,26 @@ class Evaluation:
     def __call__(self, file: OnnxFile) -> None:
         """Raise unless the file is valid and its results are the original's, up to float error."""
         require_valid(file)
-        self.report.verification = self._on_samples(file)
-        if _suits_verifier(file.model):
-            self._verify(file)
+        warnings: list[Problem] = []
+        found = self._on_samples(file, warnings)
+        if _suits_verifier(file.model) and (wider := self._verify(file, warnings)).reference != "none":
+            found = replace(wider, verdict="agrees") if found.verdict == "agrees" else wider
+        self.report.verification = found
+        self.report.warnings += [
+            w for w in warnings if w.code not in ("not_verified", "framework_failed", "weak_reference")
+        ]
+        if found.verdict == "unproven":
+            message = "the result is not verified: the original's results were constant, saturated, empty or NaN."
+            self.report.warn("weak_reference", f"{message} Pass real inputs with --data or --image.")
 
-    def _on_samples(self, file: OnnxFile) -> Verification:
+    def _on_samples(self, file: OnnxFile, warnings: list[Problem]) -> Verification:
         """Compare like with like: both files run as users will run them."""
-        comparison, reference = Comparison([file], self.request.tolerance, []), functools.cache(self.original.load)
+        comparison, reference = Comparison([file], self.request.tolerance, warnings), self.original.optimised()
+        is_made_up = self.samples.origin == "random"
         try:
             session = Session(file.path, frugal=True)
             failed = comparison.first_failure(
-                Run(feed, session.run(feed), wanted, rerun=lambda other: self.original.results(reference(), other))
+                Run(feed, session.run(feed), wanted, reference=reference, is_made_up=is_made_up)
                 for feed, wanted in zip(self.samples.feeds, self.wanted, strict=True)
             )
         except OrtError as error:
@@ -60,12 +69,14 @@ class Evaluation:
         if failed:
             message = f"the result differs from the original: {comparison.cause(failed.failure)}."
             raise MismatchError("mismatch", message, advice=_ADVICE)
+        if self.request.precision and any(Outputs(file.model)[name].weights for name in comparison.unproven):
+            comparison.require_proof()  # a lower precision is judged on these samples alone
         return replace(
             comparison.result, reference="framework", name=self.original.name, tolerance=comparison.tolerance
         )
 
-    def _verify(self, file: OnnxFile) -> None:
-        """Try the hard inputs and other sizes too. An axis that the original only claims is dynamic is held still."""
+    def _verify(self, file: OnnxFile, warnings: list[Problem]) -> Verification:
+        """Try the hard inputs and other sizes too. If none of them suits the model, the reference is `none`."""
         model = copy.deepcopy(file.model)
         real = self.samples.feeds[:_MOST_REAL] if self.samples.origin != "random" else []
         for info in model.graph.input:
@@ -78,13 +89,15 @@ class Evaluation:
             sizes = self._working(sizes, model)
         write_metadata(model, replace(metadata, sizes=sizes))
         data = [Sample(f"sample {index + 1}", feed) for index, feed in enumerate(real)]
-        while (axis := self._stuck_axis(replace(file, model=model), Job(data=data))) is not None:
-            message = f"the original runs only with {axis.removeprefix('?')} at {sizes[axis]}, when the other axes stay"
-            self.report.warn("axis_not_varied", f"{message} as they are, so that axis was not varied.")
-            data = [sample for sample in data if sizes_in(sample.arrays, input_specs(model))[axis] == sizes[axis]]
-            for info, spec in ((i, s) for i in model.graph.input for s in input_specs(model) if s.name == i.name):
-                held = [size_of(dim, sizes) if axis in str(dim).split("+") else dim for dim in spec.shape or ()]
-                declare_shape(info, held)
+        hints, job = Hints(reference=self.original), Job(data=data, warnings=warnings)
+        verifier = Verifier(replace(file, model=model), hints, job, self.request.tolerance, may_pin=True)
+        try:
+            verifier.verify(None, required=False)
+        except MismatchError as error:
+            if (problem := error.problems[0]).code == "mismatch":
+                raise MismatchError("mismatch", f"{error.cause}.", advice=_ADVICE, where=problem.where) from None
+            raise
+        return verifier.result
 
     def _working(self, sizes: dict[str, int], model: onnx.ModelProto) -> dict[str, int]:
         """These sizes if the original takes them, and otherwise those of the first sample."""
@@ -95,28 +108,6 @@ class Evaluation:
             except ReferenceFailed:
                 return sizes | sizes_in(feed, specs)
         return sizes
-
-    def _stuck_axis(self, file: OnnxFile, job: Job) -> str | None:
-        """Verify. Returns an axis at whose other sizes the original itself fails, if that stopped it."""
-        verifier = Verifier(file, Hints(reference=self.original), job, self.request.tolerance)
-        self.original.accepted.clear()
-        try:
-            verifier.verify(None, required=False)
-        except OnnxportError as error:
-            problem, specs = error.problems[0], input_specs(file.model)
-            shapes = [{name: np.broadcast_to(0, s) for name, s in feed.items()} for feed in self.original.accepted]
-            taken = {sizes_in(feed, specs).get(str(problem.where)) for feed in shapes}
-            if problem.code == "dynamic_axis_fails" and len(taken) == 1:
-                return problem.where
-            if problem.code == "mismatch":
-                raise MismatchError("mismatch", f"{error.cause}.", advice=_ADVICE, where=problem.where) from None
-            raise
-        if verifier.result.reference != "none":  # made-up inputs may not suit the model, and then the samples stand
-            self.report.verification = verifier.result
-        for warning in job.warnings:
-            if warning.code not in ("not_verified", "framework_failed"):
-                self.report.warn(warning.code, warning.message)
-        return None
 
 
 def require_valid(file: OnnxFile) -> None:

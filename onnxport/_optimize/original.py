@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 
@@ -11,40 +12,29 @@ from onnxport._base.problems import InvalidError, MismatchError, UnsupportedErro
 from onnxport._base.specs import Arrays, TensorSpec
 from onnxport._optimize.passes.interface import Batch, Embedding
 from onnxport._runtime.ort import OrtError, Session
-from onnxport._verify.reference import Reference, ReferenceFailed
+from onnxport._verify.file_reference import FileReference
 
 
-class Original(Reference):
+class Original(FileReference):
     """`specs` are the original's inputs. Where the result takes other batches, the original runs on one at a time."""
-
-    name = "the original"
 
     def __init__(
         self, path: Path, specs: Sequence[TensorSpec], batch: Batch | None, embedding: Embedding | None
     ) -> None:
-        self.path, self._specs, self.batch, self._embedding = path, specs, batch, embedding
+        super().__init__(path, optimise=False)
+        self.name, self._specs, self.batch, self._embedding = "the original", specs, batch, embedding
         self.batch_axes: Mapping[str, int] = {}
         """Where each output has the batch, if that was freed. The others must not depend on it."""
-        self.accepted: list[dict[str, tuple[int, ...]]] = []
-        """The shapes of every feed that `run` took."""
-        self._session: Session | None = None
 
-    def run(self, feeds: Sequence[Arrays], names: Sequence[str]) -> list[Arrays]:
-        """With no optimisations, so that each node is computed as it is written."""
-        self._session = self._session or self.load(optimise=False)
+    def optimised(self) -> Original:
+        """The same, as users run it."""
+        other = copy.copy(self)
+        other._optimise, other._session = True, None
+        return other
+
+    def load(self, *, threads: int | None = None) -> Session:
         try:
-            results = [self.results(self._session, feed) for feed in feeds]
-        except OrtError as error:
-            raise ReferenceFailed(str(error)) from None
-        self.accepted += [{name: array.shape for name, array in feed.items()} for feed in feeds]
-        return [{name: found[name] for name in names} for found in results]
-
-    def close(self) -> None:
-        self._session = None
-
-    def load(self, *, optimise: bool = True, threads: int | None = None) -> Session:
-        try:
-            return Session(self.path, optimise=optimise, threads=threads)
+            return Session(self.path, threads=threads)
         except OrtError as error:
             message = f"ONNX Runtime cannot load it, so there is nothing to compare a result with: {error}."
             kind, code = (UnsupportedError, "no_kernel") if error.no_kernel else (InvalidError, "does_not_load")

@@ -162,7 +162,9 @@ class Search:
             found = similarity_of(got, self.wanted[chosen], self.samples.rows[chosen])
         except OrtError:
             return math.inf
-        return 1 - found.similarity + math.log(found.scale) ** 2 / 8  # on the same footing as in `meets`
+        return (
+            1 - found.similarity + max(abs(math.log(found.scale)), found.columns.harm) ** 2 / 8
+        )  # on the same footing as in `meets`
 
     def _try(self, attempt: Attempt, build: Callable[[], Network]) -> Candidate:
         kept = f", with {counted(len(attempt.kept_in_float), 'node')} in float32" if attempt.kept_in_float else ""

@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from onnxport._base.open_files import move
+from onnxport._base.options import PHOTO_OPTIONS
 from onnxport._base.problems import Problem, Report, listing, reporting, start_logging
 from onnxport._formats.sniff import looks_like_onnx
 from onnxport._formats.task_folder import is_task_folder, read_folder
@@ -102,10 +103,12 @@ class _Test:
 
     def _optimize(self, file: Path, options: dict[str, Any]) -> dict[str, Any] | None:
         """Optimise a source that is ONNX already, or else what exporting it gives. Only the result is kept."""
-        source, shared = options.get("source"), ["data", "images", "tolerance", "external_data"]
+        source, shared = options.get("source"), ["data", "images", "tolerance", "external_data", *PHOTO_OPTIONS]
         document: dict[str, Any] | None = None
         if source and (is_task_folder(source) or (os.path.isfile(source) and looks_like_onnx(source))):
             shared += ["inputs", "outputs", "dims", "opset"]
+            if "expect" in options and not self._record(self._against_recording(source, options)):
+                return None
         else:
             source = self._task.scratch / "exported" / file.name
             photos = photo_files(options.get("images", ()))[:_EXPORT_PHOTOS]
@@ -121,6 +124,12 @@ class _Test:
         document |= {"optimize": found, "output": found["output"], "data_file": found["data_file"]}
         document["size_bytes"] = (found["after"] or {}).get("size_bytes")
         return document if self._record(optimized) else None
+
+    def _against_recording(self, source: str, options: dict[str, Any]) -> Report:
+        """`optimize` then verifies its result against this source."""
+        self._progress("Comparing")
+        arguments = {"data": options["expect"], "tolerance": options.get("tolerance")}
+        return self._commands.compare(source, runtimes="onnxruntime", time_limit=self._task.model.timeout, **arguments)
 
     def _record(self, step: Report) -> bool:
         report = self._report

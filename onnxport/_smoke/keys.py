@@ -162,8 +162,7 @@ KEYS = {
     "precision": Key("precision", _choice(lambda: ("fp16", "int8"))),
     "min-similarity": Key("min_similarity", _plain(float)),
     "embed-preprocessing": Key("embed_preprocessing", _flag),
-    "preprocess": Key("preprocess", _choice(lambda: ("torchvision", "caffe", "inception", "none"))),
-    "channels": Key("channels", _choice(lambda: ("RGB", "BGR"))),
+    # The numbers that prepare a photo, which both commands take.
     **{word: Key(word, _numbers) for word in ("size", "resize", "scale", "mean", "std")},
     # The fields of `Model`.
     "name": Key("name", _text),
@@ -176,7 +175,4 @@ KEYS = {
     "memory": Key("memory", read_bytes),
 }
 PATH_KEYS = {spelling: key.parameter for spelling, key in KEYS.items() if key.read in (_path, _paths)}
-OPTIMIZE_PARAMETERS = (
-    *("precision", "min_similarity", "embed_preprocessing"),
-    *("preprocess", "channels", "size", "resize", "scale", "mean", "std"),
-)
+OPTIMIZE_PARAMETERS = ("precision", "min_similarity", "embed_preprocessing")

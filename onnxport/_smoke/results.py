@@ -86,6 +86,6 @@ def verdict(model: ModelReport) -> str:
 
 
 def _evidence(verifications: list[dict[str, Any]]) -> str:
-    if any(found["reference"] == "none" for found in verifications):
+    if any(found["verdict"] != "agrees" for found in verifications):
         return "not verified"
     return f"error {max(found['max_error'] for found in verifications):.1e} against {verifications[0]['name']}"

@@ -1,22 +1,22 @@
-"""Getting inputs that the source framework accepts, each with its answer."""
+"""Getting inputs that the reference accepts, each with its answer."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
+from contextlib import suppress
 from dataclasses import dataclass
 
 import numpy as np
-import onnx
 
 from onnxport._base.problems import lacks_memory
 from onnxport._base.specs import BATCH, Array, Arrays
 from onnxport._inputs.trials import Plan, Trial
-from onnxport._inputs.values import KINDS
-from onnxport._verify.logits import logit_tensors
+from onnxport._verify.measure import flattened
 from onnxport._verify.reference import Reference, ReferenceFailed
 
 Start = Callable[[Arrays], Future[Arrays] | None]
+_MOST_FREED = 8
 
 
 @dataclass
@@ -27,62 +27,81 @@ class Case:
     want: Arrays
     labels: Sequence[str]
     """What the input is, for the report."""
-    trial: Trial | None = None
-    """None for the user's own input."""
+    is_made_up: bool = False
     running: Future[Arrays] | None = None
     """The written model's own run, if that has been started."""
 
 
 class Source:
-    """The source framework. Other inputs are derived from the `valid` ones, and `start` runs the model meanwhile."""
+    """Asks the reference for these `names`. Other inputs are derived from the `valid` ones.
+
+    `start` runs the candidate meanwhile.
+    """
 
     def __init__(
-        self, reference: Reference, graph: onnx.GraphProto, plan: Plan, valid: Sequence[Arrays], start: Start
+        self,
+        reference: Reference,
+        names: Sequence[str],
+        plan: Plan,
+        valid: Sequence[Arrays],
+        start: Start = lambda _: None,
     ) -> None:
-        self.reference, self._plan, self._valid, self._start = reference, plan, valid, start
-        self._outputs = [output.name for output in graph.output]
-        chains = (logit_tensors(graph) | logit_tensors(graph, "Sigmoid")).values()
-        nearest = dict.fromkeys(next((name for name in chain if name in reference.layers), None) for chain in chains)
-        self.logits = [name for name in nearest if name and name not in self._outputs]
-        """The inner tensors under a final softmax or sigmoid that the framework can give too."""
+        self.reference, self.plan, self._names, self._valid, self._start = reference, plan, names, valid, start
         self._is_never_finite = False
 
     def ask(self, feed: Arrays) -> Arrays:
         try:
-            return self.reference.run([feed], self._outputs + self.logits)[0]
+            return self.reference.run([feed], self._names)[0]
         except ReferenceFailed as error:
             if lacks_memory(str(error)):
                 raise MemoryError from error
             raise
 
     def answer(self, feed: Arrays) -> Arrays | None:
-        """Like `ask`, but None if the source refuses the input."""
+        """Like `ask`, but None if the reference refuses the input."""
         try:
             return self.ask(feed)
         except ReferenceFailed:
             return None
 
     def case(self, trial: Trial) -> Case:
-        """An input on which the source fails or gives NaN proves nothing either way, so a milder one replaces it."""
+        """An input on which the reference fails or gives NaN proves nothing either way, so a milder one replaces it."""
         failures: list[ReferenceFailed] = []
+        first: Arrays = {}
         last: Case | None = None
-        for attempt, feed in enumerate(self._plan.feeds(trial, self._valid)):
-            labels = ["milder values"] if attempt else [KINDS[kind] for kind in trial.kinds]
-            running = self._start(feed)
+        for label, feed in self.plan.feeds(trial, self._valid):
+            first = first or feed
             try:
-                last = Case(feed, self.ask(feed), labels, trial, running)
+                last = self._case(feed, [label] if label else trial.labels)
             except ReferenceFailed as error:
                 if trial.axis not in (None, BATCH) and str(error) in map(str, failures) and not self._valid:
                     break  # the size is at fault, and not the values
                 failures.append(error)
                 continue
-            usable = (lambda array: not has_nan(array)) if self._is_never_finite else _is_finite
-            if all(map(usable, last.want.values())):
-                return last
+            if self._is_usable(last):
+                return last if feed is first else self._freed(last, first)
         if last is None:
             raise failures[0]
-        self._is_never_finite |= trial.axis is None
+        self._is_never_finite |= trial.axis is None and trial.variation is None
         return last
+
+    def _case(self, feed: Arrays, labels: Sequence[str]) -> Case:
+        running = self._start(feed)
+        return Case(feed, self.ask(feed), labels, True, running)
+
+    def _is_usable(self, case: Case) -> bool:
+        arrays = flattened(case.want).values()
+        return not any(map(has_nan, arrays)) if self._is_never_finite else all(map(_is_finite, arrays))
+
+    def _freed(self, case: Case, hard: Arrays) -> Case:
+        """Each input gets its hard values back if it can, so that one that must be positive leaves the others free."""
+        roles = self.plan.roles
+        names = [name for name in hard if name not in roles or roles[name].kind == "image"]
+        for name in names[:_MOST_FREED] if len(names) > 1 else ():
+            with suppress(ReferenceFailed):
+                if self._is_usable(freer := self._case(case.feed | {name: hard[name]}, case.labels)):
+                    case = freer
+        return case
 
 
 def _is_finite(array: Array) -> bool:

@@ -1,34 +1,43 @@
 """The loop that compares a candidate's results with a reference's, and records what it covered.
 
-`export`, `compare`, `optimize`, `bench` and `check` differ only in where the runs come from.
+`export`, `compare`, `optimize`, `bench`, `check` and `smoke` differ only in where the runs come from.
 """
 
 from __future__ import annotations
 
 import math
-from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import Any, Literal
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Literal
 
-import numpy as np
-
-from onnxport._base.problems import Problem, add_new
+from onnxport._base.problems import Problem, UsageError, listing
 from onnxport._base.specs import Arrays
 from onnxport._formats.onnx_file import OnnxFile, input_specs
+from onnxport._inputs.roles import Role
 from onnxport._inputs.sizes import sizes_in
-from onnxport._inputs.trials import Trial
-from onnxport._verify.judge import Judge, Rerun, Verdict
+from onnxport._verify.evidence import Evidence
+from onnxport._verify.judge import Judge, LeftOut, Reason, Run, Verdict
 from onnxport._verify.measure import Difference, flattened
+
+_WARNINGS: dict[Reason, tuple[str, str]] = {
+    "tie": ("tied_output", "they depend on a tie, which the least change breaks the other way"),
+    "boundary": ("rounded_output", "they lie on a rounding boundary, where the least change moves them"),
+    "noise": ("noisy_output", "a few rounding steps in its input move the reference as far"),
+    "amplified": ("noisy_output", "the model amplifies rounding, and each of its layers agrees with the reference's"),
+    "printed": ("recording_rounded", "they were recorded to {}, and agree at that precision"),
+}
 
 
 @dataclass
 class Verification:
     """What a model was compared with, and how close it came."""
 
-    reference: Literal["framework", "recorded", "none"] = "none"
-    """With a recording it is `recorded`, even if the framework was compared too."""
+    verdict: Literal["agrees", "differs", "unproven"] = "unproven"
+    """It agrees only if every output was compared on values that vary with the input."""
+    reference: Literal["framework", "recorded", "model", "none"] = "none"
+    """With a recording it is `recorded`, even if the framework was compared too. `compare` may have a `model`."""
     max_error: float | None = None
-    """The largest error as a share of the reference's largest value."""
+    """The largest error as a share of the reference's largest value, without the values that were left out."""
     name: str | None = None
     """The framework and its version, or the recording's file name."""
     tolerance: float | None = None
@@ -41,45 +50,21 @@ class Verification:
     inputs: list[str] = field(default_factory=list)
     """The user's files and the kinds of made-up input on which results were compared."""
     outputs: list[str] = field(default_factory=list)
-    """The outputs of which some values were compared."""
+    """The outputs that agree."""
+    values: int = 0
+    """How many values were compared."""
+    left_out: dict[str, int] = field(default_factory=dict)
+    """How many of those were excused, by the code of the warning that says why."""
+    set_aside: int = 0
+    """How many made-up inputs proved nothing about some output, because the reference itself is unstable on them."""
     limits: dict[str, int] = field(default_factory=dict)
     """For a dynamic axis, the size from which the source may compute something else, so that the model fails."""
 
 
-@dataclass
-class Run:
-    """One feed, with the candidate's results in `got` and the reference's in `want`. Only the latter's names count."""
-
-    feed: Arrays
-    got: Mapping[str, Any]
-    want: Mapping[str, Any]
-    labels: Sequence[str] = ()
-    """What the input is, for the report."""
-    graph: str | None = None
-    """The name of the file that ran, if the candidate has several."""
-    trial: Trial | None = None
-    """For a made-up input that can be replaced by another, if the reference is unstable on it."""
-    rerun: Rerun | None = None
-    is_recorded: bool = False
-    is_repeat: bool = False
-    """Whether an earlier run had the same feed, so that this one is not counted."""
-    error: str | None = None
-    """Why the candidate gave no results."""
-    notes: Sequence[Problem] = ()
-    verdict: Verdict = field(default_factory=Verdict)
-    """Set when the run has been compared."""
-
-    @property
-    def failure(self) -> Difference:
-        """Of a run that `first_failure` has returned."""
-        assert self.verdict.failure is not None
-        return self.verdict.failure
-
-
 class Comparison:
-    """Compares runs of these files. The reasons for accepting a difference are added to `warnings`.
+    """Compares runs of these files. The reasons for leaving values out are added to `warnings`.
 
-    `images` and `rounded` are as `Judge` takes them.
+    With `every_output`, one that no run has is unproven.
     """
 
     def __init__(
@@ -88,15 +73,21 @@ class Comparison:
         tolerance: float | None,
         warnings: list[Problem],
         *,
-        images: Collection[str] = (),
-        rounded: Collection[str] = (),
+        roles: Mapping[str, Role] | None = None,
+        every_output: bool = False,
     ) -> None:
         self._first, self._warnings = files[0].path.name, warnings
-        self._judges = {file.path.name: Judge(file, tolerance, images=images, rounded=rounded) for file in files}
+        self._judges = {file.path.name: Judge(file, tolerance, roles) for file in files}
         self._inputs = {file.path.name: input_specs(file.model) for file in files}
-        self._outputs = [info.name for file in files for info in file.model.graph.output]
+        self._outputs = list(dict.fromkeys(info.name for file in files for info in file.model.graph.output))
+        self._asked, self._evidence = set(self._outputs if every_output else ()), Evidence()
+        self._left_out: dict[tuple[str, Reason], LeftOut] = {}
         self.tolerance = max(judge.tolerance for judge in self._judges.values())
         self.result = Verification()
+
+    @property
+    def unproven(self) -> list[str]:
+        return [name for name in self._outputs if name in self._asked and not self._evidence.proves(name)]
 
     def first_failure(self, runs: Iterable[Run]) -> Run | None:
         """Compare each run and add it to `result`, until one fails. Later runs are then not asked for."""
@@ -105,30 +96,44 @@ class Comparison:
             run.verdict = verdict = self.judge(run)
             result.runs += not run.is_repeat
             result.max_error = max(result.max_error or 0.0, verdict.error)
-            add_new(self._warnings, verdict.notes)
             if verdict.failure:
+                result.verdict = "differs"
                 return run
-            add_new(self._warnings, run.notes)
-            compared = {*result.outputs, *verdict.compared}
-            result.outputs = [name for name in dict.fromkeys(self._outputs) if name in compared]
-            if verdict.compared:
-                result.inputs = list(dict.fromkeys([*result.inputs, *run.labels]))
-                self.note_sizes(run.feed, run.graph)
+            self._add(run)
             del run  # its arrays may be large, and the next run's are about to be made
         return None
 
     def judge(self, run: Run) -> Verdict:
-        """The verdict on one run, which leaves `result` as it is. Sequences must be equally long, and strings equal."""
-        if run.error:
-            return Verdict(failure=Difference("", math.inf, run.error))
-        got, want = flattened(run.got), flattened(run.want)
-        parts = flattened({name: run.got[name] for name in run.want}).keys()
-        texts = [name for name, array in want.items() if array.dtype.kind not in "biuf"]
-        if unequal := sorted(parts ^ want.keys()) or [n for n in texts if not np.array_equal(got[n], want[n])]:
-            return Verdict(math.inf, Difference(unequal[0], math.inf, f"{unequal[0]!r} is not the same"))
-        got, want = ({name: array for name, array in side.items() if name not in texts} for side in (got, want))
-        judge = self._judges[run.graph or self._first]
-        return judge(run.feed, got, want, recorded=run.is_recorded, rerun=run.rerun, is_made_up=bool(run.trial))
+        """The verdict on one run, which leaves `result` as it is."""
+        return self._judges[run.graph or self._first](run)
+
+    def _add(self, run: Run) -> None:
+        result, verdict, outputs = self.result, run.verdict, self._judges[run.graph or self._first].outputs
+        want = flattened(run.want)
+        self._asked.update(run.want)
+        for name, step in verdict.agreed.items():
+            self._evidence.add(run.feed, name, want[name], outputs[name], is_own=not run.is_made_up, step=step)
+        if not run.is_repeat:
+            result.values += sum(want[name].size for name in verdict.agreed)
+            result.set_aside += bool(verdict.unstable)
+            for item in verdict.left_out:
+                self._note(item)
+        if verdict.agreed:
+            result.inputs = list(dict.fromkeys([*result.inputs, *run.labels]))
+            self.note_sizes(run.feed, run.graph)
+        result.outputs = [name for name in self._outputs if self._evidence.proves(name)]
+        if result.verdict != "differs":
+            result.verdict = "unproven" if self.unproven else "agrees"
+
+    def _note(self, item: LeftOut) -> None:
+        """Each output has one warning for each reason, with the total of all runs."""
+        code = _WARNINGS[item.reason][0]
+        self.result.left_out[code] = self.result.left_out.get(code, 0) + item.count
+        if earlier := self._left_out.get((item.name, item.reason)):
+            self._warnings.remove(_warning(earlier))
+            item = replace(item, count=item.count + earlier.count, error=max(item.error, earlier.error))
+        self._left_out[item.name, item.reason] = item
+        self._warnings.append(_warning(item))
 
     def cause(self, failure: Difference) -> str:
         """What is wrong, as a clause for a message."""
@@ -136,5 +141,26 @@ class Comparison:
 
     def note_sizes(self, feed: Arrays, graph: str | None = None) -> None:
         specs = self._inputs[graph or self._first][::-1]  # the first input with an axis decides, and not an empty cache
-        for axis, size in sizes_in(feed, specs).items():
+        for axis, size in sizes_in(feed, [spec for spec in specs if spec.name in feed]).items():
             self.result.sizes[axis] = sorted({*self.result.sizes.get(axis, ()), size})
+
+    def doubt(self) -> str:
+        """Why the outputs that are unproven are so, as a clause for a message."""
+        how = "constant, saturated, empty or NaN" + " or changed with the least rounding" * bool(self.result.set_aside)
+        return f"the reference's values of {listing(self.unproven)} were {how} on every input, so they prove nothing"
+
+    def require_proof(self) -> None:
+        if self.unproven:
+            raise unproven_error(self.doubt())
+
+
+def unproven_error(doubt: str) -> UsageError:
+    advice = "Pass real inputs, on which the results vary, with --data or --image."
+    return UsageError("unproven", f"not verified: {doubt}.", advice=advice)
+
+
+def _warning(item: LeftOut) -> Problem:
+    code, reason = _WARNINGS[item.reason]
+    size = f", by up to {item.error:.1e} of the largest value," if math.isfinite(item.error) else ""
+    message = f"{item.name!r} differs in {item.count:,} of its values{size} and those were left out"
+    return Problem(code, f"{message}: {reason.format(item.precision)}.", where=item.name, count=item.count)

@@ -9,7 +9,6 @@ from pathlib import Path
 import onnx
 
 from onnxport._base.specs import Array, Arrays
-from onnxport._formats.onnx_file import names_read
 from onnxport._runtime.execution import RuntimeFailed
 from onnxport._runtime.ort import Session
 from onnxport._verify.measure import describe, relative_error
@@ -85,16 +84,6 @@ def beyond(tolerance: float) -> Test:
 def in_onnx_runtime(model: Path, feed: Arrays) -> Side:
     """It raises `OrtError` if the tensors cannot be had."""
     return lambda names: Session(model, optimise=False, expose=list(dict.fromkeys(names))).run(feed)
-
-
-def computed_from(inputs: Iterable[str], graph: onnx.GraphProto, ignoring: Collection[str] = ()) -> list[str]:
-    """The tensors that depend on these inputs, other than through the operators in `ignoring`."""
-    varying, found = set(inputs), list[str]()
-    for node in graph.node:
-        if node.op_type not in ignoring and not varying.isdisjoint(names_read(node)):
-            varying.update(node.output)
-            found += filter(None, node.output)
-    return found
 
 
 def _described(name: str, node: onnx.NodeProto, got: Array, want: Array) -> Divergence:

@@ -1,317 +1,291 @@
-"""Deciding whether one run's outputs are right. Every command calls it through `Comparison`.
-
-Integers are exact, and floats are judged part by part. What fails that is examined further, because a right model
-can fail it too: detections come in any order, ties break either way, and float32 has noise of its own.
-"""
+"""Deciding whether one run's outputs agree. docs/verification.md states the rules, and `Comparison` calls this."""
 
 from __future__ import annotations
 
-import contextlib
 import math
-from collections.abc import Callable, Collection, Iterator, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any, Literal
 
 import numpy as np
-import onnx
 
-from onnxport._base.problems import Problem
 from onnxport._base.specs import Array, Arrays
-from onnxport._formats.onnx_file import OnnxFile, graphs, input_specs, output_specs
-from onnxport._runtime.ort import OrtError, Session
-from onnxport._verify.floats import NOISE_MARGIN, Standard, fault_in
-from onnxport._verify.logits import log_probabilities, logit_tensors, only_saturation
-from onnxport._verify.measure import (
-    TOLERANCE,
-    Difference,
-    default_tolerance,
-    describe,
-    flattened,
-    only_rounding,
-    profile,
-    relative_error,
-)
-from onnxport._verify.perturbation import JITTER, PRODUCTS, Decision, jittered_results, nudged_feed, with_nudged_weights
-from onnxport._verify.precision import unrounded
-from onnxport._verify.sets import reordered
+from onnxport._formats.onnx_file import OnnxFile, input_specs
+from onnxport._inputs.roles import Role, guess_roles
+from onnxport._verify import excuses
+from onnxport._verify.closeness import Standard, places_apart, with_logits
+from onnxport._verify.file_reference import FileReference
+from onnxport._verify.measure import TOLERANCE, Difference, describe, flattened, gaps, largest, relative_error, share
+from onnxport._verify.nudging import Nudge
+from onnxport._verify.outputs import Outputs
+from onnxport._verify.printed import printing_of
+from onnxport._verify.reference import Reference, ReferenceFailed
+from onnxport._verify.restart import Stretches
+from onnxport._verify.rows import in_order_of, tied_places
 
-Rerun = Callable[[Arrays], Arrays | None]
-"""Gives the reference's results on another feed, or None if it fails there."""
-_APPROXIMATED = ("Sigmoid", "Tanh", "Erf", "Gelu", "Softplus", "LSTM", "GRU", "RNN", "Elu", "Selu", "Celu")
-_APPROXIMATION = 2.4e-7
-_NOTES = {
-    "saturated_output": "the sigmoid {!r} is so near 0 that ONNX Runtime's error of 1e-7 is a large share of it.",
-    "rounded_output": "some values of {!r} lie on a rounding boundary, where the least float error changes them.",
-    "tied_output": "some values of {!r} depend on a tie, which the source and ONNX Runtime break differently.",
-    "noisy_output": "one rounding step in the inputs or weights changes {!r} about as much as the two models differ.",
-}
+Reason = Literal["tie", "boundary", "noise", "amplified", "printed"]
+
+
+@dataclass(frozen=True)
+class LeftOut:
+    """Values that differ by more than the tolerance, and that the reference excuses."""
+
+    name: str
+    reason: Reason
+    count: int
+    error: float
+    precision: str = ""
+    """That of the recording, in words."""
 
 
 @dataclass
 class Verdict:
     error: float = 0.0
-    """The largest error as a share of the reference's largest value, whether or not it was accepted."""
+    """The largest error as a share of the reference's largest value, without the values that were left out."""
     failure: Difference | None = None
-    compared: set[str] = field(default_factory=set)
-    """The outputs of which some finite values took part."""
-    undecided: list[Difference] = field(default_factory=list)
-    """Outputs that differ, but that ties or rounding change so widely on this input that it proves nothing."""
-    notes: list[Problem] = field(default_factory=list)
-    """Why errors above the tolerance were accepted."""
+    layer: str | None = None
+    """Where a failure begins, if the reference can show that."""
+    agreed: dict[str, float] = field(default_factory=dict)
+    """The arrays that agree, each with the precision to which it was recorded, or 0."""
+    unstable: list[str] = field(default_factory=list)
+    """The arrays that a nudge changes so widely on this made-up input that it proves nothing about them."""
+    left_out: list[LeftOut] = field(default_factory=list)
 
 
 @dataclass
-class _Run:
+class Run:
+    """One feed, with the candidate's results in `got` and the reference's in `want`. Only the latter's names count."""
+
     feed: Arrays
-    got: Arrays
-    want: Arrays
-    verdict: Verdict
-    noise: list[tuple[Arrays, Arrays]] = field(default_factory=list)
+    got: Mapping[str, Any]
+    want: Mapping[str, Any]
+    labels: Sequence[str] = ()
+    """What the input is, for the report."""
+    graph: str | None = None
+    """The name of the file that ran, if the candidate has several."""
+    reference: Reference | None = None
+    """What gave `want`. With none, that is a recording."""
+    is_made_up: bool = False
+    """Whether another input can replace this one. The user's own is never set aside."""
+    is_repeat: bool = False
+    """Whether an earlier run had the same feed, so that this one is not counted."""
+    error: str | None = None
+    """Why the candidate gave no results."""
+    verdict: Verdict = field(default_factory=Verdict)
+    """Set when the run has been compared."""
+
+    @property
+    def failure(self) -> Difference:
+        """Of a run that `first_failure` has returned."""
+        assert self.verdict.failure is not None
+        return self.verdict.failure
 
 
 class Judge:
-    """`tolerance` is the user's, if any. `images` names the inputs whose whole numbers are pixels and not indices."""
+    """For one candidate file. `tolerance` is the user's, if any."""
 
-    def __init__(
-        self, file: OnnxFile, tolerance: float | None, *, images: Collection[str] = (), rounded: Collection[str] = ()
-    ) -> None:
-        graph = file.model.graph
-        operators = {node.op_type for part in graphs(graph) for node in part.node}
-        self._file, self._chosen, self._images, self._rounded = file, tolerance, images, rounded
-        self._detects = "NonMaxSuppression" in operators
-        self._is_random = any(_draws(node) for part in graphs(graph) for node in part.node)
-        self._floor = 0.0 if operators.isdisjoint(_APPROXIMATED) else _APPROXIMATION
-        self._softmaxes = logit_tensors(graph)
+    def __init__(self, file: OnnxFile, tolerance: float | None, roles: Mapping[str, Role] | None = None) -> None:
+        self.file, self.chosen, self.outputs = file, tolerance, Outputs(file.model)
+        self.roles = guess_roles(file.model.graph, input_specs(file.model)) if roles is None else roles
         self._usual_scales: dict[str, float] = {}
-        self._base = _model_tolerance(file)
-        outputs = default_tolerance(*(spec.dtype for spec in output_specs(file.model)))
-        self.tolerance = max(self._base, outputs) if tolerance is None else tolerance
+
+    @cached_property
+    def tolerance(self) -> float:
         """That of the least precise output."""
+        return max((out.tolerance for out in self.outputs), default=TOLERANCE) if self.chosen is None else self.chosen
 
-    def __call__(
-        self,
-        feed: Arrays,
-        got: Arrays,
-        want: Arrays,
-        *,
-        recorded: bool = False,
-        rerun: Rerun | None = None,
-        is_made_up: bool = False,
-    ) -> Verdict:
-        """On an input that `is_made_up`, an output that is unstable in the reference itself is left uncompared."""
-        run = _Run(feed, dict(got), {name: np.asarray(array) for name, array in want.items()}, Verdict())
-        run.verdict.compared = {name for name, array in run.want.items() if _has_values(array)}
-        faults = self._faults(run, list(want))
-        if faults and self._detects:
-            faults = self._as_sets(run, faults)
-        if faults and recorded:
-            faults = self._at_recorded_precision(run, faults)
-        errors = {fault.name: fault.error for fault in faults}
-        faults = [fault for fault in faults if not self._is_known_effect(run, fault.name)]
-        for kind in ("rank", "threshold"):
-            faults = self._beyond_decisions(run, faults, kind) if faults else []
-        if faults:
-            faults = self._beyond_noise(run, faults, rerun, is_made_up)
-        run.verdict.error = max([run.verdict.error, *(errors[name] for name in errors if name in run.verdict.compared)])
-        if not is_made_up and not rerun:  # there is no other input to try
-            faults += run.verdict.undecided
-        if faults:
-            run.verdict.failure = max(faults, key=lambda fault: fault.error)
-            run.verdict.error = max(run.verdict.error, run.verdict.failure.error)
-        return run.verdict
+    def standard(self, name: str, want: Array) -> Standard:
+        output, chosen = self.outputs[name], self.chosen
+        return Standard(
+            tolerance=output.tolerance if chosen is None else chosen,
+            arithmetic=max(output.arithmetic, chosen or 0),
+            exact_integers=(chosen or 0) <= TOLERANCE,
+            maker=output.maker,
+            least_scale=min(self._usual_scales.setdefault(name, largest(want)), 100) / 100,
+        )
 
-    def _faults(self, run: _Run, names: Sequence[str]) -> list[Difference]:
-        found = [self._examine(run, name) for name in names]
-        run.verdict.error = max([run.verdict.error, *(error for error in found if isinstance(error, float))])
-        return [fault for fault in found if isinstance(fault, Difference)]
+    def __call__(self, run: Run) -> Verdict:
+        if run.error:
+            return Verdict(failure=Difference("", math.inf, run.error))
+        got, want = flattened({name: run.got[name] for name in run.want}), flattened(run.want)
+        if missing := sorted(got.keys() ^ want.keys()):
+            return Verdict(math.inf, Difference(missing[0], math.inf, f"only one side gives {missing[0]!r}"))
+        return _Hearing(self, run, got, want).verdict()
 
-    def _examine(self, run: _Run, name: str) -> Difference | float:
-        """The fault of one output, or its error if it is right."""
-        got, want = np.asarray(run.got[name]), run.want[name]
-        is_exact = got.dtype.kind in "iub"
-        whole = profile(got, want, parts=not is_exact and name not in self._softmaxes)
-        if math.isinf(whole.error):
-            return describe(name, got, want, math.inf)
-        if is_exact:
-            wrong = np.count_nonzero(got != want)
-            if not wrong or (self._chosen and self._chosen > TOLERANCE and whole.share <= self._chosen):
-                return whole.share
-            count = f"differs in {wrong:,} of {want.size:,} places by up to {whole.error:g}, and integers must be exact"
-            return Difference(name, whole.share, f"{name!r} {count}")
-        tolerance = max(self._base, default_tolerance(got.dtype)) if self._chosen is None else self._chosen
-        least = min(self._usual_scales.setdefault(name, whole.scale), 100) / 100
-        standard = Standard(tolerance, self._chosen is not None, least, self._floor)
-        noise = [(np.asarray(one[name]), np.asarray(other[name])) for one, other in run.noise if name in one]
-        error = whole.error / max(whole.scale, least) if least else whole.share
-        if how := fault_in(got, want, whole, standard, noise, None):
-            return Difference(name, error, f"{name!r} {how}")
-        if name in self._softmaxes:
-            logits = profile(got, want, log_probabilities, parts=False)
-            error = max(error, logits.share)
-            if how := fault_in(got, want, logits, standard, noise, log_probabilities):
-                return Difference(name, error, f"the logits under {name!r} {how.replace('is', 'are', 1)}")
-        return error
 
-    def _as_sets(self, run: _Run, faults: list[Difference]) -> list[Difference]:
-        for got in reordered(run.got, run.want):
-            if _distance(got, run.want) < _distance(run.got, run.want):
-                run.got = got
-        return self._faults(run, list(run.want))
+class _Hearing:
+    """The work on one run. The reference runs again only after a difference, and each nudge runs once."""
 
-    def _at_recorded_precision(self, run: _Run, faults: list[Difference]) -> list[Difference]:
-        for fault in faults:
-            if found := unrounded(np.asarray(run.got[fault.name]), run.want[fault.name]):
-                run.want[fault.name], precision = found
-                message = f"{fault.name!r} was recorded to {precision}, so it was judged at that precision."
-                run.verdict.notes.append(Problem("recording_rounded", message, where=fault.name))
-        return self._faults(run, [fault.name for fault in faults])
+    def __init__(self, judge: Judge, run: Run, got: Arrays, want: Arrays) -> None:
+        self._judge, self._run, self._want, self._verdict = judge, run, want, Verdict()
+        self._batch = next((len(array) for array in run.feed.values() if getattr(array, "ndim", 0)), 1)
+        self._got = self._in_order(got)
+        self._nudged: dict[Nudge, Arrays] = {}
 
-    def _is_known_effect(self, run: _Run, name: str) -> bool:
-        if name in self._rounded and only_rounding(run.got[name], run.want[name]):
-            return _note(run, "rounded_output", name)
-        if only_saturation(self._file.model.graph, name, run.got[name], run.want[name]):
-            return _note(run, "saturated_output", name)
-        return False
+    def _in_order(self, results: Arrays) -> Arrays:
+        return in_order_of(self._want, results, self._judge.outputs, self._batch)
 
-    def _beyond_decisions(self, run: _Run, faults: list[Difference], kind: Decision) -> list[Difference]:
-        """Accept differences in the places that change when ties or thresholds are decided the other way."""
-        variants = list(map(flattened, jittered_results(self._file, run.feed, kind)))
-        if self._detects:
-            variants = [min([v, *reordered(v, run.got)], key=lambda x: _distance(x, run.got)) for v in variants]
-        left = []
-        for fault in faults:
-            name, want = fault.name, run.want[fault.name]
-            others = [np.asarray(variant[name]) for variant in variants]
-            if others and np.shape(run.got[name]) != want.shape and any(o.shape == want.shape for o in others):
-                _leave_undecided(run, fault)  # a borderline value decides how many rows there are
-                continue
-            settled = _settled(np.asarray(run.got[name]), want, others, kind)
-            trial = _Run(run.feed, {name: settled}, run.want, Verdict())
-            if settled is run.got[name] or self._faults(trial, [name]):
-                left.append(fault)
-            elif want.dtype.kind == "f" and _mostly_differs(np.asarray(run.got[name]), want):
-                _leave_undecided(run, fault)
-            else:
-                _note(run, "tied_output" if kind == "rank" else "rounded_output", name)
-        return left
-
-    def _noise(
-        self, run: _Run, feeds: Sequence[Arrays], rerun: Rerun | None
-    ) -> Iterator[tuple[tuple[Arrays, Arrays], bool]]:
-        """Pairs of results that differ by rounding alone, cheapest first, and whether each is the reference's."""
-        if not self._is_random:
-            with contextlib.suppress(OrtError):
-                first = flattened(Session(self._file.path, optimise=False).run(run.feed))
-                session = with_nudged_weights(self._file)
-                yield from (((flattened(session.run(feed)), first), False) for feed in feeds)
-        has_moved = any(new is not run.feed[n] and not np.array_equal(new, run.feed[n]) for n, new in feeds[0].items())
-        if rerun and has_moved and _distance(flattened(rerun(run.feed) or {}), run.want) == 0:
-            yield from (((flattened(again), run.want), True) for feed in feeds if (again := rerun(feed)))
-
-    def _beyond_noise(
-        self, run: _Run, faults: list[Difference], rerun: Rerun | None, is_made_up: bool
-    ) -> list[Difference]:
-        """Measure what one rounding step changes. Where it changes the reference entirely, the run proves nothing."""
-        feeds = [nudged_feed(run.feed, seed, self._images) for seed in (1, 2)]
-        names = [fault.name for fault in faults]
-        of_reference: list[tuple[Arrays, Arrays]] = []
-        for pair, is_reference in self._noise(run, feeds, rerun):
-            run.noise.append(pair)
-            of_reference += [pair] if is_reference else []
-            if not self._faults(run, names):
+    def verdict(self) -> Verdict:
+        verdict = self._verdict
+        for name in self._want:
+            if failure := self._failure_of(name):
+                verdict.error, verdict.failure = max(verdict.error, failure.error), failure
+                verdict.layer = self._stretches.layer
                 break
-        left = []
-        for fault in faults:
-            name = fault.name
-            if not (still := self._faults(run, [name])):
-                if fault.error > self.tolerance:
-                    _note(run, "noisy_output", name)
-            elif is_made_up and self._chosen is None and _is_unstable(run, fault, of_reference):
-                _leave_undecided(run, fault)
-            else:
-                left += still
-        return left
+        return verdict
+
+    def _failure_of(self, name: str) -> Difference | None:
+        got, want, step = self._got[name], self._want[name], 0.0
+        standard = self._judge.standard(name, want)
+        if got.shape != want.shape:
+            return self._other_shape(name, standard)
+        is_recorded = self._run.reference is None
+        if is_recorded and (count := self._count_apart(got, want, standard)) and (printing := printing_of(got, want)):
+            self._verdict.left_out.append(
+                LeftOut(name, "printed", count, relative_error(got, want), printing.description)
+            )
+            want, step = printing.undone(got, want), float(np.median(printing.steps))
+        for as_logits in (True, False) if standard.maker == "Softmax" else (False,):
+            if failure := self._in_values(name, want, standard, as_logits):
+                return failure
+            if name in self._verdict.unstable:
+                return None
+        self._verdict.agreed[name] = step
+        return None
+
+    @staticmethod
+    def _count_apart(got: Array, want: Array, standard: Standard) -> int:
+        apart = places_apart(got, want, standard)
+        if standard.maker == "Softmax":
+            apart |= places_apart(with_logits(got), with_logits(want), standard)
+        return int(apart.sum())
+
+    def _in_values(self, name: str, want: Array, standard: Standard, as_logits: bool) -> Difference | None:
+        view = with_logits if as_logits else np.atleast_1d
+        got, want, verdict = view(self._got[name]), view(want), self._verdict
+        apart, gap = places_apart(got, want, standard), gaps(got, want)
+        scale = max(largest(want), standard.least_scale)
+        error = share(float(gap.max(initial=0)), scale)
+        if apart.any():
+
+            def pair(steps: int, seed: int) -> list[Array]:
+                return [view(array) for array in self._pair(name, steps, seed)]
+
+            reason = self._reason(name, got, want, apart, pair, standard)
+            if reason is None:
+                return _described(name, got, want, apart, error, standard, as_logits)
+            if reason == "unstable":
+                verdict.unstable.append(name)
+                return None
+        else:
+            reason = "noise"  # only a sigmoid's approximation lets a value stay beyond the tolerance
+        beyond = apart if got.dtype.kind != "f" else gap > standard.tolerance * scale
+        if count := int(beyond.sum()):
+            verdict.left_out.append(LeftOut(name, reason, count, error))
+            error = share(float(gap[~beyond].max(initial=0)), scale)
+        verdict.error = max(verdict.error, error)
+        return None
+
+    def _reason(
+        self, name: str, got: Array, want: Array, apart: Array, pair: excuses.Pair, standard: Standard
+    ) -> Reason | Literal["unstable"] | None:
+        """Why these places may differ, if they may."""
+        output, limit = self._judge.outputs[name], excuses.most_jumps(want)
+        tied = apart & tied_places(name, self._want, self._judge.outputs)
+        if not (rest := apart & ~tied).any():
+            found = excuses.Excuse()
+        elif self._run.reference:
+            found = excuses.by_reference(got, want, rest, pair, standard)
+        else:
+            found = excuses.by_candidate(want, rest, pair, standard)
+        found = replace(found, jumps=found.jumps + int(tied.sum()))
+        is_ranked = output.is_ranked or not {"ArgMax", "ArgMin", "Hardmax"}.isdisjoint(output.operators)
+        may_widen = self._judge.chosen is None or relative_error(got, want) <= standard.tolerance
+        if not found.unexplained and found.jumps <= limit and (may_widen or not found.noise):
+            return "noise" if not found.jumps else "tie" if is_ranked else "boundary"
+        if found.jumps > limit and not output.is_ranked and excuses.lies_exactly_on_boundaries(got, want, rest, pair):
+            return None
+        if may_widen and self._stretches.agree:
+            return "amplified"
+        return "unstable" if self._run.is_made_up and found.is_unstable else None
+
+    def _other_shape(self, name: str, standard: Standard) -> Difference | None:
+        """A value on a boundary may decide how many rows there are."""
+        got, want, output = self._got[name], self._want[name], self._judge.outputs[name]
+
+        def pair(steps: int, seed: int) -> list[Array]:
+            return self._pair(name, steps, seed)
+
+        if self._run.is_made_up and (
+            (want.size and tied_places(name, self._want, self._judge.outputs).all())
+            or (
+                excuses.moves_as_many_rows(got, want, pair)
+                and (output.is_ranked or not excuses.lies_exactly_on_boundaries(got, want, None, pair))
+            )
+        ):
+            self._verdict.unstable.append(name)
+            return None
+        count = abs(got.size - want.size)
+        if 0 < count <= want.size // 100 and excuses.gives(got if self._run.reference else want, pair, standard):
+            self._verdict.left_out.append(LeftOut(name, "boundary", count, math.inf))
+            self._verdict.agreed[name] = 0
+            return None
+        return describe(name, got, want, math.inf)
+
+    def _pair(self, name: str, steps: int, seed: int) -> list[Array]:
+        """A side that gives other results without a nudge is random, and shows nothing."""
+        again = self._results(Nudge(0)).get(name)
+        first = (self._want if self._run.reference else self._got)[name]
+        if again is None or not excuses.is_same(again, first, self._judge.standard(name, first)):
+            return []
+        nudges = (Nudge(sign * steps, seed, self._movable) for sign in (1, -1))
+        return [found[name] for found in map(self._results, nudges) if name in found]
+
+    @cached_property
+    def _movable(self) -> Collection[str]:
+        """The inputs whose whole numbers are not indices: pixels, and made-up values that have no role."""
+        kinds = {name: role.kind for name, role in self._judge.roles.items()}
+        other = "image" if self._run.is_made_up else None
+        return frozenset(name for name in self._run.feed if kinds.get(name, other) == "image")
+
+    def _results(self, nudge: Nudge) -> Arrays:
+        """The reference's or, against a recording, the candidate's."""
+        if nudge not in self._nudged:
+            try:
+                found = self._side.nudged(self._run.feed, list(self._run.want), nudge)
+            except ReferenceFailed:
+                found = {}
+            self._nudged[nudge] = self._in_order(flattened(found))
+        return self._nudged[nudge]
+
+    @cached_property
+    def _side(self) -> Reference:
+        return self._run.reference or FileReference(self._judge.file.path, optimise=True)
+
+    @cached_property
+    def _stretches(self) -> Stretches:
+        return self._side.restart(self._judge.file.path, self._run.feed, self._judge.tolerance)
 
 
-def _leave_undecided(run: _Run, fault: Difference) -> None:
-    run.verdict.compared.discard(fault.name)
-    run.verdict.undecided.append(fault)
-
-
-def _mostly_differs(got: Array, want: Array) -> bool:
-    """Each value is taken at its own scale here, so that a large sample does not hide the others."""
-    apart = ~np.isclose(got, want, rtol=10 * TOLERANCE, atol=0, equal_nan=True)
-    return bool(np.count_nonzero(apart) > np.count_nonzero((got != 0) | (want != 0)) / 2)
-
-
-def _places_apart(got: Array, want: Array) -> int:
-    with np.errstate(invalid="ignore"):
-        return int(np.count_nonzero(np.abs(got - want) > TOLERANCE * np.abs(want[np.isfinite(want)]).max(initial=0)))
-
-
-def _is_unstable(run: _Run, fault: Difference, noise: Sequence[tuple[Arrays, Arrays]]) -> bool:
-    """Whether a nudge moves the reference's floats about as far as the fault does, and in about as many places."""
-    got, want = np.asarray(run.got[fault.name]), run.want[fault.name]
-    if want.dtype.kind != "f" or got.shape != want.shape:
-        return any(np.shape(nudged[fault.name]) != want.shape for nudged, _ in noise)
-
-    moved = [nudged[fault.name] for nudged, _ in noise if np.shape(nudged[fault.name]) == want.shape]
-    return any(
-        fault.error <= NOISE_MARGIN * relative_error(array, want)
-        and 0 < _places_apart(got, want) <= NOISE_MARGIN * _places_apart(array, want)
-        for array in moved
-    )
-
-
-def _settled(got: Array, want: Array, variants: Sequence[Array], kind: Decision) -> Array:
-    """`got` with the reference's values wherever the variants show that either value is right."""
-    variants = [variant for variant in variants if variant.shape == got.shape]
-    if not variants or got.shape != want.shape:
-        return got
-    with np.errstate(invalid="ignore"):
-        swing = np.max([np.abs(variant.astype(np.float64) - got) for variant in variants], axis=0)
-        gap = np.abs(want.astype(np.float64) - got)
-    if got.dtype.kind == "f":  # the jitter itself must not count as a change
-        swing = np.where(swing > 10 * JITTER * np.abs(got[np.isfinite(got)]).max(initial=0), swing, 0)
-    open_places = (gap > 0) & (swing > 0) & (True if kind == "rank" else gap <= 1.01 * swing)
-    if kind == "threshold" and np.count_nonzero(open_places) > math.ceil(got.size / 100):
-        return got
-    return np.where(open_places, want.astype(got.dtype), got) if open_places.any() else got
-
-
-def _note(run: _Run, code: str, name: str) -> bool:
-    run.verdict.notes.append(Problem(code, _NOTES[code].format(name), where=name))
-    return True
-
-
-def _distance(got: Arrays, want: Arrays) -> float:
-    """The number of places that differ, weighted by how much, for choosing among orders of rows."""
-    total = 0.0
-    for name, expected in want.items():
-        if name not in got or np.shape(got[name]) != np.shape(expected):
-            total += 1e30
-        elif np.size(expected):
-            a, b = (np.nan_to_num(np.asarray(array, np.float64), posinf=0, neginf=0) for array in (got[name], expected))
-            total += float(np.abs(a - b).sum() / (np.abs(b).max() or 1))
-    return total
-
-
-def _draws(node: onnx.NodeProto) -> bool:
-    """A Dropout with a third input may be in training mode."""
-    is_live_dropout = node.op_type == "Dropout" and len(node.input) > 2
-    return is_live_dropout or node.op_type.startswith(("Random", "Bernoulli", "Multinomial"))
-
-
-def _has_values(array: Array) -> bool:
-    return bool(array.size) and bool(np.isfinite(array.flat[0]) or np.isfinite(array).any())
-
-
-def _model_tolerance(file: OnnxFile) -> float:
-    """A model is held to half precision only if all its float inputs are half, or most of its products."""
-    graph = file.model.graph
-    multiplied = {name for node in graph.node if node.op_type in PRODUCTS for name in node.input}
-    sizes: dict[str, int] = {}
-    for tensor in (tensor for tensor in graph.initializer if tensor.name in multiplied):
-        dtype = onnx.helper.tensor_dtype_to_np_dtype(tensor.data_type).name
-        sizes[dtype] = sizes.get(dtype, 0) + math.prod(tensor.dims)
-    fed = [default_tolerance(spec.dtype) for spec in input_specs(file.model) if "float" in str(spec.dtype)]
-    return max(default_tolerance(max(sizes, key=sizes.__getitem__, default="")), min(fed, default=TOLERANCE))
+def _described(
+    name: str, got: Array, want: Array, apart: Array, error: float, standard: Standard, as_logits: bool
+) -> Difference:
+    if math.isinf(error) and (got.dtype.kind == "f" or want.dtype.kind in "OUS"):
+        return describe(name, got, want, error)
+    subject = f"the logits under {name!r} are" if as_logits else f"{name!r} is"
+    gap = np.where(apart, gaps(got, want), 0)
+    place = tuple(int(index) for index in np.unravel_index(gap.argmax(), gap.shape))
+    count = f"{apart.sum():,} of {apart.size:,} places"
+    if standard.exact_integers and all(
+        (side[apart] == np.round(side[apart].astype(float))).all() for side in (got, want)
+    ):
+        return Difference(
+            name, error, f"{subject} off by up to {gap.max():g} in {count}, and whole numbers must be exact"
+        )
+    how = f"{subject} off by {error:.1e} of the largest value"
+    if error <= standard.tolerance:
+        how = (
+            f"{subject} {got[place]:.6g} at {list(place)}, not {want[place]:.6g}, which is far off for that part of it"
+        )
+    return Difference(name, error, f"{how}; {count} differ")

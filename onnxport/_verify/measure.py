@@ -1,9 +1,9 @@
-"""How far two arrays lie apart, as a whole and part by part."""
+"""How far two arrays lie apart."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,11 +14,6 @@ from onnxport._base.specs import Array, Arrays, show_shape
 
 TOLERANCE = 1e-4
 _HALF_TOLERANCES = {"float16": 1e-2, "bfloat16": 5e-2}
-_BLOCK = 1 << 20
-"""Arrays are measured this many elements at a time, so that no temporary array is large."""
-_MOST_PARTS = 1 << 16
-
-Transform = Callable[[Array], Array]
 
 
 def check_tolerance(tolerance: float | None) -> None:
@@ -31,77 +26,43 @@ def default_tolerance(*dtypes: object) -> float:
     return max((_HALF_TOLERANCES.get(str(dtype), TOLERANCE) for dtype in dtypes), default=TOLERANCE)
 
 
-@dataclass
-class Profile:
-    """The largest difference and the largest reference value: in all, and for each index along each axis."""
-
-    error: float
-    scale: float
-    errors: dict[int, Array]
-    scales: dict[int, Array]
-
-    @property
-    def share(self) -> float:
-        return 0.0 if self.error == 0 else self.error / self.scale if self.scale else math.inf
-
-
-def profile(
-    got: Array, want: Array, transform: Transform | None = None, ceiling: float = math.inf, *, parts: bool = True
-) -> Profile:
-    """Measure the places where the reference's magnitude is below `ceiling`.
-
-    The error is infinite if the shapes differ, or if NaN and infinities are not in the same places.
-    """
-    got, want = np.asarray(got), np.asarray(want)
-    if got.shape != want.shape:
-        return Profile(math.inf, 1.0, {}, {})
-    axes = [axis for axis, size in enumerate(want.shape) if parts and 1 < size <= _MOST_PARTS]
-    found = Profile(0.0, 0.0, *({axis: np.zeros(want.shape[axis]) for axis in axes} for _ in range(2)))
-    for block in blocks(want.shape):
-        a, b = (_as_floats(transform(array[block]) if transform else array[block]) for array in (got, want))
-        with np.errstate(invalid="ignore", over="ignore"):
-            error, scale = np.abs(a - b), np.abs(b)
-        if not scale.max() < ceiling:
-            special = ~np.isfinite(b)
-            if not np.array_equal(a[special], b[special], equal_nan=True):
-                return Profile(math.inf, 1.0, {}, {})
-            error, scale = (np.where(scale < ceiling, values, 0) for values in (error, scale))
-        if not math.isfinite(worst := float(error.max())):
-            return Profile(math.inf, 1.0, {}, {})
-        found.error, found.scale = max(found.error, worst), max(found.scale, float(scale.max()))
-        for axis in axes:
-            others = tuple(other for other in range(want.ndim) if other != axis)
-            for total, values in ((found.errors[axis], error), (found.scales[axis], scale)):
-                np.maximum(total[block[axis]], values.max(axis=others), out=total[block[axis]])
-    return found
-
-
-def _as_floats(array: Array) -> Array:
+def as_floats(array: Array) -> Array:
+    """With at least one axis. float32 stays as it is, to save memory."""
     return np.atleast_1d(array if array.dtype == np.float32 else np.asarray(array, np.float64))
 
 
-def blocks(shape: Sequence[int]) -> Iterator[tuple[slice, ...]]:
-    """Indices that cut an array into blocks of a modest size, each with all the array's axes."""
-    if not shape:
-        yield ()
-    elif (row := math.prod(shape[1:])) > _BLOCK:
-        yield from ((slice(index, index + 1), *rest) for index in range(shape[0]) for rest in blocks(shape[1:]))
-    elif row:
-        step, whole = _BLOCK // row, [slice(None)] * (len(shape) - 1)
-        yield from ((slice(start, start + step), *whole) for start in range(0, shape[0], step))
+def gaps(got: Array, want: Array) -> Array:
+    """The size of the difference in each place. It is infinite where NaN, infinities or strings are not the same."""
+    got, want = np.atleast_1d(got, want)
+    if got.dtype.kind in "OUS" or want.dtype.kind in "OUS":
+        return np.where(got == want, 0, np.inf)
+    with np.errstate(invalid="ignore", over="ignore"):
+        gap = as_floats(got) - as_floats(want)
+    np.abs(gap, out=gap)
+    if not np.isfinite(gap.max(initial=0)):
+        gap[np.isnan(gap)] = np.inf
+        gap[(got == want) | ((got != got) & (want != want))] = 0
+    if got.dtype.kind in "iu" and want.dtype.kind in "iu":  # float64 cannot tell large neighbours apart
+        np.maximum(gap, got != want, out=gap)
+    return gap
+
+
+def largest(array: Array) -> float:
+    """The largest finite magnitude."""
+    if array.dtype.kind in "OUS" or not array.size:
+        return 0.0
+    top = float(np.abs(as_floats(np.array([array.min(), array.max()]))).max())
+    return top if math.isfinite(top) else largest(array[np.isfinite(array)])
+
+
+def share(error: float, scale: float) -> float:
+    return 0.0 if error == 0 else error / scale if scale else math.inf
 
 
 def relative_error(got: Array, want: Array) -> float:
-    """The largest difference as a share of the reference's largest value."""
-    return profile(got, want, parts=False).share
-
-
-def only_rounding(got: Array, want: Array) -> bool:
-    """Whether integers cut from floats are one step apart in at most 1% of places, as any float error makes them."""
-    if np.shape(got) != np.shape(want):
-        return False
-    steps = np.abs(np.asarray(got, np.float64) - want)
-    return bool(steps.max(initial=0) <= 1 and np.count_nonzero(steps) <= math.ceil(steps.size / 100))
+    """The largest difference as a share of the reference's largest value. It is infinite if the shapes differ."""
+    got, want = np.asarray(got), np.asarray(want)
+    return share(float(gaps(got, want).max(initial=0)), largest(want)) if got.shape == want.shape else math.inf
 
 
 @dataclass(frozen=True)
@@ -119,6 +80,8 @@ def differences(got: Mapping[str, Array], want: Mapping[str, Array]) -> list[Dif
 def describe(name: str, got: Array, want: Array, error: float) -> Difference:
     if np.shape(got) != np.shape(want):
         how = f"has the shape {show_shape(np.shape(got))}, not {show_shape(np.shape(want))}"
+    elif np.asarray(want).dtype.kind in "OUS":
+        how = "is not the same"
     elif math.isinf(error):
         how = "has NaN, infinite or non-zero values where the reference has not, or the other way round"
     else:
@@ -127,15 +90,18 @@ def describe(name: str, got: Array, want: Array, error: float) -> Difference:
 
 
 def flattened(results: Mapping[str, Any]) -> Arrays:
-    """Sequences and maps become arrays under names like `probabilities.0`."""
+    """Sequences become arrays under names like `boxes.0`. A map gives its values, and its keys as `scores.keys`."""
     return {name: array for key, value in results.items() for name, array in _arrays_in(key, value)}
 
 
 def _arrays_in(name: str, value: Any) -> Iterator[tuple[str, Array]]:
-    if isinstance(value, list):
+    maps = value if isinstance(value, list) else [value]
+    if maps and all(isinstance(item, dict) and item.keys() == maps[0].keys() for item in maps):
+        keys = sorted(maps[0])
+        yield f"{name}.keys", np.array([repr(key) for key in keys], object)
+        yield name, np.array([[item[key] for key in keys] for item in maps])
+    elif isinstance(value, list):
         for index, item in enumerate(value):
             yield from _arrays_in(f"{name}.{index}", item)
-    elif isinstance(value, dict):
-        yield name, np.array([value[key] for key in sorted(value)], np.float32)
     elif value is not None:
         yield name, np.asarray(value)

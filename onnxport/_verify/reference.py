@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from onnxport._base.problems import UsageError
@@ -12,7 +12,8 @@ from onnxport._base.specs import Arrays
 from onnxport._formats.onnx_file import read_onnx
 from onnxport._inputs.trials import InputHints
 from onnxport._runtime.ort import OrtError
-from onnxport._verify.divergence import beyond, first_divergence, in_onnx_runtime
+from onnxport._verify.nudging import Nudge
+from onnxport._verify.restart import Stretches, restart
 
 
 class ReferenceFailed(Exception):
@@ -38,16 +39,25 @@ class Reference(ABC):
     def close(self) -> None:  # noqa: B027
         """Free the framework's process. A later `run` starts it again."""
 
-    def locate(self, model: Path, feed: Arrays, tolerance: float) -> str | None:
-        """Describe the first layer at which the written model diverges on `feed`."""
-        graph, candidate = read_onnx(model).model.graph, in_onnx_runtime(model, feed)
+    def nudged(self, feed: Arrays, names: Sequence[str], nudge: Nudge) -> Arrays:
+        """The results when the input moves by a few rounding steps or, if it cannot, the weights."""
+        moved = nudge.feed(feed) if nudge.steps else feed
+        return self.with_nudged_weights(feed, names, nudge) if moved is None else self.run([moved], names)[0]
+
+    def with_nudged_weights(self, feed: Arrays, names: Sequence[str], nudge: Nudge) -> Arrays:
+        raise ReferenceFailed("its weights cannot be changed")
+
+    def restart(self, model: Path, feed: Arrays, tolerance: float) -> Stretches:
+        """Judge each stretch of the written model between two of the `layers`, from the reference's own values."""
+        if not self.layers:
+            return Stretches()
+        outputs = [info.name for info in read_onnx(model).model.graph.output]
         try:
-            found = first_divergence(
-                graph, self.layers, candidate, lambda names: self.run([feed], names)[0], beyond(tolerance)
-            )
+            (inner,) = self.run([feed], list(dict.fromkeys([*self.layers, *outputs])))
+            found = restart(model, feed, {name: [array] for name, array in inner.items()}, tolerance)
         except (OrtError, ReferenceFailed):
-            return None
-        return self.layers[found.tensor] if found else None
+            return Stretches()
+        return replace(found, layer=self.layers.get(found.layer or ""))
 
     def timed(self, feed: Arrays, *, threads: int | None, device: str) -> Callable[[], object]:
         """A prepared call that runs the source model once and waits for the result. `bench` times it."""
@@ -61,5 +71,3 @@ class Hints(InputHints):
     reference: Reference | None = None
     reference_hint: str = "Pass --expect IO.npz with inputs and outputs recorded from the source model."
     """How to get a reference, shown when there is none."""
-    rounded: Sequence[str] = ()
-    """Integer outputs cut from floats, such as pixels. A few of their values may be one step off, with a warning."""

@@ -9,6 +9,7 @@ from onnxport._answers.classes import Prediction
 from onnxport._base.problems import Report
 from onnxport._runtime.execution import Failure
 from onnxport._runtime.figures import Figures
+from onnxport._verify.comparison import Verification
 from onnxport._verify.divergence import Divergence
 
 
@@ -39,6 +40,8 @@ class CompareReport(Report):
     top_class: Prediction | None = None
     """The class that the reference finds likeliest."""
     runtimes: list[RuntimeResult] = field(default_factory=list)
+    verification: Verification = field(default_factory=Verification)
+    """The verdict, and what was compared."""
     other: str | None = None
     """The second file, if there is one. The fields from here on are for that case, and are those of `optimize`."""
     before: Figures | None = None

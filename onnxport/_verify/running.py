@@ -15,17 +15,17 @@ from onnxport._verify.cases import has_nan
 
 
 class Runner:
-    def __init__(self, path: Path) -> None:
-        self._path = path
+    def __init__(self, path: Path, expose: Sequence[str]) -> None:
+        self._path, self._expose = path, expose
         self._session: Session | None = None
         self.background = ThreadPoolExecutor(1)
         self.saw_nan = False
         """Whether the model gave NaN on an input that was used."""
 
-    def load(self, *, optimise: bool = True, expose: Sequence[str] = ()) -> None:
+    def load(self, *, optimise: bool = True) -> None:
         self._session = None  # two sessions of a large model would double the memory
         try:
-            self._session = Session(self._path, optimise=optimise, expose=expose, frugal=True)
+            self._session = Session(self._path, optimise=optimise, expose=self._expose, frugal=True)
         except OrtError as error:
             if error.no_kernel:
                 message = f"ONNX Runtime has no kernel for a node: {error}."
@@ -51,7 +51,7 @@ class Runner:
         return results
 
     def run_alone(self, plan: Plan, real: Mapping[str, Arrays], valid: Sequence[Arrays]) -> Iterator[Arrays]:
-        """Yield each feed that runs, with nothing to compare. Each dynamic axis must take one other size."""
+        """Yield each feed that runs, with nothing to compare. Each dynamic axis must take a size far from its own."""
         for name, feed in real.items():
             if isinstance(error := self._first_that_runs([feed]), OrtError):
                 message = f"ONNX Runtime cannot run the result on this input: {error}. Pass data that the model takes."
@@ -59,14 +59,15 @@ class Runner:
             yield feed
         failures: dict[str | None, tuple[Trial, OrtError]] = {}
         ran: set[str | None] = set()
-        for trial in plan.trials():
+        for trial in plan.trials(once=True):
             if trial.axis in ran and (trial.is_spare or trial.axis is None):
                 continue
-            outcome = self._first_that_runs(plan.feeds(replace(trial, kinds=["normal", "unit"]), valid))
+            feeds = plan.feeds(replace(trial, kinds=["normal", "unit"]), valid)
+            outcome = self._first_that_runs(feed for _, feed in feeds)
             if isinstance(outcome, OrtError):
-                failures[trial.axis] = (trial, outcome)
+                failures |= {trial.axis: (trial, outcome)} if trial.is_far or trial.axis is None else {}
             else:
-                ran.add(trial.axis)
+                ran |= {trial.axis} if trial.is_far or trial.axis is None else set()
                 yield outcome
         for axis, (trial, cause) in failures.items():
             if axis not in ran:

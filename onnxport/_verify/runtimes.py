@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import chain, islice
 
 import numpy as np
 import onnx
@@ -21,15 +23,21 @@ from onnxport._base.problems import (
     listing,
 )
 from onnxport._base.specs import Arrays
-from onnxport._formats.onnx_file import OnnxFile, opset_of
+from onnxport._formats.onnx_file import OnnxFile, input_specs, opset_of
 from onnxport._formats.opening import open_model
 from onnxport._formats.recording import by_name, read_recording
 from onnxport._inputs.feeding import Feed, InputOptions, load_feed
+from onnxport._inputs.sizes import sizes_in
+from onnxport._inputs.trials import InputHints, Plan
 from onnxport._runtime.execution import BUILT_IN, RuntimeFailed, TimeLimits, all_runtimes, run_model, runtime_of
-from onnxport._verify.comparison import Comparison, Run
-from onnxport._verify.divergence import Divergence, beyond, computed_from, first_divergence
+from onnxport._verify.comparison import Comparison
+from onnxport._verify.divergence import Divergence, beyond, first_divergence
+from onnxport._verify.file_reference import FileReference
+from onnxport._verify.judge import Run
+from onnxport._verify.outputs import computed_from
 from onnxport._verify.results import CompareReport, RuntimeResult
 
+_MOST_INPUTS = 24
 _SEVERITY: tuple[Status, ...] = ("ok", "unsupported", "mismatch", "unavailable")
 
 
@@ -47,11 +55,16 @@ def compare_runtimes(
     table = _Table(report, file, feed, Comparison([file], tolerance, report.warnings), time_limits, progress)
     report.input, report.tolerance = feed.origin, table.comparison.tolerance
     table.take_reference(inputs.get("data"))
+    report.verification = table.comparison.result
+    report.verification.reference = "recorded" if report.reference == "recorded" else "model"
+    report.verification.tolerance = report.tolerance
     for name in named or all_runtimes():
         # With a device other than the CPU, a failure in a runtime that supports the device is an error.
         table.add(name, required=bool(named) or (device != "cpu" and device in runtime_of(name).devices))
     if not named and report.ok:
         table.conclude()
+    if report.ok:
+        table.comparison.require_proof()
 
 
 @dataclass
@@ -69,10 +82,29 @@ class _Table:
             self.report.reference, self._expected = "recorded", self._recorded_outputs(recorded, data)
         else:
             self.report.reference, self._expected = BUILT_IN, self._plain_outputs()
+            if self.feed.origin == "random" and not self._proves(self.feed.arrays, self._expected):
+                self._find_better_input()
         self.report.top_class = self._top_class(self._expected)
         if spoilt := [name for name, array in self._expected.items() if np.isnan(array).any()]:
             message = f"the reference has NaN in {listing(spoilt)}, so agreement means little. Use a realistic input."
             self.report.warnings.append(Problem("non_finite_output", message))
+
+    def _proves(self, feed: Arrays, results: Arrays) -> bool:
+        trial = Comparison([self.file], None, [])
+        return not trial.first_failure([Run(feed, results, results)]) and not trial.unproven
+
+    def _find_better_input(self) -> None:
+        """Each runtime gets one input, so it must be one on which the results are not constant, saturated or NaN."""
+        plan = Plan(self.file.model, InputHints(), sizes_in(self.feed.arrays, input_specs(self.file.model)))
+        trials = (trial for trial in chain(plan.trials(), plan.further_trials()) if not trial.axis)
+        for feed in islice((feed for trial in trials for _, feed in plan.feeds(trial, [])), _MOST_INPUTS):
+            with suppress(RuntimeFailed):
+                results = run_model(
+                    BUILT_IN, self.file.path, feed, optimise=False, time_limits=self.time_limits
+                ).outputs
+                if self._proves(feed, results):
+                    self.feed.arrays, self._expected = feed, results
+                    return
 
     def _recorded_outputs(self, recorded: Arrays, data: StrPath | None) -> Arrays:
         names = [info.name for info in self.file.model.graph.output]
@@ -115,7 +147,8 @@ class _Table:
         device = self.report.device
         done = run_model(name, self.file.path, self.feed.arrays, device=device, time_limits=self.time_limits)
         self.report.warnings += done.warnings
-        run = Run(self.feed.arrays, done.outputs, self._expected, is_recorded=self.report.reference == "recorded")
+        reference = None if self.report.reference == "recorded" else FileReference(self.file.path, optimise=False)
+        run = Run(self.feed.arrays, done.outputs, self._expected, reference=reference)
         failed = self.comparison.first_failure([run])
         row = RuntimeResult(
             name=name,

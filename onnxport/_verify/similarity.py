@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -12,9 +12,12 @@ import numpy as np
 from onnxport._answers.classes import class_output
 from onnxport._base.problems import UsageError
 from onnxport._base.specs import Array
+from onnxport._verify.columns import Columns, ColumnSums
+from onnxport._verify.comparison import unproven_error
 from onnxport._verify.measure import flattened, relative_error
 
 MIN_SIMILARITY = {"int8": 0.99, "fp16": 0.999}
+_FEWEST_CLASSES = 5
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -30,16 +33,24 @@ class Similarity:
     top_class_agreement: float | None
     """The share of samples with the same top class, if the model gives class scores."""
     samples: int
+    columns: Columns = field(default_factory=Columns)
+    """Those of the output and the axis whose columns are furthest off."""
 
     def meets(self, least: float) -> bool:
-        """Lengths may differ twice as much as directions may, and always by float32's own error."""
-        allowed = 2 * math.sqrt(2 * (1 - least)) + 1e-4
-        return self.similarity >= least and math.exp(-allowed) <= self.scale <= math.exp(allowed)
+        """Lengths and columns may be twice as far off as directions may, and always by float32's own error."""
+        is_as_long = abs(math.log(self.scale)) <= _allowed(least)
+        return self.similarity >= least and is_as_long and self.columns.harm <= _allowed(least)
 
     def shortfall(self, least: float) -> str:
         if self.similarity < least:
             return f"the similarity of {self.output!r} is {show_similarity(self.similarity)}, below {least}"
-        return f"the results point the same way, but one is {self.scale:.3g} times as large"
+        if abs(math.log(self.scale)) > _allowed(least):
+            return f"the results point the same way, but one is {self.scale:.3g} times as large"
+        return str(self.columns)
+
+
+def _allowed(least: float) -> float:
+    return 2 * math.sqrt(2 * (1 - least)) + 1e-4
 
 
 def show_similarity(similarity: float) -> str:
@@ -77,6 +88,7 @@ class _Tally:
         self._equal: dict[str, list[Array]] = {}
         self._scalars: dict[str, list[tuple[Array, Array]]] = {}
         self._agreed: list[Array] = []
+        self._columns = ColumnSums()
 
     def add(self, name: str, got: Array, want: Array, rows: int, *, is_scores: bool) -> None:
         if not want.size:
@@ -87,6 +99,8 @@ class _Tally:
             self._equal.setdefault(name, []).append((got == want).reshape(-1))
             return
         rows = rows if want.shape[:1] == (rows,) else 1
+        if not (is_scores and want.size > rows and _is_ranking(want)):
+            self._columns.add(name, got, want, rows)
         if want.size == rows:  # the cosine of one number is only its sign, so all samples form one vector
             self._scalars.setdefault(name, []).append((got.reshape(-1), want.reshape(-1)))
             return
@@ -107,8 +121,7 @@ class _Tally:
         for name, parts in self._equal.items():
             self.cosines[name] = min(self.cosines.get(name, 1.0), float(np.concatenate(parts).mean()))
         if not self.cosines:
-            message = "the model gave no finite values on these inputs, so nothing could be compared."
-            raise UsageError("nothing_to_compare", message, advice="Pass realistic inputs with --data or --image.")
+            raise unproven_error("the model gave no finite values on these inputs, so nothing could be compared")
         worst = min(self.cosines, key=self.cosines.__getitem__)
         return Similarity(
             similarity=self.cosines[worst],
@@ -117,7 +130,15 @@ class _Tally:
             max_error=self.error,
             top_class_agreement=float(np.concatenate(self._agreed).mean()) if self._agreed else None,
             samples=samples,
+            columns=self._columns.worst(),
         )
+
+
+def _is_ranking(scores: Array) -> bool:
+    """Whether they are logits, probabilities or embeddings, whose values mean something only beside each other."""
+    rows = scores.reshape(-1, next(size for size in reversed(scores.shape) if size > 1)).astype(np.float64)
+    has_both_signs = rows.shape[1] >= _FEWEST_CLASSES and ((rows.min(1) < 0) & (rows.max(1) > 0)).all()
+    return bool(has_both_signs or np.allclose(rows.sum(1), 1, atol=0.02))
 
 
 def _cosine_and_scale(got: Array, want: Array) -> tuple[float, float] | None:

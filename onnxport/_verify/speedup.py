@@ -7,7 +7,8 @@ from onnxport._base.problems import InvalidError, MismatchError, UsageError, lis
 from onnxport._base.specs import Arrays
 from onnxport._runtime.race import Race
 from onnxport._runtime.timing import Timing
-from onnxport._verify.comparison import Comparison, Run
+from onnxport._verify.comparison import Comparison
+from onnxport._verify.judge import Run
 from onnxport._verify.reference import Reference, ReferenceFailed
 
 
@@ -17,11 +18,11 @@ def race_against(source: Reference, job: Job, race: Race, repeats: int, toleranc
     seconds = race.run(repeats, source.timed(race.feed, threads=report.threads, device=report.device))
     report.source = Timing(name=source.name)
     report.source.summarise(seconds, report.batch or 1)
-    comparison = Comparison([race.file], tolerance, [])
+    comparison = Comparison([race.file], tolerance, job.warnings)
     for row in report.runtimes:
         if not (row.median_ms and report.source.median_ms):
             continue
-        failed = comparison.first_failure([run := Run(race.feed, race.outputs[row.name], want)])
+        failed = comparison.first_failure([run := Run(race.feed, race.outputs[row.name], want, reference=source)])
         row.max_error = run.verdict.error
         if failed:
             message = (

@@ -4,36 +4,43 @@ from __future__ import annotations
 
 import copy
 import functools
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
-
-from onnx import TensorProto
 
 from onnxport._base.limits import out_of_time
 from onnxport._base.problems import InvalidError, MismatchError, Problem, UsageError, listing, reporting
 from onnxport._base.specs import Arrays, TensorSpec, show_shape
 from onnxport._formats.metadata import read_metadata
-from onnxport._formats.onnx_file import OnnxFile, declare_shape, graphs, input_specs, output_specs
+from onnxport._formats.onnx_file import OnnxFile, declare_shape, input_specs, output_specs
 from onnxport._formats.opening import open_model
 from onnxport._inputs.data import read_samples
 from onnxport._inputs.feeding import InputOptions, check_input_options
-from onnxport._inputs.samples import Samples, made_up_samples, photo_files, real_samples
+from onnxport._inputs.samples import Samples, has_plain_inputs, made_up_samples, photo_files, real_samples
+from onnxport._inputs.sizes import chosen_sizes, sizes_in
+from onnxport._inputs.trials import InputHints, Plan
 from onnxport._process.apart import call_apart
 from onnxport._process.workers import WorkerError
 from onnxport._runtime.figures import figures_of
 from onnxport._runtime.ort import OrtError, Session
 from onnxport._runtime.timing import latencies
-from onnxport._verify.comparison import Comparison, Run
+from onnxport._verify.cases import Case, Source
+from onnxport._verify.comparison import Comparison
+from onnxport._verify.exploring import Exploration
+from onnxport._verify.file_reference import FileReference
+from onnxport._verify.judge import Run
 from onnxport._verify.measure import TOLERANCE
+from onnxport._verify.outputs import Outputs
 from onnxport._verify.parting import first_parting, show_parting
 from onnxport._verify.results import CompareReport
 from onnxport._verify.similarity import MIN_SIMILARITY, similarity_of
 
-_LOW_PRECISIONS = {
-    "int8": (TensorProto.INT8, TensorProto.UINT8, TensorProto.INT4, TensorProto.UINT4),
-    "fp16": (TensorProto.FLOAT16, TensorProto.BFLOAT16),
-}
+Results = Sequence[Mapping[str, Any]]
+_LABELS = {"data": "your data", "image": "your photos", "random": "made-up values"}
+_LOW_PRECISIONS = {"int8": ("int8", "uint8", "int4", "uint4"), "fp16": ("float16", "bfloat16")}
+_LOWERED_SHARE = 0.15
+"""An output is of lower precision in one file if the share of its weights that are so differs by this much."""
 
 
 def compare_files(
@@ -63,52 +70,116 @@ class Pair:
     first: OnnxFile
     second: OnnxFile
     report: CompareReport
+    _plan: Plan | None = None
+    """Of further inputs, unless the models take a photo or something other than tensors."""
 
     def compare(self, options: InputOptions, tolerance: float | None, min_similarity: float | None) -> None:
-        """Files of one precision must agree within the tolerance. Otherwise they need only be similar."""
+        """Outputs of one precision must agree within the tolerance. The others need only be similar."""
         report, files = self.report, (self.first, self.second)
         check_input_options(options)
         self._outputs = self._paired_outputs()
-        sessions = [_load(file) for file in files]
-        samples, others = self._samples(options, sessions[0])
+        self._sessions = [_load(file) for file in files]
+        samples, others = self._samples(options)
         report.input, report.reference, report.samples = samples.origin, "model", sum(samples.rows)
         report.warnings += samples.warnings
-        precisions = _precisions(self.first) ^ _precisions(self.second)
-        if tolerance is None and min_similarity is None and precisions:
-            min_similarity = min(MIN_SIMILARITY[precision] for precision in precisions)
-        if min_similarity is not None:
+        limits = dict.fromkeys(self._outputs, min_similarity) if min_similarity else {}
+        if tolerance is None and min_similarity is None:
+            limits = self._lowered()
+        if limits:
             samples.require_known_preparation("the similarity")
-        want = [{name: found[name] for name in self._outputs} for found in _run(sessions[0], samples.feeds, self.first)]
-        got = [{a: found[b] for a, b in self._outputs.items()} for found in _run(sessions[1], others, self.second)]
-        found = similarity_of(got, want, samples.rows, read_metadata(self.first.model).labels)
-        report.similarity, report.max_error = found.similarity, found.max_error
-        report.top_class_agreement = found.top_class_agreement
+        want = [{n: found[n] for n in self._outputs} for found in _run(self._sessions[0], samples.feeds, self.first)]
+        got = [self._as_first(found) for found in _run(self._sessions[1], others, self.second)]
+        self._measure(got, want, samples, others)
 
-        report.before, report.after = map(figures_of, files)
-        calls = [functools.partial(s.run, f[0]) for s, f in zip(sessions, (samples.feeds, others), strict=True)]
-        report.before.latency_ms, report.after.latency_ms = latencies(calls)
-        del calls, sessions
-
-        report.min_similarity, fault = min_similarity, None
-        if min_similarity is not None and not found.meets(min_similarity):
-            fault = found.shortfall(min_similarity)
-        elif min_similarity is None or tolerance is not None:
-            comparison = Comparison([self.first], tolerance, report.warnings)
-            report.tolerance, min_similarity = comparison.tolerance, None
-            failed = comparison.first_failure(map(Run, samples.feeds, got, want))
-            fault = comparison.cause(failed.failure) if failed else None
-        if fault or found.max_error > (report.tolerance or TOLERANCE):
-            worst = max(range(len(got)), key=lambda index: _error(got[index], want[index]))
-            feeds = (samples.feeds[worst], others[worst])
-            report.parting = first_parting(
-                files, feeds, report.tolerance or TOLERANCE, min_similarity if fault else None
-            )
+        comparison = Comparison([self.first], tolerance, report.warnings)
+        report.verification = comparison.result
+        report.verification.reference, report.verification.name = "model", self.first.path.name
+        strict = [name for name in self._outputs if tolerance is not None or name not in limits]
+        report.min_similarity = min(limits.values(), default=None)
+        report.tolerance = report.verification.tolerance = comparison.tolerance if strict else None
+        fault = self._shortfall(got, want, samples, limits)
+        worst = max(range(len(got)), key=lambda index: _error(got[index], want[index]))
+        feeds, least = (samples.feeds[worst], others[worst]), report.min_similarity if fault else None
+        if not fault and (failed := comparison.first_failure(self._runs(comparison, got, want, samples, strict))):
+            fault = comparison.cause(failed.failure)
+            if not any(failed.feed is feed for feed in samples.feeds):
+                sizes = listing(f"{a.removeprefix('?')} {n}" for a, n in sizes_in(failed.feed, self._specs).items())
+                fault = f"on {failed.labels[0]}{f' with {sizes}' if sizes else ''}, {fault}"
+                feeds = failed.feed, self._for_second(failed.feed)
+        del self._sessions
+        if fault or (report.max_error or 0) > (report.tolerance or TOLERANCE):
+            report.parting = first_parting(files, feeds, report.tolerance or TOLERANCE, least)
         if fault:
-            place = f" They part at {show_parting(report.parting)}." if report.parting else ""
-            limit = "lower --min-similarity" if min_similarity else "pass --tolerance or --min-similarity"
-            message, advice = f"it differs from {report.model}: {fault}.{place}", f"If that is acceptable, {limit}."
-            where = report.parting.tensor if report.parting else None
-            raise MismatchError("mismatch", message, advice=advice, file=self.second.path, where=where)
+            raise self._mismatch(fault, "lower --min-similarity" if least else "pass --tolerance or --min-similarity")
+        comparison.require_proof()
+
+    def _measure(self, got: Results, want: Results, samples: Samples, others: Sequence[Arrays]) -> None:
+        report = self.report
+        with suppress(UsageError):  # there is no cosine without finite values
+            found = similarity_of(got, want, samples.rows, read_metadata(self.first.model).labels)
+            report.similarity, report.max_error = found.similarity, found.max_error
+            report.top_class_agreement = found.top_class_agreement
+        report.before, report.after = map(figures_of, (self.first, self.second))
+        calls = [functools.partial(s.run, f[0]) for s, f in zip(self._sessions, (samples.feeds, others), strict=True)]
+        report.before.latency_ms, report.after.latency_ms = latencies(calls)
+
+    def _lowered(self) -> dict[str, float]:
+        """The least similarity of each output that one file computes at a lower precision than the other."""
+        first, second = Outputs(self.first.model), Outputs(self.second.model)
+        limits = {}
+        for ours, theirs in ((first[name], second[other]) for name, other in self._outputs.items()):
+            if theirs.tolerance > ours.tolerance:
+                limits[ours.name] = MIN_SIMILARITY["fp16"]
+            for precision, types in _LOW_PRECISIONS.items():
+                if abs(_share(ours.weights, types) - _share(theirs.weights, types)) >= _LOWERED_SHARE:
+                    limits[ours.name] = min(MIN_SIMILARITY[precision], limits.get(ours.name, 1))
+        return limits
+
+    def _shortfall(self, got: Results, want: Results, samples: Samples, limits: Mapping[str, float]) -> str | None:
+        for name, least in limits.items():
+            ours, theirs = ([{name: results[name]} for results in side] for side in (got, want))
+            found = similarity_of(ours, theirs, samples.rows)
+            if not found.meets(least):
+                return found.shortfall(least)
+        return None
+
+    def _runs(
+        self, comparison: Comparison, got: Results, want: Results, samples: Samples, strict: Sequence[str]
+    ) -> Iterator[Run]:
+        """The samples, and then other sizes and values. Of the other outputs, it only counts whether they vary."""
+        reference = FileReference(self.first.path, optimise=True, session=self._sessions[0])
+        is_made_up = samples.origin == "random"
+        for feed, ours, theirs in zip(samples.feeds, got, want, strict=True):
+            ours = {name: ours[name] if name in strict else theirs[name] for name in theirs}
+            yield Run(feed, ours, theirs, [_LABELS[samples.origin]], reference=reference, is_made_up=is_made_up)
+        if strict and self._plan:
+            source = Source(reference, strict, self._plan, [] if is_made_up else samples.feeds)
+            exploration = Exploration(source, self._results_of_second, comparison, self.report.warnings)
+            yield from exploration.runs(self._plan.trials())
+            yield from exploration.until_proven()
+
+    def _results_of_second(self, case: Case) -> Arrays:
+        return self._as_first(self._sessions[1].run(self._for_second(case.feed)))
+
+    def _as_first(self, results: Arrays) -> Arrays:
+        return {name: results[other] for name, other in self._outputs.items()}
+
+    def _for_second(self, feed: Arrays) -> Arrays:
+        return {str(spec.name): _cast(feed[name], spec.dtype) for name, spec in self._partners.items() if name in feed}
+
+    def _mismatch(self, fault: str, remedy: str) -> MismatchError:
+        report = self.report
+        report.verification.verdict = "differs"
+        place = f" They part at {show_parting(report.parting)}." if report.parting else ""
+        message, advice = f"it differs from {report.model}: {fault}.{place}", f"If that is acceptable, {remedy}."
+        where = report.parting.tensor if report.parting else None
+        return MismatchError("mismatch", message, advice=advice, file=self.second.path, where=where)
+
+    def _note_renamed(self, kind: str, pairs: Mapping[str, str]) -> None:
+        if renamed := [f"{name!r} with {other!r}" for name, other in pairs.items() if name != other]:
+            message = f"the {kind} have other names in {self.report.other}, so they were paired in order"
+            advice = "A program that calls it must use the new names."
+            self.report.warnings.append(Problem("renamed", f"{message}: {listing(renamed)}. {advice}"))
 
     def _paired_outputs(self) -> dict[str, str]:
         """For each output of the first that is compared, its name in the second."""
@@ -120,9 +191,10 @@ class Pair:
         if left := [name for name in ours if name not in pairs] + [n for n in theirs if n not in pairs.values()]:
             message = f"{listing(left)} went uncompared, because only one of the models gives that."
             self.report.warnings.append(Problem("output_not_compared", message))
+        self._note_renamed("outputs", pairs)
         return pairs
 
-    def _samples(self, options: InputOptions, session: Session) -> tuple[Samples, list[Arrays]]:
+    def _samples(self, options: InputOptions) -> tuple[Samples, list[Arrays]]:
         """The first model's feeds, and the same for the second. Each prepares a photo in its own way."""
         files, given = (self.first, self.second), {key: value for key, value in options.items() if value is not None}
         data = read_samples(options.get("data"))
@@ -141,25 +213,24 @@ class Pair:
             message = f"it takes {listing(missing)}, which {self.report.model} does not."
             advice = "Name the files the other way round."
             raise UsageError("different_interface", message, advice=advice, file=self.second.path)
-        partners = {names[str(spec.name)]: spec for spec in theirs}
-        specs = [_common(spec, partners.get(str(spec.name), spec)) for spec in ours]
-        if data:
-            samples = real_samples(specs, metadata, data, (), {})
-        else:
-            samples = self._made_up(specs, options.get("dims") or {}, session)
-        types = {str(spec.name): spec.dtype for spec in theirs}
-        return samples, [{b: _cast(feed[a], types[b]) for b, a in names.items()} for feed in samples.feeds]
-
-    def _made_up(self, specs: Sequence[TensorSpec], dims: Mapping[str, int], session: Session) -> Samples:
-        model = copy.deepcopy(self.first.model)
-        shapes = {spec.name: spec.shape for spec in specs}
+        self._partners = {names[str(spec.name)]: spec for spec in theirs}
+        self._note_renamed("inputs", {name: str(spec.name) for name, spec in self._partners.items()})
+        self._specs = [_common(spec, self._partners.get(str(spec.name), spec)) for spec in ours]
+        model, dims = copy.deepcopy(self.first.model), options.get("dims") or {}
+        shapes = {spec.name: spec.shape for spec in self._specs}
         for info in model.graph.input:
             if (shape := shapes.get(info.name)) is not None:
                 declare_shape(info, shape)
         try:
-            return made_up_samples(model, dims, session.run)
+            run = self._sessions[0].run
+            samples = real_samples(self._specs, metadata, data, (), {}) if data else made_up_samples(model, dims, run)
         except OrtError as error:
             raise _fails(self.first, error) from None
+        if has_plain_inputs(model) and None not in shapes.values():
+            seen = sizes_in(samples.feeds[0], self._specs) if data else {}
+            sizes = chosen_sizes(self._specs, metadata, dims) | {axis: size for axis, size in seen.items() if size}
+            self._plan = Plan(model, InputHints(), sizes, only_real=bool(data))
+        return samples, [self._for_second(feed) for feed in samples.feeds]
 
 
 def _paired(ours: Sequence[str], theirs: Sequence[str]) -> dict[str, str]:
@@ -185,11 +256,8 @@ def _cast(value: Any, dtype: str | None) -> Any:
     return value.astype(dtype, copy=False) if dtype and hasattr(value, "astype") else value
 
 
-def _precisions(file: OnnxFile) -> set[str]:
-    """The low precisions in which it stores weights."""
-    tensors = [tensor for graph in graphs(file.model.graph) for tensor in graph.initializer]
-    stored = {tensor.data_type for tensor in tensors if tensor.dims}
-    return {precision for precision, types in _LOW_PRECISIONS.items() if stored.intersection(types)}
+def _share(weights: Mapping[str, int], types: Sequence[str]) -> float:
+    return sum(weights.get(dtype, 0) for dtype in types) / max(1, sum(weights.values()))
 
 
 def _error(got: Mapping[str, Any], want: Mapping[str, Any]) -> float:

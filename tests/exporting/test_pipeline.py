@@ -18,7 +18,7 @@ def files():
 def test_an_outside_plugin_is_found_by_content_and_verified(toy):
     report = onnxport.export(toy()).raise_for_status()
     assert (report.framework, report.output, report.warnings) == ("toy", Path("net.onnx"), [])
-    assert (report.verification.reference, report.verification.sizes) == ("framework", {"batch": [1, 2, 3]})
+    assert (report.verification.reference, report.verification.sizes) == ("framework", {"batch": [1, 2, 3, 256]})
     assert report.verification.max_error < 1e-5
     assert files() == ["net.onnx", "net.toy"]
     onnx.checker.check_model("net.onnx", full_check=True)

@@ -70,7 +70,8 @@ def test_manifest_keys():
         '[[model]]\nname = "b.1"\noptimize = false\ntask = "auto"\nopsets = [17, 18]\n'
     )
     a, b = read_manifest("m.toml")
-    assert a.optimize == {"precision": "fp16", "embed_preprocessing": True, "mean": "1.0,2.0,3.5"}
+    assert a.optimize == {"precision": "fp16", "embed_preprocessing": True}
+    assert a.options["mean"] == "1.0,2.0,3.5"
     assert (b.optimize, b.files()) == (None, {17: "b.1.opset17", 18: "b.1.opset18"})
     Path("m.toml").write_text('[[model]]\nname = "a"\nsource = "a.pb"\nmin-similarity = 0.9\n')
     assert codes(onnxport.smoke("m.toml").problems) == ["missing_key"]

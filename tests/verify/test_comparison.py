@@ -6,8 +6,9 @@ import pytest
 import onnxport
 from onnxport._formats.onnx_file import read_onnx
 from onnxport._runtime.execution import RuntimeFailed
-from onnxport._verify.comparison import Comparison, Run
+from onnxport._verify.comparison import Comparison
 from onnxport._verify.divergence import beyond, first_divergence
+from onnxport._verify.judge import Run
 from tests.optimize.models import normal, save
 
 pytestmark = pytest.mark.usefixtures("empty_folder")
@@ -40,7 +41,9 @@ def test_the_result_covers_the_runs_that_passed_and_no_run_follows_a_failure():
         ([X, X], [X], "y.1"),
         ([X], [X, X], "y.1"),
         ([X, X + 1], [X, X], "y.1"),
-        ([{"a": 0.25, "b": 0.75}], [{"a": 0.75, "b": 0.25}], "y.0"),
+        ([{"a": 0.25, "b": 0.75}], [{"a": 0.75, "b": 0.25}], "y"),
+        ([{"a": 0.25, "b": 0.75}], [{"a": 0.25, "c": 0.75}], "y.keys"),
+        ({1: 0.5}, {"1": 0.5}, "y.keys"),
         (np.array(["a", "b"], object), np.array(["a", "b"], object), None),
         (np.array(["a", "b"], object), np.array(["a", "c"], object), "y"),
         (None, X, "y"),

@@ -69,7 +69,7 @@ def test_large_boxes_do_not_hide_wrong_scores(export):
     wrong = {"w": BOXES_AND_SCORES * np.float32([1, 1, 1, 1, 1, 1.5])}
     report = export(ROWS + "{ y = Mul(x, w) }", lambda x: x * BOXES_AND_SCORES, wrong)
     assert report.status == "mismatch"
-    assert "index 5 of axis 1" in said(report)
+    assert "at [0, 5]" in said(report)
     assert report.verification.max_error < 1e-4
 
 
@@ -93,7 +93,9 @@ def test_a_tie_may_break_either_way_but_a_wrong_choice_may_not(export):
         order = np.argsort(np.maximum(x, 0), axis=1, kind="stable")[:, :-16:-1]
         return {"top": np.take_along_axis(np.maximum(x, 0), order, 1), "y": np.roll(order, shift, 1)}
 
-    assert codes(export(graph, last_first, {"k": np.int64([15])}).raise_for_status().warnings) == ["tied_output"]
+    found = export(graph, last_first, {"k": np.int64([15])}).raise_for_status().verification
+    assert found.verdict == "agrees"
+    assert found.set_aside > 0
     assert export(graph, lambda x: last_first(x, 1), {"k": np.int64([15])}).status == "mismatch"
 
 
@@ -146,18 +148,22 @@ def test_a_known_branch_is_tried_or_else_stated_as_a_limit(export):
     assert read_metadata(onnx.load("model.onnx")).limits == {"n": 100_001}
 
 
-def test_rounding_noise_is_measured_but_excuses_no_fault(export):
+def test_only_the_references_noise_excuses_a_difference(export):
     """Large terms cancel, so float32 itself is off by more than the tolerance."""
     w = RNG.standard_normal((64, 64)).astype(np.float32)
-    near = w * (1 + 3e-4 * RNG.standard_normal(w.shape)).astype(np.float32)
+    weights = {"w": w, "near": (near := w * (1 + 3e-4 * RNG.standard_normal(w.shape)).astype(np.float32))}
     graph = "(float[batch, 64] x) => (float[batch, 64] y) { a = MatMul(x, w)  b = MatMul(x, near)  y = Sub(a, b) }"
 
-    def exact(x):
-        return np.float32(x.astype(float) @ (w.astype(float) - near))
+    def noisy(x):
+        return (x[:, ::-1, None] * w[::-1]).sum(1) - (x[:, ::-1, None] * near[::-1]).sum(1)
 
-    assert codes(export(graph, exact, {"w": w, "near": near}).raise_for_status().warnings) == ["noisy_output"]
-    assert export(graph, exact, {"w": w, "near": near}, tolerance=1e-4).status == "mismatch"
-    assert export(graph, lambda x: exact(x) * 1.03, {"w": w, "near": near}).status == "mismatch"
+    report = export(graph, noisy, weights).raise_for_status()
+    (warning,) = report.warnings
+    assert report.verification.left_out == {"noisy_output": warning.count}
+    assert report.verification.max_error <= report.verification.tolerance
+    assert export(graph, noisy, weights, tolerance=1e-4).status == "mismatch"
+    assert export(graph, lambda x: noisy(x) * 1.03, weights).status == "mismatch"
+    assert export(graph, lambda x: np.float32(x @ (w.astype(float) - near)), weights).status == "mismatch"
 
 
 def test_one_half_weight_loosens_nothing(export):
@@ -238,7 +244,7 @@ def test_other_sizes_come_from_the_data_where_made_up_values_are_invalid(export)
         return x
 
     report = export(ROWS + "{ y = Identity(x) }", only_sevens, data=np.full((1, 6), 7.0)).raise_for_status()
-    assert report.verification.sizes == {"batch": [1, 2, 3]}
+    assert report.verification.sizes == {"batch": [1, 2, 3, 256]}
 
 
 def test_a_changed_input_file_fails_the_export(export):

@@ -18,7 +18,9 @@ from onnxport._base.shell import shell_words
 from onnxport._exporting.contract import Task
 from onnxport._process.envs import store
 from onnxport._process.workers import Interpreter, Worker, WorkerError, closing_on_error
-from onnxport._verify.comparison import Run
+from onnxport._verify.judge import Run
+from onnxport._verify.nudging import Nudge
+from onnxport._verify.restart import Stretches
 from onnxport.graph import Arrays
 from onnxport.plugin import (
     Conversion,
@@ -77,14 +79,33 @@ class ChildModel(Reference):
             self._child.close()
 
     def run(self, feeds: Sequence[Arrays], names: Sequence[str]) -> list[Arrays]:
-        results: list[Arrays] | ReferenceFailed = self._started().ask("run", feeds, names)
-        if isinstance(results, ReferenceFailed):
-            raise results
-        return results
+        return [_or_raise(self._started().ask("run", feed, names)) for feed in feeds]
 
-    def locate(self, model: Path, feed: Arrays, tolerance: float) -> str | None:
-        layer: str | None = self._started().ask("locate", model.absolute(), feed, tolerance)
-        return layer
+    def with_nudged_weights(self, feed: Arrays, names: Sequence[str], nudge: Nudge) -> Arrays:
+        return _or_raise(self._started().ask("nudged", feed, names, nudge))
+
+    def restart(self, model: Path, feed: Arrays, tolerance: float) -> Stretches:
+        found: Stretches = self._started().ask("restart", model.absolute(), feed, tolerance)
+        return found
+
+
+class _LatestRun(Reference):
+    """Repeats the framework's side of the run that a task has just given."""
+
+    def __init__(self, child: _Child) -> None:
+        self._child = child
+
+    def run(self, feeds: Sequence[Arrays], names: Sequence[str]) -> list[Arrays]:
+        return [self.nudged(feed, names, Nudge(0)) for feed in feeds]
+
+    def nudged(self, feed: Arrays, names: Sequence[str], nudge: Nudge) -> Arrays:
+        return _or_raise(self._child.ask("nudged", {}, names, nudge))
+
+
+def _or_raise(results: Arrays | ReferenceFailed) -> Arrays:
+    if isinstance(results, ReferenceFailed):
+        raise results
+    return results
 
 
 class ChildTask(Task):
@@ -100,7 +121,8 @@ class ChildTask(Task):
         return graphs
 
     def runs(self, folder: Path) -> Generator[Run, None, None]:
-        yield from iter(lambda: self._child.ask("next_run", folder), None)
+        for run in iter(lambda: self._child.ask("next_run", folder), None):
+            yield replace(run, reference=_LatestRun(self._child))
 
     def close(self) -> None:
         self._child.close()

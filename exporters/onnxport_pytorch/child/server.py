@@ -19,7 +19,9 @@ from onnxport_pytorch.child.messages import Message, pack, unpack
 from onnxport_pytorch.libraries import require_torch
 
 if TYPE_CHECKING:
-    from onnxport._verify.comparison import Run
+    from onnxport._verify.judge import Run
+    from onnxport._verify.nudging import Nudge
+    from onnxport._verify.restart import Stretches
     from onnxport_pytorch.loading.loaded_model import LoadedModel
 
 
@@ -27,6 +29,8 @@ class _Server:
     job: Job
     _loaded: LoadedModel
     _conversion: Conversion
+    _reference: Reference
+    """That of the conversion, or of a task's latest run."""
     _task: Task
     _runs: Generator[Run, None, None] | None = None
 
@@ -56,22 +60,24 @@ class _Server:
         else:
             assert self._conversion.fallback
             conversion = self._conversion.fallback(error)
-        self._conversion = replace(conversion, weights={})
+        assert conversion.reference
+        self._conversion, self._reference = replace(conversion, weights={}), conversion.reference
         return replace(conversion, reference=None, fallback=None), self._reference.name
 
-    @property
-    def _reference(self) -> Reference:
-        assert self._conversion.reference
-        return self._conversion.reference
-
-    def run(self, feeds: Sequence[Arrays], names: Sequence[str]) -> list[Arrays] | ReferenceFailed:
+    def run(self, feed: Arrays, names: Sequence[str]) -> Arrays | ReferenceFailed:
         try:
-            return self._reference.run(feeds, names)
+            return self._reference.run([feed], names)[0]
         except ReferenceFailed as error:
             return error
 
-    def locate(self, model: Path, feed: Arrays, tolerance: float) -> str | None:
-        return self._reference.locate(model, feed, tolerance)
+    def nudged(self, feed: Arrays, names: Sequence[str], nudge: Nudge) -> Arrays | ReferenceFailed:
+        try:
+            return self._reference.with_nudged_weights(feed, names, nudge)
+        except ReferenceFailed as error:
+            return error
+
+    def restart(self, model: Path, feed: Arrays, tolerance: float) -> Stretches:
+        return self._reference.restart(model, feed, tolerance)
 
     def load_task(self) -> dict[str, object]:
         from onnxport_pytorch.hub.converting import HubTask
@@ -87,7 +93,11 @@ class _Server:
 
     def next_run(self, folder: Path) -> Run | None:
         self._runs = self._runs or self._task.runs(folder)
-        return next(self._runs, None)
+        if (run := next(self._runs, None)) is None:
+            return None
+        assert run.reference
+        self._reference = run.reference
+        return replace(run, reference=None)
 
 
 _server = _Server()

@@ -4,15 +4,17 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable, Iterator
+from functools import partial
 
 import numpy as np
 import torch
 from transformers import GenerationConfig, GenerationMixin
 
+from onnxport._base.problems import add_new
 from onnxport._runtime.task_graphs import FolderGraphs
-from onnxport._verify.comparison import Run
+from onnxport._verify.judge import Run
 from onnxport.graph import BATCH, Array, Arrays, Dim
-from onnxport.plugin import Conversion, InvalidError, Problem, TensorSpec, UnsupportedError
+from onnxport.plugin import Conversion, InvalidError, Problem, ReferenceFailed, TensorSpec, UnsupportedError
 from onnxport_pytorch.hub.caching import CausalDecoder, CrossDecoder
 from onnxport_pytorch.hub.decoding import BRANCH, PAST, PRESENT, Decoder, context_of, positions, start_token
 from onnxport_pytorch.hub.examples import SEQUENCE, longest_text
@@ -21,6 +23,7 @@ from onnxport_pytorch.hub.one_call import Picked, declare, export_call
 from onnxport_pytorch.hub.table import DECODER, ENCODER, MODEL
 from onnxport_pytorch.hub.task_model import TaskModel, array_of
 from onnxport_pytorch.libraries import cause_of
+from onnxport_pytorch.reference import Repeatable
 
 STEPS = 6
 """How many tokens are generated from the padded batch. Other inputs get two: one without a past, and one with."""
@@ -81,18 +84,24 @@ class _Generation:
             model.generation_config = own
         return array_of(result.sequences[:, -len(result.logits) :]), [array_of(logits) for logits in result.logits]
 
-    def _follow(
-        self, decoder: Decoder, label: str, prompt: Array, mask: Array | None, wanted: tuple[Array, list[Array]]
-    ) -> Iterator[Run]:
+    def _follow(self, decoder: Decoder, label: str, inputs: Arrays, prompt: Array, steps: int) -> Iterator[Run]:
         """Each step gets the token that `generate()` chose, so that one near tie cannot spoil the steps after it."""
-        tokens, scores = wanted
+        tokens, scores = self._generate(label, inputs, steps)
+        mask = None if "decoder_input_ids" in inputs else inputs["attention_mask"]
+
+        def again(index: int) -> Arrays:
+            other_tokens, other_scores = self._generate(label, inputs, index + 1)
+            if not np.array_equal(other_tokens[:, :index], tokens[:, :index]):
+                raise ReferenceFailed("it chose other tokens")
+            return {"logits": other_scores[index]}
+
         for index, logits in enumerate(scores):
             feed, got = decoder.step(tokens[:, index - 1 : index]) if index else decoder.step(prompt, mask)
-            want = got["logits"].copy()
-            want[:, -1] = logits
-            is_tied = (got["logits"][:, -1].argmax(-1) != tokens[:, index]).any()
-            labels, notes = [f"generation from {label}"], [_TIE] if is_tied else []
-            yield Run(feed, got, {"logits": want}, labels, decoder.graph, notes=notes)
+            last, labels = {"logits": got["logits"][:, -1]}, [f"generation from {label}"]
+            if (last["logits"].argmax(-1) != tokens[:, index]).any():
+                add_new(self._task_model.job.warnings, [_TIE])
+            reference = Repeatable(self._model, partial(again, index))
+            yield Run(feed, last, {"logits": logits}, labels, decoder.graph, reference)
 
 
 class Causal(_Generation):
@@ -114,23 +123,26 @@ class Causal(_Generation):
         task_model = self._task_model
         task_model.doubts[SEQUENCE] = sorted({*task_model.doubts.get(SEQUENCE, ()), *task_model.doubtful("past")})
         for index, (label, feed) in enumerate([*task_model.examples.feeds.items(), *task_model.doubtful_feeds()]):
-            ids, mask = feed["input_ids"], feed["attention_mask"]
-            if mask[:, -1].all():
-                wanted = self._generate(label, feed, 2 if index else STEPS)
-                yield from self._follow(Decoder(graphs, len(ids)), label, ids, mask, wanted)
+            ids = feed["input_ids"]
+            if feed["attention_mask"][:, -1].all():
+                yield from self._follow(Decoder(graphs, len(ids)), label, feed, ids, 2 if index else STEPS)
             else:
                 yield from self._score(Decoder(graphs, len(ids)), label, feed)
 
     def _score(self, decoder: Decoder, label: str, feed: Arrays) -> Iterator[Run]:
         """The logits at every token, fed in two parts. Those at padding mean nothing."""
-        with self._task_model.running(label):
-            logits = array_of(self._model(**self._task_model.tensors(self._with_positions(feed))).logits)
-        middle = max(1, logits.shape[1] // 2)
+
+        def at_tokens(part: slice) -> Arrays:
+            with self._task_model.running(label):
+                logits = array_of(self._model(**self._task_model.tensors(self._with_positions(feed))).logits)
+            return {"logits": logits[:, part][feed["attention_mask"][:, part] == 1]}
+
+        middle = max(1, feed["input_ids"].shape[1] // 2)
         for part in (slice(middle), slice(middle, None)):
             mask = feed["attention_mask"][:, part]
             fed, got = decoder.step(feed["input_ids"][:, part], mask)
-            want = np.where(mask[..., None] == 1, logits[:, part], got["logits"])
-            yield Run(fed, got, {"logits": want}, [label], MODEL)
+            reference = Repeatable(self._model, partial(at_tokens, part))
+            yield Run(fed, {"logits": got["logits"][mask == 1]}, at_tokens(part), [label], MODEL, reference)
 
 
 class EncoderDecoder(_Generation):
@@ -188,10 +200,10 @@ class EncoderDecoder(_Generation):
         self, graphs: FolderGraphs, label: str, feed: Arrays, want: Arrays, prompts: list[int], steps: int
     ) -> Iterator[Run]:
         encoded = graphs.run(ENCODER, feed)
-        yield Run(feed, encoded, want, [label], ENCODER)
+        yield Run(feed, encoded, want, [label], ENCODER, Repeatable(self._model, lambda: self._encode(label, feed)))
         rows, vocabulary = len(want["last_hidden_state"]), self._model.get_output_embeddings().weight.shape[0]
         for length in prompts:
             prompt = np.random.default_rng(0).integers(0, vocabulary, (rows, max(1, length)))
             prompt[:, 0] = start_token(self._model.generation_config, self._model.config) % vocabulary
-            wanted = self._generate(label, feed | {"decoder_input_ids": prompt}, steps)
-            yield from self._follow(Decoder(graphs, rows, context_of(feed, encoded)), label, prompt, None, wanted)
+            decoder = Decoder(graphs, rows, context_of(feed, encoded))
+            yield from self._follow(decoder, label, feed | {"decoder_input_ids": prompt}, prompt, steps)

@@ -10,12 +10,13 @@ import torch
 
 from onnxport._base.specs import dynamic_axes
 from onnxport._runtime.task_graphs import FolderGraphs
-from onnxport._verify.comparison import Run
+from onnxport._verify.judge import Run
 from onnxport.graph import BATCH, Arrays, Dim
 from onnxport.plugin import Conversion, InvalidError
 from onnxport_pytorch.hub.examples import SEQUENCE
 from onnxport_pytorch.hub.table import MODEL
 from onnxport_pytorch.hub.task_model import TaskModel, array_of
+from onnxport_pytorch.reference import Repeatable
 
 
 class Picked(torch.nn.Module):
@@ -69,14 +70,17 @@ class OneCall:
 
     def runs(self, graphs: FolderGraphs) -> Iterator[Run]:
         for label, feed in self._task_model.examples.feeds.items():
-            want = self._reference(label, feed)
-            yield Run(feed, graphs.run(MODEL, feed), want, [label], MODEL)
+            yield self._run(graphs, label, feed, self._reference(label, feed))
         for label, feed in self._task_model.doubtful_feeds():
             try:
                 want = self._reference(label, feed)
             except InvalidError:  # the source refuses this size, so the graph need not take it
                 continue
-            yield Run(feed, graphs.run(MODEL, feed), want, [label], MODEL)
+            yield self._run(graphs, label, feed, want)
+
+    def _run(self, graphs: FolderGraphs, label: str, feed: Arrays, want: Arrays) -> Run:
+        again = Repeatable(self._task_model.model, lambda: self._reference(label, feed))
+        return Run(feed, graphs.run(MODEL, feed), want, [label], MODEL, again)
 
     def _reference(self, label: str, feed: Arrays) -> Arrays:
         with self._task_model.running(label):

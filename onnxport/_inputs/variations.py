@@ -1,0 +1,115 @@
+"""Moving made-up values to where a model does something else: other scales, its own thresholds, negative indices."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+import onnx
+from onnx import numpy_helper
+
+from onnxport._base.specs import Array, Arrays, TensorSpec
+from onnxport._inputs.roles import Role
+
+_COMPARING = ("Clip", "Equal", "Greater", "GreaterOrEqual", "Less", "LessOrEqual", "Max", "Min")
+_UNDO = {"Add": np.subtract, "Sub": np.add, "Mul": np.divide, "Div": np.multiply}
+_LARGEST_THRESHOLD = 1e6
+_MOST_ELEMENTS = 1 << 14
+
+
+@dataclass(frozen=True)
+class Variation:
+    label: str
+    changes: Mapping[str, Callable[[Array], Array]]
+    """For some of the inputs, what makes their new values from normal ones."""
+
+    def of(self, feed: Arrays) -> Arrays:
+        with np.errstate(all="ignore"):
+            return feed | {n: np.asarray(f(feed[n]), feed[n].dtype, order="C") for n, f in self.changes.items()}
+
+
+def usual_variations(
+    graph: onnx.GraphProto, specs: Sequence[TensorSpec], roles: Mapping[str, Role], tables: Mapping[str, int]
+) -> Iterator[Variation]:
+    """`tables` has the number of rows for each input that ONNX would let count from the end of a table."""
+    rng, stored = np.random.default_rng(0), _small_constants(graph)
+    floats = {str(spec.name): spec for spec in specs if "float" in str(spec.dtype) and spec.name not in roles}
+    full = [name for name, spec in floats.items() if spec.dtype != "float16"]  # float16 would overflow
+    if full:
+        yield from (_scaled(full, scale, 0) for scale in (1e-3, 1e3))
+    if steps := {name: found for name in floats if (found := _first_steps(name, graph, stored))}:
+        yield Variation("values in the model's own range", {n: partial(_undone, found) for n, found in steps.items()})
+    read = (stored[x] for node in graph.node if node.op_type in _COMPARING for x in node.input if x in stored)
+    limits = [float(x.item()) for x in read if x.size == 1 and 0 < abs(x.item()) < _LARGEST_THRESHOLD]
+    if floats and limits:
+        yield Variation("values at the model's thresholds", dict.fromkeys(floats, partial(_near, limits, rng)))
+    for spec in specs:
+        if str(spec.dtype).startswith("int") and (spec.name not in roles or spec.name in tables):
+            rows = tables.get(str(spec.name), 2)
+            yield Variation("negative indices", {str(spec.name): partial(_from_the_end, rows, rng)})
+
+
+def further_variations(specs: Sequence[TensorSpec], roles: Mapping[str, Role]) -> Iterator[Variation]:
+    """For a model whose results were constant or saturated on everything else."""
+    free = (spec for spec in specs if (role := roles.get(str(spec.name))) is None or role.kind == "image")
+    if floats := [str(spec.name) for spec in free if "float" in str(spec.dtype)]:
+        ranges = ((0.1, 0), (0.01, 0), (100, 0), (3, 10), (30, 100), (100, 1000), (3, -10))
+        yield from (_scaled(floats, *pair) for pair in ranges)
+
+
+def _scaled(names: Sequence[str], scale: float, centre: float) -> Variation:
+    label = f"values around {centre:g}" if centre else f"values of about {scale:g}"
+    return Variation(label, dict.fromkeys(names, lambda array: array * scale + centre))
+
+
+def _small_constants(graph: onnx.GraphProto) -> Arrays:
+    tensors = {tensor.name: tensor for tensor in graph.initializer}
+    tensors |= {node.output[0]: node.attribute[0].t for node in graph.node if node.op_type == "Constant"}
+    return {
+        name: numpy_helper.to_array(tensor)
+        for name, tensor in tensors.items()
+        if tensor.data_type in (tensor.FLOAT, tensor.DOUBLE) and 0 < tensor.ByteSize() < 8 * _MOST_ELEMENTS
+        if tensor.data_location != tensor.EXTERNAL
+    }
+
+
+def _first_steps(name: str, graph: onnx.GraphProto, stored: Arrays) -> list[tuple[str, Array]]:
+    """The shifts and scalings that a model begins with, as one that standardises its features does."""
+    steps = []
+    for node in graph.node:
+        if name not in node.input[: 2 if node.op_type in ("Add", "Mul") else 1]:
+            continue
+        others = [stored[other] for other in node.input if other in stored]
+        if node.op_type in _UNDO and others:
+            steps.append((node.op_type, others[0]))
+        elif node.op_type == "Scaler":
+            given = {attribute.name: np.array(attribute.floats) for attribute in node.attribute}
+            steps += [(op, given[key]) for op, key in (("Sub", "offset"), ("Mul", "scale")) if key in given]
+        elif node.op_type == "BatchNormalization" and len(others) == 4:
+            steps += [("Sub", others[2]), ("Div", np.sqrt(np.abs(others[3])))]
+        elif node.op_type not in ("Cast", "Identity"):
+            continue
+        name = node.output[0]
+    return steps
+
+
+def _undone(steps: Sequence[tuple[str, Array]], array: Array) -> Array:
+    """The input that those steps turn into `array`. A constant that does not fit its shape is passed over."""
+    for operator, constant in reversed(steps):
+        sizes = zip(constant.shape[::-1], array.shape[::-1], strict=False)
+        if constant.ndim <= array.ndim and all(size in (1, own) for size, own in sizes):
+            array = np.where(np.isfinite(undone := _UNDO[operator](array, constant)), undone, array)
+    return array
+
+
+def _near(limits: Sequence[float], rng: np.random.Generator, array: Array) -> Array:
+    """Values on both sides of each threshold. One that a float holds exactly, such as 100 or 0.5, is also hit."""
+    chosen = rng.choice(np.unique(limits), array.shape)
+    is_hit = (rng.random(array.shape) < 0.3) & (chosen * 16 == np.round(chosen * 16))
+    return np.where(is_hit, chosen, np.abs(chosen) * 1.5 * array)
+
+
+def _from_the_end(rows: int, rng: np.random.Generator, array: Array) -> Array:
+    return np.asarray(array - rows * (rng.random(array.shape) < 0.5))

@@ -1,0 +1,76 @@
+"""Whether the reference's results prove anything: constant, saturated, empty and NaN results do not."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from dataclasses import dataclass
+
+import numpy as np
+
+from onnxport._base.specs import Array, Arrays
+from onnxport._verify.measure import largest
+from onnxport._verify.outputs import Output
+
+_SATURATING = ("Sigmoid", "HardSigmoid", "Tanh", "Softmax")
+_MOST_KEPT = 1 << 16
+
+
+@dataclass
+class _Seen:
+    """One array's results on the inputs of one shape."""
+
+    first: Array
+    """Those of the first sample."""
+    input: bytes
+    stands_alone: bool
+    """Whether that sample is the user's, has real values, and is the only one."""
+
+
+class Evidence:
+    def __init__(self) -> None:
+        self._varied: set[str] = set()
+        self._seen: dict[str, dict[object, _Seen]] = defaultdict(dict)
+
+    def proves(self, output: str) -> bool:
+        return output in self._varied or any(seen.stands_alone for seen in self._seen[output].values())
+
+    def add(self, feed: Arrays, name: str, values: Array, output: Output, *, is_own: bool, step: float = 0) -> None:
+        """Note the reference's `values` for one array of an output. `step` is the precision of a recording."""
+        if output.is_constant and values.size and not self._seen[output.name]:
+            self._varied.add(output.name)
+        if output.name in self._varied:
+            return
+        inputs = [array for array in feed.values() if isinstance(array, np.ndarray) and array.ndim]
+        rows = len(inputs[0]) if inputs and values.size and values.shape[:1] == inputs[0].shape[:1] else 1
+        key = name, tuple(array.shape[1:] if values.shape[:1] == array.shape[:1] else array.shape for array in inputs)
+        for row, sample in enumerate(values.reshape(rows, -1)):
+            sample = sample[:: sample.size // _MOST_KEPT + 1].copy()
+            source = b"".join(_digest(array[row : row + 1] if len(array) == rows else array) for array in inputs)
+            if (seen := self._seen[output.name].get(key)) is None:
+                uniform = np.zeros_like(sample) if sample.size < 2 else np.full_like(sample, sample[0])
+                self._seen[output.name][key] = _Seen(sample, source, is_own and _varies(sample, uniform, output, step))
+            elif _varies(sample, seen.first, output, step):
+                self._varied.add(output.name)
+                return
+            else:
+                seen.stands_alone &= source == seen.input
+
+
+def _digest(array: Array) -> bytes:
+    return repr(array.flat[:: array.size // 97 + 1].tolist()).encode()
+
+
+def _varies(one: Array, other: Array, output: Output, step: float) -> bool:
+    """Whether two samples differ clearly, in a place where they are finite and not both saturated."""
+    if one.shape != other.shape or one.dtype.kind != "f":
+        return not np.array_equal(one, other)
+    with np.errstate(invalid="ignore"):
+        pair = np.array([one, other], np.float64)
+        least = output.tolerance * np.abs(pair).max(axis=0) + 5 * step
+        if output.maker != "Softmax":  # whose smallest values are compared too, by their logits
+            least += output.tolerance / 20 * largest(pair)
+        telling = np.abs(pair[0] - pair[1]) > least
+        if output.maker in _SATURATING:
+            margin = np.where((pair < 0.5) & (output.maker == "Softmax"), 1e-30, 1e-4)
+            telling &= (np.abs(pair - np.round(pair)) > margin).any(axis=0)
+    return bool(telling.any())

@@ -1,0 +1,71 @@
+"""Restarting a model from the reference's inner tensors, so that each stretch between them is judged alone."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import onnx
+
+from onnxport._base.specs import Array, Arrays
+from onnxport._formats.onnx_file import OnnxFile, read_onnx
+from onnxport._runtime.ort import Session
+from onnxport._verify.closeness import Standard, places_apart, with_logits
+from onnxport._verify.measure import relative_error
+from onnxport._verify.outputs import Outputs
+
+_PREFIX = "restarted/"
+_STRICTER = 10
+"""A stretch gets a tenth of the tolerance, since the errors of many add up."""
+
+
+@dataclass(frozen=True)
+class Stretches:
+    agree: bool = False
+    """Whether every stretch does. Then the model is right, and only amplifies rounding."""
+    layer: str | None = None
+    """The end of the first stretch that is wrong."""
+
+
+def restart(path: Path, feed: Arrays, inner: Mapping[str, Sequence[Array]], tolerance: float) -> Stretches:
+    """`inner` has the values that each output and inner tensor may equal. The layer that is returned is a tensor.
+
+    Raises `OrtError`.
+    """
+    file = read_onnx(path)
+    outputs = Outputs(file.model)
+    made = [name for node in file.model.graph.node for name in node.output if name in inner]
+    ours = Session(path, optimise=False, expose=made).run(feed)
+    theirs = {name: min(inner[name], key=lambda array: relative_error(ours[name], array)) for name in made}
+    cuts = {n: np.asarray(theirs[n], ours[n].dtype, order="C") for n in made if np.shape(ours[n]) == theirs[n].shape}
+    ours = _from_cuts(file, feed, cuts) if cuts else {}
+
+    def differs(name: str, standard: Standard) -> bool:
+        got, want = ours[_PREFIX + name], cuts[name]
+        if standard.maker == "Softmax" and places_apart(with_logits(got), with_logits(want), standard).any():
+            return True
+        return bool(places_apart(got, want, standard).any())
+
+    misshapen = [name for name in made if name not in cuts and len(inner[name]) == 1]
+    for limit in (tolerance, tolerance / _STRICTER):
+        for name in made:
+            standard = Standard(tolerance=limit, arithmetic=tolerance, maker=outputs.maker_of(name).op_type)
+            if name in misshapen or (name in cuts and differs(name, standard)):
+                return Stretches(layer=name)
+    return Stretches(agree=all(output.name in cuts for output in outputs))
+
+
+def _from_cuts(file: OnnxFile, feed: Arrays, cuts: Arrays) -> Arrays:
+    """Each cut becomes an input. What its node makes becomes an output, under another name."""
+    model = onnx.ModelProto.FromString(file.model.SerializeToString())
+    graph = model.graph
+    for node in graph.node:
+        node.output[:] = [_PREFIX + name if name in cuts else name for name in node.output]
+    del graph.output[:], graph.value_info[:]
+    for name, array in cuts.items():
+        kind = onnx.helper.np_dtype_to_tensor_dtype(array.dtype)
+        graph.input.append(onnx.helper.make_tensor_value_info(name, kind, array.shape))
+        graph.output.add(name=_PREFIX + name)
+    return Session(model.SerializeToString(), optimise=False, folder=file.folder).run(feed | cuts)
