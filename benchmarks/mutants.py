@@ -1,13 +1,15 @@
 """Plant one fault at a time in right models, and count the faults that verification catches.
 
+    python -m benchmarks.mutants families WORK --count 5          # small models, each in right and wrong forms
     python -m benchmarks.mutants plant WORK --corpus FOLDER...    # export, plant, and keep the faults that show
     python -m benchmarks.mutants verify WORK                      # with any release of onnxport
 
 A corpus case is a folder with a `case.json` and an `io.npz`. The reference is the model without the fault, so this
-measures verification's inputs and its measure. It gets no real input. Only the public interface is used.
+measures verification's inputs and its measure. A planted fault gets no real input. Only the public interface is used.
 """
 
 import argparse
+import itertools
 import json
 import sys
 from collections import Counter
@@ -18,6 +20,7 @@ import onnx
 import onnxruntime
 
 import onnxport
+from benchmarks.mutant_families import FAMILIES
 from benchmarks.mutant_sources import export_sources
 from benchmarks.mutations import MUTATIONS
 from onnxport.plugin import Conversion, Exporter, Reference, ReferenceFailed
@@ -25,6 +28,7 @@ from onnxport.plugin import Conversion, Exporter, Reference, ReferenceFailed
 SHOWS = 1e-3
 """A fault counts if it changes an output by this share of its largest value, on a real input or the larger sample."""
 SAMPLES = 32
+ROUTES = ("export", "export --data", "export --expect", "compare", "compare --data")
 
 
 def session_of(model):
@@ -104,16 +108,64 @@ class Original(Reference):
 class MutantExporter(Exporter):
     def convert(self, job):
         model = onnx.load(job.source)
+        if "source" in job.args:  # a family's variant, with its source or else with no framework
+            return Conversion(model=model, reference=job.args["source"] and Original(onnx.load(job.args["source"])))
         mutant = mutant_of(model, job.args["kind"], job.args["seed"]) if job.args else model
         return Conversion(model=mutant, reference=Original(model))
 
 
-def verify(work):
+def register_exporter(work):
     record = work / "mutants-0.dist-info"
     record.mkdir(exist_ok=True)
     (record / "METADATA").write_text("Name: mutants\nVersion: 0\n")
     (record / "entry_points.txt").write_text("[onnxport.exporters]\nmutant = benchmarks.mutants:MutantExporter\n")
     sys.path.append(str(work))
+
+
+def verdicts_of(name, seed, work, routes=ROUTES):
+    """For each variant of a family and each route: the two names, whether the variant is right, and the verdict."""
+    family, data, recording = FAMILIES[name](seed), work / "data.npz", work / "io.npz"
+    source = family.save(work / "source.onnx")
+    session = session_of(onnx.load(source))
+    wanted = dict(zip((info.name for info in session.get_outputs()), session.run(None, family.real), strict=True))
+    np.savez(data, **family.real)
+    np.savez(recording, **{f"in/{k}": x for k, x in family.real.items()}, **{f"out/{k}": y for k, y in wanted.items()})
+
+    def export(model, source, **options):
+        return onnxport.export(model, work / "out.onnx", framework="mutant", args={"source": source}, **options)
+
+    calls = {
+        "export": lambda model: export(model, source),
+        "export --data": lambda model: export(model, source, data=data),
+        "export --expect": lambda model: export(model, None, expect=recording),
+        "compare": lambda model: onnxport.compare(source, model),
+        "compare --data": lambda model: onnxport.compare(source, model, data=data),
+    }
+    for variant in family.right | family.wrong:
+        model = family.save(work / "variant.onnx", variant)
+        if variant in family.wrong:
+            results = zip(session_of(onnx.load(model)).run(None, family.real), wanted.values(), strict=True)
+            assert not all(np.array_equal(got, want) for got, want in results), f"{name}: {variant} is not wrong"
+        for route in routes:
+            report = calls[route](model)
+            assert report.status in ("ok", "mismatch") or report.problems[0].code == "unproven", report.problems
+            yield variant, route, variant in family.right, report.verification.verdict
+
+
+def families(work, seeds):
+    register_exporter(work)
+    counts = Counter()
+    for name, seed in itertools.product(FAMILIES, range(seeds)):
+        for variant, route, is_right, verdict in verdicts_of(name, seed, work):
+            counts["right" if is_right else "wrong", verdict] += 1
+            if verdict != ("agrees" if is_right else "differs"):
+                print(f"{name}, {variant}, seed {seed}, {route}: {verdict}", flush=True)
+    for (kind, verdict), count in sorted(counts.items()):
+        print(f"{kind} models, verdict {verdict}: {count}")
+
+
+def verify(work):
+    register_exporter(work)
 
     def passes(model, **fault):
         return onnxport.export(work / model, work / "out" / "model.onnx", framework="mutant", args=fault).ok
@@ -134,13 +186,15 @@ def verify(work):
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("step", choices=["plant", "verify"])
+    parser.add_argument("step", choices=["families", "plant", "verify"])
     parser.add_argument("work", type=Path)
     parser.add_argument("--corpus", type=Path, nargs="*", default=[])
-    parser.add_argument("--count", type=int, default=6, help="faults of each kind to try in each model")
+    parser.add_argument("--count", type=int, default=6, help="faults of each kind to try in each model, or seeds")
     options = parser.parse_args()
     options.work.mkdir(exist_ok=True)
-    if options.step == "plant":
+    if options.step == "families":
+        families(options.work.resolve(), options.count)
+    elif options.step == "plant":
         plant(options.work.resolve(), options.corpus, options.count)
     else:
         verify(options.work.resolve())

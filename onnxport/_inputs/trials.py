@@ -26,7 +26,7 @@ _COSTLY_WEIGHTS = 1e8
 """An image model with more bytes of weights takes seconds for each sample in its framework, so it gets fewer."""
 _CHEAP_WEIGHTS, _CHEAP_VALUES = 5e6, 1 << 17
 """A model with fewer weights gets as many more samples as have this many values in their inputs and outputs."""
-_MOST_SAMPLES, _MOST_REPEATS = 256, 16
+_MOST_SAMPLES, _MOST_REPEATS = 256, 12
 _MOST_MEMORY = 1.5e9
 _MOST_WORK = 2e10
 """Bytes of weights, times the growth of the input over the example's."""
@@ -132,11 +132,13 @@ class Plan:
             count = 0
         variations = list(usual_variations(self._graph, self.specs, self.roles, tables))
         yield from (Trial(self.sizes, ["normal"], variation=variation) for variation in variations)
+        more: list[tuple[list[Kind], Variation | None]] = [(list(KINDS), None)]
+        more += [(["normal"], variation) for variation in variations]
         if batch and count >= 4 * self.sizes[batch]:
-            yield Trial(self.sizes | {batch: count}, list(KINDS), batch)
+            yield from (Trial(self.sizes | {batch: count}, kinds, batch, variation=v) for kinds, v in more)
         elif not batch:
-            for kind, _ in zip(itertools.cycle(KINDS), range(min(_MOST_REPEATS, count // self._rows(self.sizes)))):
-                yield Trial(self.sizes, [kind])
+            for index in range(min(_MOST_REPEATS, count // self._rows(self.sizes))):
+                yield from (Trial(self.sizes, [kinds[index % len(kinds)]], variation=v) for kinds, v in more)
 
     def further_trials(self) -> Iterator[Trial]:
         """For a model whose results have proved nothing so far."""

@@ -70,7 +70,7 @@ class Evaluation:
             message = f"the result differs from the original: {comparison.cause(failed.failure)}."
             raise MismatchError("mismatch", message, advice=_ADVICE)
         if self.request.precision and any(Outputs(file.model)[name].weights for name in comparison.unproven):
-            comparison.require_proof()  # a lower precision is judged on these samples alone
+            comparison.require_proof(of_each=False)  # a lower precision is judged on these samples alone
         return replace(
             comparison.result, reference="framework", name=self.original.name, tolerance=comparison.tolerance
         )

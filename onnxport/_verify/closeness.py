@@ -16,6 +16,7 @@ from onnxport._verify.measure import TOLERANCE, as_floats, gaps, largest
 _STEP = float(np.finfo(np.float32).eps)
 _MASKING = 1e3
 """Values of this magnitude or more that stand far above all others, such as -1e9, are masks and set no scale."""
+_SMALL = 64
 _ENOUGH = 8
 """With fewer values, a part does not show how much it varies."""
 
@@ -29,6 +30,25 @@ class Standard:
     maker: str = ""
     least_scale: float = 0.0
     """Results that happen to be nearly zero on one input are judged as if they were this large."""
+    spread: Array | None = None
+    """How much each place of a sample varies across the samples of all runs so far."""
+
+
+class History:
+    """What one output's earlier runs say about its scale. All of it comes from the reference."""
+
+    def __init__(self, first: Array) -> None:
+        self.least_scale = min(largest(first), 100) / 100
+        self._samples: dict[tuple[int, ...], Array] = {}
+
+    def spread_with(self, want: Array) -> Array | None:
+        """Only small samples need it. The parts of a large one show how much they vary."""
+        if want.dtype.kind != "f" or not want.ndim or not 0 < want.size <= _SMALL * len(want):
+            return None
+        rows = self._samples.get(want.shape[1:], want[:0])
+        self._samples[want.shape[1:]] = rows = np.concatenate([rows[-_SMALL:], want[:_SMALL]])
+        with np.errstate(invalid="ignore"):
+            return np.asarray(np.ptp(rows, axis=0)) if len(np.unique(rows, axis=0)) >= _ENOUGH else None
 
 
 def with_logits(probabilities: Array) -> Array:
@@ -43,7 +63,7 @@ def places_apart(got: Array, want: Array, standard: Standard) -> Array:
     if not gap.any() or want.dtype.kind in "OUS" or (got.dtype.kind != "f" and standard.exact_integers):
         return gap > 0
     values = as_floats(want)
-    masks = _masks(values)
+    masks = masks_in(values)
     apart = np.zeros(gap.shape, bool)
     if masks is not None:
         apart = masks & ((gap > standard.tolerance * np.abs(values)) | np.isinf(gap))
@@ -56,7 +76,7 @@ def places_apart(got: Array, want: Array, standard: Standard) -> Array:
     return apart
 
 
-def _masks(values: Array) -> Array | None:
+def masks_in(values: Array) -> Array | None:
     """The places that set no scale: NaN, infinities and masks."""
     masks = None if np.isfinite([values.min(), values.max()]).all() else ~np.isfinite(values)
     top = largest(values)
@@ -73,14 +93,22 @@ def _allowances(gap: Array, values: Array, standard: Standard, *, parts: bool) -
     whole, tolerance = largest(values), standard.tolerance
     floor = max(tolerance * standard.least_scale, 2 * _STEP * (standard.maker == "Sigmoid"))  # which is approximated
     yield max(tolerance * whole, floor)
+    if parts and standard.spread is not None:
+        is_offset = 4 * standard.spread < np.abs(values)
+        yield np.where(is_offset, 2 * tolerance * _without_offset(whole, standard.spread) + floor, np.inf)
     for others in other_axes(values.shape) if parts else ():
         low, high = values.min(others, keepdims=True), values.max(others, keepdims=True)
         sizes = scales = np.maximum(high, -low).astype(np.float64)
-        if values.size >= _ENOUGH * sizes.size:  # a common offset says little about how far off a value may be
-            scales = np.minimum(sizes, 4 * (high.astype(np.float64) - low) + sizes / 25)
+        if values.size >= _ENOUGH * sizes.size:
+            scales = np.minimum(sizes, _without_offset(sizes, high.astype(np.float64) - low))
         is_large = sizes >= whole / 4
         cancelled = min(2 * float(gap.max(others, keepdims=True)[is_large].max()), standard.arithmetic / 10 * whole)
         yield np.maximum(np.maximum(2 * tolerance * scales, cancelled * ~is_large), max(floor, 4 * _STEP * whole))
+
+
+def _without_offset(size: Array | float, spread: Array) -> Array:
+    """The scale of values that vary little. Their common offset counts only as far as float32 must round it."""
+    return np.asarray(4 * spread + size / 25)
 
 
 def other_axes(shape: tuple[int, ...]) -> Iterator[tuple[int, ...]]:

@@ -149,8 +149,10 @@ class Comparison:
         how = "constant, saturated, empty or NaN" + " or changed with the least rounding" * bool(self.result.set_aside)
         return f"the reference's values of {listing(self.unproven)} were {how} on every input, so they prove nothing"
 
-    def require_proof(self) -> None:
-        if self.unproven:
+    def require_proof(self, *, of_each: bool = True) -> None:
+        """Without `of_each`, a constant output may stand beside one that varies, as a decoder's first cache does."""
+        is_enough = not of_each and self.result.outputs and all(map(self._evidence.has_values, self.unproven))
+        if self.unproven and not is_enough:
             raise unproven_error(self.doubt())
 
 

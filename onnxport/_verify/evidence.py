@@ -8,6 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from onnxport._base.specs import Array, Arrays
+from onnxport._verify.closeness import masks_in
 from onnxport._verify.measure import largest
 from onnxport._verify.outputs import Output
 
@@ -22,8 +23,10 @@ class _Seen:
     first: Array
     """Those of the first sample."""
     input: bytes
+    has_values: bool
+    """Whether its values are neither all alike nor saturated."""
     stands_alone: bool
-    """Whether that sample is the user's, has real values, and is the only one."""
+    """Whether that sample is the user's and is the only one, so that nothing shows whether they vary."""
 
 
 class Evidence:
@@ -32,7 +35,11 @@ class Evidence:
         self._seen: dict[str, dict[object, _Seen]] = defaultdict(dict)
 
     def proves(self, output: str) -> bool:
-        return output in self._varied or any(seen.stands_alone for seen in self._seen[output].values())
+        alone = (seen for seen in self._seen[output].values() if seen.stands_alone)
+        return output in self._varied or any(seen.has_values for seen in alone)
+
+    def has_values(self, output: str) -> bool:
+        return output in self._varied or any(seen.has_values for seen in self._seen[output].values())
 
     def add(self, feed: Arrays, name: str, values: Array, output: Output, *, is_own: bool, step: float = 0) -> None:
         """Note the reference's `values` for one array of an output. `step` is the precision of a recording."""
@@ -48,7 +55,7 @@ class Evidence:
             source = b"".join(_digest(array[row : row + 1] if len(array) == rows else array) for array in inputs)
             if (seen := self._seen[output.name].get(key)) is None:
                 uniform = np.zeros_like(sample) if sample.size < 2 else np.full_like(sample, sample[0])
-                self._seen[output.name][key] = _Seen(sample, source, is_own and _varies(sample, uniform, output, step))
+                self._seen[output.name][key] = _Seen(sample, source, _varies(sample, uniform, output, step), is_own)
             elif _varies(sample, seen.first, output, step):
                 self._varied.add(output.name)
                 return
@@ -62,13 +69,13 @@ def _digest(array: Array) -> bytes:
 
 def _varies(one: Array, other: Array, output: Output, step: float) -> bool:
     """Whether two samples differ clearly, in a place where they are finite and not both saturated."""
-    if one.shape != other.shape or one.dtype.kind != "f":
+    if one.shape != other.shape or one.dtype.kind != "f" or not one.size:
         return not np.array_equal(one, other)
     with np.errstate(invalid="ignore"):
         pair = np.array([one, other], np.float64)
         least = output.tolerance * np.abs(pair).max(axis=0) + 5 * step
         if output.maker != "Softmax":  # whose smallest values are compared too, by their logits
-            least += output.tolerance / 20 * largest(pair)
+            least += output.tolerance / 20 * largest(pair if (masks := masks_in(pair)) is None else pair[~masks])
         telling = np.abs(pair[0] - pair[1]) > least
         if output.maker in _SATURATING:
             margin = np.where((pair < 0.5) & (output.maker == "Softmax"), 1e-30, 1e-4)

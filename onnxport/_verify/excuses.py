@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -57,7 +57,7 @@ def by_reference(got: Array, want: Array, apart: Array, pair: Pair, standard: St
             is_jump = steps == _NUDGES[0][0] or move > _MARGIN * other  # a larger nudge moves a smooth function further
             moved |= (_MARGIN * move >= gap) & is_jump if got.dtype.kind == "f" else move > 0
         if len(moves) == 2 and ceiling:
-            noise = np.minimum(*moves) * (_NUDGES[0][0] / steps)
+            noise = np.minimum(np.maximum(*moves), _MARGIN * np.minimum(*moves)) * (_NUDGES[0][0] / steps)
             left &= gap > np.minimum(_MARGIN * _pooled(np.where(noise <= ceiling, noise, 0)), ceiling)
         count, jumps = int(left.sum()), int((left & moved).sum())
         found = Excuse(int(apart.sum()) - count, jumps, count - jumps)
@@ -89,7 +89,7 @@ def by_candidate(want: Array, apart: Array, pair: Pair, standard: Standard) -> E
 
 
 def is_same(got: Array, want: Array, standard: Standard) -> bool:
-    return got.shape == want.shape and not places_apart(got, want, standard).any()
+    return got.shape == want.shape and not places_apart(got, want, replace(standard, spread=None)).any()
 
 
 def gives(other: Array, pair: Pair, standard: Standard) -> bool:

@@ -14,7 +14,7 @@ from onnxport._base.specs import Array, Arrays
 from onnxport._formats.onnx_file import OnnxFile, input_specs
 from onnxport._inputs.roles import Role, guess_roles
 from onnxport._verify import excuses
-from onnxport._verify.closeness import Standard, places_apart, with_logits
+from onnxport._verify.closeness import History, Standard, places_apart, with_logits
 from onnxport._verify.file_reference import FileReference
 from onnxport._verify.measure import TOLERANCE, Difference, describe, flattened, gaps, largest, relative_error, share
 from onnxport._verify.nudging import Nudge
@@ -88,7 +88,7 @@ class Judge:
     def __init__(self, file: OnnxFile, tolerance: float | None, roles: Mapping[str, Role] | None = None) -> None:
         self.file, self.chosen, self.outputs = file, tolerance, Outputs(file.model)
         self.roles = guess_roles(file.model.graph, input_specs(file.model)) if roles is None else roles
-        self._usual_scales: dict[str, float] = {}
+        self._histories: dict[str, History] = {}
 
     @cached_property
     def tolerance(self) -> float:
@@ -97,12 +97,14 @@ class Judge:
 
     def standard(self, name: str, want: Array) -> Standard:
         output, chosen = self.outputs[name], self.chosen
+        history = self._histories.setdefault(name, History(want))
         return Standard(
             tolerance=output.tolerance if chosen is None else chosen,
             arithmetic=max(output.arithmetic, chosen or 0),
             exact_integers=(chosen or 0) <= TOLERANCE,
             maker=output.maker,
-            least_scale=min(self._usual_scales.setdefault(name, largest(want)), 100) / 100,
+            least_scale=history.least_scale,
+            spread=history.spread_with(want),
         )
 
     def __call__(self, run: Run) -> Verdict:
@@ -121,6 +123,7 @@ class _Hearing:
         self._judge, self._run, self._want, self._verdict = judge, run, want, Verdict()
         self._batch = next((len(array) for array in run.feed.values() if getattr(array, "ndim", 0)), 1)
         self._got = self._in_order(got)
+        self._standards = {name: judge.standard(name, array) for name, array in want.items()}
         self._nudged: dict[Nudge, Arrays] = {}
 
     def _in_order(self, results: Arrays) -> Arrays:
@@ -137,7 +140,7 @@ class _Hearing:
 
     def _failure_of(self, name: str) -> Difference | None:
         got, want, step = self._got[name], self._want[name], 0.0
-        standard = self._judge.standard(name, want)
+        standard = self._standards[name]
         if got.shape != want.shape:
             return self._other_shape(name, standard)
         is_recorded = self._run.reference is None
@@ -158,11 +161,12 @@ class _Hearing:
     def _count_apart(got: Array, want: Array, standard: Standard) -> int:
         apart = places_apart(got, want, standard)
         if standard.maker == "Softmax":
-            apart |= places_apart(with_logits(got), with_logits(want), standard)
+            apart |= places_apart(with_logits(got), with_logits(want), replace(standard, spread=None))
         return int(apart.sum())
 
     def _in_values(self, name: str, want: Array, standard: Standard, as_logits: bool) -> Difference | None:
         view = with_logits if as_logits else np.atleast_1d
+        standard = replace(standard, spread=None) if as_logits else standard
         got, want, verdict = view(self._got[name]), view(want), self._verdict
         apart, gap = places_apart(got, want, standard), gaps(got, want)
         scale = max(largest(want), standard.least_scale)
@@ -237,7 +241,7 @@ class _Hearing:
         """A side that gives other results without a nudge is random, and shows nothing."""
         again = self._results(Nudge(0)).get(name)
         first = (self._want if self._run.reference else self._got)[name]
-        if again is None or not excuses.is_same(again, first, self._judge.standard(name, first)):
+        if again is None or not excuses.is_same(again, first, self._standards[name]):
             return []
         nudges = (Nudge(sign * steps, seed, self._movable) for sign in (1, -1))
         return [found[name] for found in map(self._results, nudges) if name in found]

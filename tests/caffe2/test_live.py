@@ -31,7 +31,7 @@ def test_a_net_with_a_gpu_copy_a_loss_and_drawn_weights_is_verified(folder):
     save(folder, predict, init, ["prob", "loss"])
     report = export(verify="require", weights="none")
     assert (report.problems, report.verification.reference) == ([], "framework")
-    assert report.verification.sizes == {"batch": [1, 2, 3]}
+    assert report.verification.sizes["batch"][:3] == [1, 2, 3]
     assert "weak_reference" not in codes(report.warnings)
 
 

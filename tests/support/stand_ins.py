@@ -131,7 +131,7 @@ WRITERS = {
     "batch.npz": arrays(x=normal(2, 3, 8, 8)),
     "short.npz": arrays(x=normal(2, 3, 8, 8)),
     "long.npz": arrays(x=normal(2, 3, 8, 12)),
-    "samples.npz": arrays(data=np.abs(normal(2, 3, 224, 224, scale=0.3))),
+    "samples.npz": arrays(data=np.abs(normal(2, 3, 224, 224)) * np.float32([0.1, 0.4]).reshape(2, 1, 1, 1)),
     "model.onnx": exported_classifier,
     "models/*.onnx": lambda path: classifier(path.with_name("first.onnx")),
     "resnet18.onnx": exported_classifier,

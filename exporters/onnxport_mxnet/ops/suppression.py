@@ -69,7 +69,7 @@ def box_nms(b: Builder, op: Op) -> Value:
     scores = _column(b, rows, score_index)
     valid = b.compare(scores, ">", threshold)
     if id_index >= 0:
-        valid = b.op("And", valid, b.compare(b.cast(_column(b, rows, id_index), np.int64), "!=", background))
+        valid = b.op("And", valid, b.compare(_column(b, rows, id_index), "!=", background))
     count = b.combine_sizes(total, "Min", most) if most > 0 else total
     rows, valid = _best(b, rows, scores, valid, count)
     boxes = b.crop(rows, {2: (start, 4)})

@@ -70,7 +70,7 @@ def test_a_value_that_leaves_the_graph_is_reported_with_its_line(export, code):
     ],
 )
 def test_harmless_uses_of_the_array_convert(export, code):
-    assert export(f"{code}\nreturn F.tanh(x)").raise_for_status().verification.sizes == {"batch": [1, 2, 3]}
+    assert export(f"{code}\nreturn F.tanh(x)").raise_for_status().verification.sizes["batch"][:3] == [1, 2, 3]
 
 
 def test_the_part_before_an_escape_can_be_exported(export):
