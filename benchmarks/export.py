@@ -92,7 +92,7 @@ def run_case(case: Case, folder: Path, rounds: int) -> bool:
     cells = [
         *(case.name, f"{cost['copy'].seconds:.2f} s", cost["peer"], cost["ours"], f"{speedup:.1f}x, {memory:.2f}"),
         minimum if case.least_speedup else "none",
-        f"{cost['verified'].seconds:.2f} s, {verified:.2f}x",
+        f"{cost['verified']}, {verified:.2f}x",
         "{:.2f} / {:.2f} ms".format(*elsewhere(latencies, folder)),
     ]
     print(f"| {' | '.join(map(str, cells))} |", flush=True)

@@ -205,12 +205,13 @@ class _Hearing:
             found = excuses.by_candidate(want, rest, pair, standard)
         found = replace(found, jumps=found.jumps + int(tied.sum()))
         is_ranked = output.is_ranked or not {"ArgMax", "ArgMin", "Hardmax"}.isdisjoint(output.operators)
-        may_widen = self._judge.chosen is None or relative_error(got, want) <= standard.tolerance
+        error = relative_error(self._got[name], self._want[name])
+        may_widen = self._judge.chosen is None or error <= standard.tolerance
         if not found.unexplained and found.jumps <= limit and (may_widen or not found.noise):
             return "noise" if not found.jumps else "tie" if is_ranked else "boundary"
         if found.jumps > limit and not output.is_ranked and excuses.lies_exactly_on_boundaries(got, want, rest, pair):
             return None
-        if may_widen and self._stretches.agree:
+        if may_widen and self._stretches.explain(error, standard.tolerance):
             return "amplified"
         return "unstable" if self._run.is_made_up and found.is_unstable else None
 

@@ -86,10 +86,11 @@ class WorkerReference(Reference):
         self.start()
         assert self._worker is not None
         try:
+            self._worker.send("run", {"feed": feed, "keys": [probe.key for probe in probes]})
             if not self._is_loaded:
                 self.name = f"{self._title} {self._worker.receive()}".strip()
                 self._is_loaded = True
-            arrays: list[Array] = self._worker.call("run", {"feed": feed, "keys": [probe.key for probe in probes]})
+            arrays: list[Array] = self._worker.receive()
         except WorkerError as error:
             if not self._is_loaded:
                 self.close()

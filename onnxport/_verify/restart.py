@@ -19,6 +19,9 @@ from onnxport._verify.outputs import Outputs
 _PREFIX = "restarted/"
 _STRICTER = 10
 """A stretch gets a tenth of the tolerance, since the errors of many add up."""
+_SUMS = ("GlobalAveragePool", "AveragePool", "ReduceMean", "ReduceSum")
+_DRIFT = float(np.finfo(np.float32).eps) / 16
+"""For each term of a sum. Caffe and MXNet add one term after another, so a mean over a flat image drifts."""
 
 
 @dataclass(frozen=True)
@@ -27,6 +30,12 @@ class Stretches:
     """Whether every stretch does. Then the model is right, and only amplifies rounding."""
     layer: str | None = None
     """The end of the first stretch that is wrong."""
+    error: float = 0.0
+    """What the stretches' rounding adds up to in the outputs. They run without the runtime's optimiser."""
+
+    def explain(self, error: float, tolerance: float) -> bool:
+        """A far larger error comes from the optimiser, with which users will run the model."""
+        return self.agree and error <= 10 * max(self.error, tolerance)
 
 
 def restart(path: Path, feed: Arrays, inner: Mapping[str, Sequence[Array]], tolerance: float) -> Stretches:
@@ -37,9 +46,12 @@ def restart(path: Path, feed: Arrays, inner: Mapping[str, Sequence[Array]], tole
     file = read_onnx(path)
     outputs = Outputs(file.model)
     made = [name for node in file.model.graph.node for name in node.output if name in inner]
-    ours = Session(path, optimise=False, expose=made).run(feed)
+    summed = {name: node.input[0] for name in made if (node := outputs.maker_of(name)).op_type in _SUMS}
+    ours = Session(path, optimise=False, expose=list({*made, *summed.values()} - feed.keys())).run(feed) | feed
+    drifts = {name: _DRIFT * ours[source].size / max(1, ours[name].size) for name, source in summed.items()}
     theirs = {name: min(inner[name], key=lambda array: relative_error(ours[name], array)) for name in made}
     cuts = {n: np.asarray(theirs[n], ours[n].dtype, order="C") for n in made if np.shape(ours[n]) == theirs[n].shape}
+    error = max((relative_error(ours[out.name], theirs[out.name]) for out in outputs if out.name in theirs), default=0)
     ours = _from_cuts(file, feed, cuts) if cuts else {}
 
     def differs(name: str, standard: Standard) -> bool:
@@ -51,10 +63,11 @@ def restart(path: Path, feed: Arrays, inner: Mapping[str, Sequence[Array]], tole
     misshapen = [name for name in made if name not in cuts and len(inner[name]) == 1]
     for limit in (tolerance, tolerance / _STRICTER):
         for name in made:
-            standard = Standard(tolerance=limit, arithmetic=tolerance, maker=outputs.maker_of(name).op_type)
+            allowed = max(limit, drifts.get(name, 0))
+            standard = Standard(tolerance=allowed, arithmetic=tolerance, maker=outputs.maker_of(name).op_type)
             if name in misshapen or (name in cuts and differs(name, standard)):
                 return Stretches(layer=name)
-    return Stretches(agree=all(output.name in cuts for output in outputs))
+    return Stretches(agree=all(output.name in cuts for output in outputs), error=error)
 
 
 def _from_cuts(file: OnnxFile, feed: Arrays, cuts: Arrays) -> Arrays:

@@ -15,34 +15,46 @@ from onnxport._verify.cases import has_nan
 
 
 class Runner:
+    """All its work goes to one thread, so that the reference can load and run meanwhile. Use it in a `with` block."""
+
     def __init__(self, path: Path, expose: Sequence[str]) -> None:
         self._path, self._expose = path, expose
-        self._session: Session | None = None
-        self.background = ThreadPoolExecutor(1)
+        self._optimised: Session | None = None
+        self._thread = ThreadPoolExecutor(1)
         self.saw_nan = False
         """Whether the model gave NaN on an input that was used."""
 
-    def load(self, *, optimise: bool = True) -> None:
-        self._session = None  # two sessions of a large model would double the memory
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, *_: object) -> None:
+        self._thread.shutdown(cancel_futures=True)
+        self._optimised = None
+
+    def _session(self, optimise: bool) -> Session:
+        """One without the optimiser serves once. It maps the weights, and holds no copy of them."""
+        if optimise and self._optimised:
+            return self._optimised
         try:
-            self._session = Session(self._path, optimise=optimise, expose=self._expose, frugal=True)
+            session = Session(self._path, optimise=optimise, expose=self._expose, frugal=True)
         except OrtError as error:
             if error.no_kernel:
                 message = f"ONNX Runtime has no kernel for a node: {error}."
                 raise UnsupportedError("no_kernel", message, advice="Try another --opset, or float32.") from None
             raise InvalidError("does_not_load", f"ONNX Runtime cannot load the result: {error}") from None
+        self._optimised = session if optimise else self._optimised
+        return session
 
-    def start(self, feed: Arrays) -> Future[Arrays] | None:
+    def start(self, feed: Arrays, *, optimise: bool = True) -> Future[Arrays] | None:
         """Run while the reference does. Integers that the source would refuse could crash the runtime, so they wait."""
-        assert self._session is not None
         if any(array.dtype.kind != "f" for array in feed.values()):
+            self._thread.submit(self._session, True)
             return None
-        return self.background.submit(self._session.run, feed)
+        return self._thread.submit(lambda: self._session(optimise).run(feed))
 
-    def run(self, feed: Arrays, started: Future[Arrays] | None = None) -> Arrays:
-        assert self._session is not None
+    def run(self, feed: Arrays, started: Future[Arrays] | None = None, *, optimise: bool = True) -> Arrays:
         try:
-            results = started.result() if started else self._session.run(feed)
+            results = (started or self._thread.submit(lambda: self._session(optimise).run(feed))).result()
         except OrtError as error:
             if error.out_of_memory:
                 raise MemoryError from error

@@ -5,8 +5,10 @@ from __future__ import annotations
 import math
 import os
 from collections.abc import Iterable, Iterator
+from concurrent.futures import Future
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -51,8 +53,8 @@ class Verifier:
         self._comparison = Comparison([file], tolerance, job.warnings, roles=self._plan.roles, every_output=True)
         self._logits = self._logits_of(hints.reference) if hints.reference else []
         self.runner = Runner(file.path, self._logits)
-        self._cheapest: Case | None = None
-        """The smallest case on which the framework agreed. It is run again with the optimiser off."""
+        self._unoptimised: tuple[Arrays, Future[Arrays] | None] | None = None
+        """The first feed, with its run without the optimiser."""
         self.result = self._comparison.result
         self.result.limits = dict(metadata.limits)
 
@@ -62,22 +64,25 @@ class Verifier:
         return [name for name in dict.fromkeys(nearest) if name and name not in self._outputs]
 
     def verify(self, recording: tuple[Recording, Path] | None, *, required: bool) -> None:
-        self.runner.load()  # while the framework starts in the background
+        with self.runner:
+            self._verify(recording, required)
+
+    def _verify(self, recording: tuple[Recording, Path] | None, required: bool) -> None:
         recorded = self._recorded_case(*recording) if recording else None
         reference, advice = self._hints.reference, self._hints.reference_hint
         names = self._outputs + self._logits
-        source = Source(reference, names, self._plan, self._valid, self.runner.start) if reference else None
+        source = Source(reference, names, self._plan, self._valid, self._start) if reference else None
         if source:
             try:
-                with self.runner.background:
-                    self._require_agreement(self._noting_cheapest(self._against_framework(source)), source)
+                self._require_agreement(self._once_unoptimised(self._against_framework(source)), source)
             except ReferenceFailed as error:
                 source, advice = None, f"the source framework could not run the model ({error})."
                 if recorded:
                     self._job.warn("framework_failed", f"only the recording was compared, because {advice}")
                 advice += " Pass --expect IO.npz instead."
         if recorded:
-            self._require_agreement([self._run(recorded, None)], None)
+            runs = [self._run(recorded, None)]
+            self._require_agreement(runs if source else self._once_unoptimised(runs), None)
         advice = advice[:1].upper() + advice[1:]
         if required and not (source or recorded):
             raise UnavailableError("no_reference", f"--verify require has nothing to compare with. {advice}")
@@ -85,11 +90,6 @@ class Verifier:
             self.result.runs += 1
             if not recorded:
                 self._comparison.note_sizes(feed)
-        if case := self._cheapest or recorded:
-            # The optimiser can hide a fault, such as a live Dropout, that other runtimes would show.
-            self.runner.load(optimise=False)
-            source = source if self._cheapest else None
-            self._require_agreement([replace(self._run(case, source), is_repeat=True)], source)
         if source or recorded:
             self._require_proof(required, recorded)
         else:
@@ -158,16 +158,29 @@ class Verifier:
             results = run.got, case.want
             ours, theirs = ({name: np.array(found[output]) for name, output in states.items()} for found in results)
 
-    def _noting_cheapest(self, runs: Iterable[Run]) -> Iterator[Run]:
+    def _start(self, feed: Arrays) -> Future[Arrays] | None:
+        started = self.runner.start(feed)
+        if self._unoptimised is None:
+            self._unoptimised = feed, self.runner.start(feed, optimise=False)
+        return started
+
+    def _once_unoptimised(self, runs: Iterable[Run]) -> Iterator[Run]:
+        """The optimiser can hide a fault, such as a live Dropout, that other runtimes would show."""
+        runs = iter(runs)
         for run in runs:
             yield run
-            if not run.verdict.unstable and (self._cheapest is None or _size(run.feed) < _size(self._cheapest.feed)):
-                self._cheapest = Case(run.feed, dict(run.want), run.labels, run.is_made_up)
-            del run
+            if not run.verdict.unstable:
+                feed, started = self._unoptimised or ({}, None)
+                self._unoptimised = {}, None
+                case = Case(run.feed, dict(run.want), run.labels, run.is_made_up, started if feed is run.feed else None)
+                yield replace(run_of(case, partial(self._results, optimise=False), run.reference), is_repeat=True)
+                del run, case
+                break
+        yield from runs
 
-    def _results(self, case: Case) -> Arrays:
+    def _results(self, case: Case, *, optimise: bool = True) -> Arrays:
         started, case.running = case.running, None
-        return self.runner.run(case.feed, started)
+        return self.runner.run(case.feed, started, optimise=optimise)
 
     def _run(self, case: Case, source: Source | None) -> Run:
         return run_of(case, self._results, source.reference if source else None)
@@ -217,7 +230,3 @@ class Verifier:
         if required:
             raise UnavailableError("output_not_verified", f"--verify require fails, because {cause}.", advice=advice)
         self._job.warn(code, f"the model is not verified: {cause}. {advice}")
-
-
-def _size(feed: Arrays) -> int:
-    return sum(array.size for array in feed.values())

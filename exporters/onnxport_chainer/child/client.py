@@ -46,7 +46,7 @@ class Session:
         self._is_python2 = False
         self._files = {path.absolute(): _fingerprint(path) for path in filter(None, [self.source.path])}
         """The input files, which the user's code must not change."""
-        self._interpreter = store.require("chainer", job.python)
+        self._interpreter = _with_half_the_cores(store.require("chainer", job.python))
         self._worker = workers.Worker(self._interpreter, WORKER / "main.py")  # it starts while the weights are read
         self._is_loaded = False
         with closing_on_error(self):
@@ -208,6 +208,14 @@ class Session:
             message += f" If it is your own, put it beside the model's file. {self._install(package)}"
         advice = message.removeprefix(cause).strip()
         return ERRORS[failure["status"]](code, cause, advice=advice, file=file, where=failure.get("where"))
+
+
+def _with_half_the_cores(interpreter: workers.Interpreter) -> workers.Interpreter:
+    """ONNX Runtime runs at the same time, and OpenBLAS slows down badly when its threads wait for a core."""
+    if {"OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"} & os.environ.keys():
+        return interpreter
+    threads = {"OPENBLAS_NUM_THREADS": str(max(1, (os.cpu_count() or 1) // 2))}
+    return workers.Interpreter(interpreter.python, {**threads, **interpreter.variables})
 
 
 def _fingerprint(path: Path) -> tuple[int, ...] | None:

@@ -8,7 +8,7 @@ from typing import Any, Callable, Dict, List, Optional, Sequence, Tuple
 import cntk
 import numpy as np
 
-from .tuning import use_avx2_on_amd
+from .tuning import let_idle_threads_sleep, use_avx2_on_amd
 
 Key = Tuple[str, int, Optional[str], bool]
 """A variable's uid, its number of dynamic axes, its sequence axis, and whether only its lengths are wanted."""
@@ -21,6 +21,7 @@ def version() -> str:
 def load(model: Dict[str, Any]) -> Callable[[Dict[str, Any], Sequence[Key]], List[Any]]:
     """CNTK takes seconds to build a large network, so one that gives all the `expected` variables serves every run."""
     use_avx2_on_amd()
+    let_idle_threads_sleep()
     cntk.device.try_set_default_device(cntk.cpu())
     source = _Source(model)
     usual = _Program(source, model["expected"])

@@ -4,6 +4,11 @@ import os
 import re
 
 
+def let_idle_threads_sleep() -> None:
+    """They would spin, and take the processor from ONNX Runtime, which runs at the same time."""
+    os.environ.setdefault("KMP_BLOCKTIME", "0")
+
+
 def use_avx2_on_amd() -> None:
     """CNTK's copy of MKL takes any processor that Intel did not make for one without AVX, which halves its speed."""
     try:
