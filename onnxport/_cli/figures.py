@@ -34,7 +34,7 @@ def show_verdict(found: Verification, against: str) -> str:
     if left_out := sum(found.left_out.values()):
         parts.append(f"{left_out:,} of {found.values:,} values left out, for the reason in the warning")
     if found.set_aside:
-        parts.append(f"{counted(found.set_aside, 'made-up input')} set aside, on which the reference is unstable")
+        parts.append(f"{counted(found.set_aside, 'made-up input')} set aside as inconclusive")
     return "; ".join(parts)
 
 

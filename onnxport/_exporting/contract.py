@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from onnxport._answers.tasks import Answer, Question
     from onnxport._formats.task_folder import TaskFolder
     from onnxport._runtime.task_graphs import FolderGraphs
-    from onnxport._verify.judge import Run
+    from onnxport._verify.runs import Run
 
 
 @dataclass(kw_only=True)

@@ -24,6 +24,7 @@ class Variation:
     label: str
     changes: Mapping[str, Callable[[Array], Array]]
     """For some of the inputs, what makes their new values from normal ones."""
+    is_extreme: bool = False
 
     def of(self, feed: Arrays) -> Arrays:
         with np.errstate(all="ignore"):
@@ -61,7 +62,7 @@ def further_variations(specs: Sequence[TensorSpec], roles: Mapping[str, Role]) -
 
 def _scaled(names: Sequence[str], scale: float, centre: float) -> Variation:
     label = f"values around {centre:g}" if centre else f"values of about {scale:g}"
-    return Variation(label, dict.fromkeys(names, lambda array: array * scale + centre))
+    return Variation(label, dict.fromkeys(names, lambda array: array * scale + centre), is_extreme=True)
 
 
 def _small_constants(graph: onnx.GraphProto) -> Arrays:

@@ -20,9 +20,9 @@ from onnxport._optimize.original import Original
 from onnxport._optimize.request import OptimizeReport, Request
 from onnxport._runtime.ort import OrtError, Session
 from onnxport._verify.comparison import Comparison, Verification
-from onnxport._verify.judge import Run
 from onnxport._verify.outputs import Outputs
 from onnxport._verify.reference import Hints, ReferenceFailed
+from onnxport._verify.runs import Run
 from onnxport._verify.verification import Verifier
 
 _ADVICE = "Pass --tolerance if this error is acceptable."

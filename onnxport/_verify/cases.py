@@ -30,6 +30,7 @@ class Case:
     is_made_up: bool = False
     running: Future[Arrays] | None = None
     """The written model's own run, if that has been started."""
+    is_extreme: bool = False
 
 
 class Source:
@@ -72,7 +73,7 @@ class Source:
         for label, feed in self.plan.feeds(trial, self._valid):
             first = first or feed
             try:
-                last = self._case(feed, [label] if label else trial.labels)
+                last = self._case(feed, [label] if label and not trial.variation else trial.labels)
             except ReferenceFailed as error:
                 if trial.axis not in (None, BATCH) and str(error) in map(str, failures) and not self._valid:
                     break  # the size is at fault, and not the values
@@ -82,7 +83,9 @@ class Source:
                 return last if feed is first else self._freed(last, first)
         if last is None:
             raise failures[0]
-        self._is_never_finite |= trial.axis is None and trial.variation is None
+        if trial.variation:
+            raise ReferenceFailed("its results are not finite")
+        self._is_never_finite |= trial.axis is None
         return last
 
     def _case(self, feed: Arrays, labels: Sequence[str]) -> Case:

@@ -6,7 +6,7 @@ A *part* is one index along one axis: a sample, a channel or a column. Each part
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -17,6 +17,7 @@ _STEP = float(np.finfo(np.float32).eps)
 _MASKING = 1e3
 """Values of this magnitude or more that stand far above all others, such as -1e9, are masks and set no scale."""
 _SMALL = 64
+"""The most values of a sample whose history is kept, and the number of samples that are."""
 _ENOUGH = 8
 """With fewer values, a part does not show how much it varies."""
 
@@ -33,12 +34,15 @@ class Standard:
     spread: Array | None = None
     """How much each place of a sample varies across the samples of all runs so far."""
 
+    def times(self, factor: float) -> Standard:
+        return replace(self, tolerance=factor * self.tolerance, arithmetic=factor * self.arithmetic)
+
 
 class History:
     """What one output's earlier runs say about its scale. All of it comes from the reference."""
 
     def __init__(self, first: Array) -> None:
-        self.least_scale = min(largest(first), 100) / 100
+        self.least_scale = min(scale_of(first), 100) / 100
         self._samples: dict[tuple[int, ...], Array] = {}
 
     def spread_with(self, want: Array) -> Array | None:
@@ -63,7 +67,7 @@ def places_apart(got: Array, want: Array, standard: Standard) -> Array:
     if not gap.any() or want.dtype.kind in "OUS" or (got.dtype.kind != "f" and standard.exact_integers):
         return gap > 0
     values = as_floats(want)
-    masks = masks_in(values)
+    masks = _masks(values)
     apart = np.zeros(gap.shape, bool)
     if masks is not None:
         apart = masks & ((gap > standard.tolerance * np.abs(values)) | np.isinf(gap))
@@ -76,7 +80,21 @@ def places_apart(got: Array, want: Array, standard: Standard) -> Array:
     return apart
 
 
-def masks_in(values: Array) -> Array | None:
+def count_apart(got: Array, want: Array, standard: Standard) -> int:
+    """The places that differ in their values or, for a softmax, in their logits."""
+    apart = places_apart(got, want, standard)
+    if standard.maker == "Softmax":
+        apart |= places_apart(with_logits(got), with_logits(want), replace(standard, spread=None))
+    return int(apart.sum())
+
+
+def scale_of(values: Array) -> float:
+    """The largest magnitude that is no mask."""
+    masks = _masks(values) if values.size and values.dtype.kind == "f" else None
+    return largest(values if masks is None else values[~masks])
+
+
+def _masks(values: Array) -> Array | None:
     """The places that set no scale: NaN, infinities and masks."""
     masks = None if np.isfinite([values.min(), values.max()]).all() else ~np.isfinite(values)
     top = largest(values)

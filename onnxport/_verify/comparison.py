@@ -16,8 +16,9 @@ from onnxport._formats.onnx_file import OnnxFile, input_specs
 from onnxport._inputs.roles import Role
 from onnxport._inputs.sizes import sizes_in
 from onnxport._verify.evidence import Evidence
-from onnxport._verify.judge import Judge, LeftOut, Reason, Run, Verdict
+from onnxport._verify.judge import Judge
 from onnxport._verify.measure import Difference, flattened
+from onnxport._verify.runs import LeftOut, Reason, Run, Verdict
 
 _WARNINGS: dict[Reason, tuple[str, str]] = {
     "tie": ("tied_output", "they depend on a tie, which the least change breaks the other way"),
@@ -56,7 +57,7 @@ class Verification:
     left_out: dict[str, int] = field(default_factory=dict)
     """How many of those were excused, by the code of the warning that says why."""
     set_aside: int = 0
-    """How many made-up inputs proved nothing about some output, because the reference itself is unstable on them."""
+    """How many made-up inputs proved nothing about some output, because they are unstable or extreme."""
     limits: dict[str, int] = field(default_factory=dict)
     """For a dynamic axis, the size from which the source may compute something else, so that the model fails."""
 

@@ -8,8 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from onnxport._base.specs import Array, Arrays
-from onnxport._verify.closeness import masks_in
-from onnxport._verify.measure import largest
+from onnxport._verify.closeness import scale_of
 from onnxport._verify.outputs import Output
 
 _SATURATING = ("Sigmoid", "HardSigmoid", "Tanh", "Softmax")
@@ -32,9 +31,13 @@ class _Seen:
 class Evidence:
     def __init__(self) -> None:
         self._varied: set[str] = set()
+        self._constant: set[str] = set()
         self._seen: dict[str, dict[object, _Seen]] = defaultdict(dict)
 
     def proves(self, output: str) -> bool:
+        """One that the graph makes constant need not vary, but a lone 0 may be what tracing made of a flag."""
+        if output in self._constant and (self._varied or self.has_values(output)):
+            return True
         alone = (seen for seen in self._seen[output].values() if seen.stands_alone)
         return output in self._varied or any(seen.has_values for seen in alone)
 
@@ -43,8 +46,8 @@ class Evidence:
 
     def add(self, feed: Arrays, name: str, values: Array, output: Output, *, is_own: bool, step: float = 0) -> None:
         """Note the reference's `values` for one array of an output. `step` is the precision of a recording."""
-        if output.is_constant and values.size and not self._seen[output.name]:
-            self._varied.add(output.name)
+        if output.is_constant and values.size:
+            self._constant.add(output.name)
         if output.name in self._varied:
             return
         inputs = [array for array in feed.values() if isinstance(array, np.ndarray) and array.ndim]
@@ -75,7 +78,7 @@ def _varies(one: Array, other: Array, output: Output, step: float) -> bool:
         pair = np.array([one, other], np.float64)
         least = output.tolerance * np.abs(pair).max(axis=0) + 5 * step
         if output.maker != "Softmax":  # whose smallest values are compared too, by their logits
-            least += output.tolerance / 20 * largest(pair if (masks := masks_in(pair)) is None else pair[~masks])
+            least += output.tolerance / 20 * scale_of(pair)
         telling = np.abs(pair[0] - pair[1]) > least
         if output.maker in _SATURATING:
             margin = np.where((pair < 0.5) & (output.maker == "Softmax"), 1e-30, 1e-4)

@@ -8,8 +8,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from onnxport._base.specs import Array
-from onnxport._verify.closeness import Standard, other_axes, places_apart
-from onnxport._verify.measure import gaps, largest
+from onnxport._verify.closeness import Standard, other_axes, places_apart, scale_of
+from onnxport._verify.measure import gaps
 
 Pair = Callable[[int, int], Sequence[Array]]
 """Gets a number of steps and a seed, and gives one output nudged both ways. It gives nothing if that fails."""
@@ -49,7 +49,7 @@ def most_jumps(want: Array) -> int:
 def by_reference(got: Array, want: Array, apart: Array, pair: Pair, standard: Standard) -> Excuse:
     """Noise moves a value under both nudges of a pair. A tie or a boundary is crossed by one of them."""
     gap, limit = gaps(got, want), most_jumps(want)
-    ceiling = _MOST_NOISE * standard.tolerance * largest(want) if got.dtype.kind == "f" else 0
+    ceiling = _MOST_NOISE * standard.tolerance * scale_of(want) if got.dtype.kind == "f" else 0
     left, moved = apart.copy(), np.zeros_like(apart)
     for steps, seed in _NUDGES:
         moves = [gaps(array, want) for array in pair(steps, seed) if array.shape == want.shape]
@@ -61,9 +61,8 @@ def by_reference(got: Array, want: Array, apart: Array, pair: Pair, standard: St
             left &= gap > np.minimum(_MARGIN * _pooled(np.where(noise <= ceiling, noise, 0)), ceiling)
         count, jumps = int(left.sum()), int((left & moved).sum())
         found = Excuse(int(apart.sum()) - count, jumps, count - jumps)
-        if jumps == count <= limit or (
-            found.is_unstable and (gap[left] > ceiling).sum() > limit and jumps > 10 * limit
-        ):
+        is_hopeless = found.is_unstable and jumps > 10 * limit and (gap[left] > ceiling).sum() > limit
+        if jumps == count <= limit or is_hopeless:
             break
     return found
 
@@ -114,7 +113,6 @@ def lies_exactly_on_boundaries(got: Array, want: Array, apart: Array | None, pai
         return False
     if apart is None:
         return True
-    settled = np.all(
-        [10 * gaps(a, b) <= gaps(got, want) for a, b in zip(near, far, strict=True) if a.shape == want.shape], axis=0
-    )
+    further = [gaps(one, other) for one, other in zip(near, far, strict=True) if one.shape == want.shape]
+    settled = np.all([10 * change <= gaps(got, want) for change in further], axis=0)
     return bool((settled & apart).sum() > apart.sum() / 2)

@@ -14,8 +14,8 @@ from onnxport._inputs.trials import Trial
 from onnxport._runtime.ort import OrtError
 from onnxport._verify.cases import Case, Source, has_nan
 from onnxport._verify.comparison import Comparison
-from onnxport._verify.judge import Run
 from onnxport._verify.reference import Reference, ReferenceFailed
+from onnxport._verify.runs import Run
 
 _MOST_REPLACED = 3
 """A reference that is unstable on more inputs than this is unlikely to settle on the next."""
@@ -24,6 +24,7 @@ _MOST_REPLACED = 3
 def run_of(case: Case, candidate: Callable[[Case], Arrays], reference: Reference | None) -> Run:
     """Add the candidate's side to a case. `candidate` raises `OrtError` if it fails."""
     run = Run(case.feed, {}, {}, case.labels, reference=reference, is_made_up=case.is_made_up)
+    run.is_extreme = case.is_extreme
     try:
         run.got = got = candidate(case)
     except OrtError as error:
@@ -70,7 +71,7 @@ class Exploration:
     def of(self, trial: Trial) -> Iterator[Run]:
         """The trial, and another in its place if the reference is unstable on it. Raises `ReferenceFailed`."""
         yield (run := self._run(trial))
-        if run.verdict.unstable and self._replaced < _MOST_REPLACED:
+        if run.verdict.unstable and not run.is_extreme and self._replaced < _MOST_REPLACED:
             self._replaced += 1
             with suppress(ReferenceFailed):
                 yield self._run(Trial(trial.sizes, ["unit"] if "normal" in trial.kinds else ["normal"], trial.axis))
@@ -83,4 +84,6 @@ class Exploration:
                 yield self._run(trial)
 
     def _run(self, trial: Trial) -> Run:
-        return run_of(self._source.case(trial), self._candidate, self._source.reference)
+        case = self._source.case(trial)
+        case.is_extreme = bool(trial.variation and trial.variation.is_extreme)
+        return run_of(case, self._candidate, self._source.reference)

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, field, replace
-from functools import cached_property
-from typing import Any, Literal
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import replace
+from functools import cached_property, partial
+from typing import Literal
 
 import numpy as np
 
@@ -14,72 +14,29 @@ from onnxport._base.specs import Array, Arrays
 from onnxport._formats.onnx_file import OnnxFile, input_specs
 from onnxport._inputs.roles import Role, guess_roles
 from onnxport._verify import excuses
-from onnxport._verify.closeness import History, Standard, places_apart, with_logits
+from onnxport._verify.closeness import History, Standard, count_apart, places_apart, with_logits
 from onnxport._verify.file_reference import FileReference
-from onnxport._verify.measure import TOLERANCE, Difference, describe, flattened, gaps, largest, relative_error, share
+from onnxport._verify.measure import (
+    TOLERANCE,
+    Difference,
+    as_floats,
+    describe,
+    flattened,
+    gaps,
+    largest,
+    relative_error,
+    share,
+)
 from onnxport._verify.nudging import Nudge
 from onnxport._verify.outputs import Outputs
 from onnxport._verify.printed import printing_of
 from onnxport._verify.reference import Reference, ReferenceFailed
 from onnxport._verify.restart import Stretches
 from onnxport._verify.rows import in_order_of, tied_places
+from onnxport._verify.runs import LeftOut, Reason, Run, Verdict
 
-Reason = Literal["tie", "boundary", "noise", "amplified", "printed"]
-
-
-@dataclass(frozen=True)
-class LeftOut:
-    """Values that differ by more than the tolerance, and that the reference excuses."""
-
-    name: str
-    reason: Reason
-    count: int
-    error: float
-    precision: str = ""
-    """That of the recording, in words."""
-
-
-@dataclass
-class Verdict:
-    error: float = 0.0
-    """The largest error as a share of the reference's largest value, without the values that were left out."""
-    failure: Difference | None = None
-    layer: str | None = None
-    """Where a failure begins, if the reference can show that."""
-    agreed: dict[str, float] = field(default_factory=dict)
-    """The arrays that agree, each with the precision to which it was recorded, or 0."""
-    unstable: list[str] = field(default_factory=list)
-    """The arrays that a nudge changes so widely on this made-up input that it proves nothing about them."""
-    left_out: list[LeftOut] = field(default_factory=list)
-
-
-@dataclass
-class Run:
-    """One feed, with the candidate's results in `got` and the reference's in `want`. Only the latter's names count."""
-
-    feed: Arrays
-    got: Mapping[str, Any]
-    want: Mapping[str, Any]
-    labels: Sequence[str] = ()
-    """What the input is, for the report."""
-    graph: str | None = None
-    """The name of the file that ran, if the candidate has several."""
-    reference: Reference | None = None
-    """What gave `want`. With none, that is a recording."""
-    is_made_up: bool = False
-    """Whether another input can replace this one. The user's own is never set aside."""
-    is_repeat: bool = False
-    """Whether an earlier run had the same feed, so that this one is not counted."""
-    error: str | None = None
-    """Why the candidate gave no results."""
-    verdict: Verdict = field(default_factory=Verdict)
-    """Set when the run has been compared."""
-
-    @property
-    def failure(self) -> Difference:
-        """Of a run that `first_failure` has returned."""
-        assert self.verdict.failure is not None
-        return self.verdict.failure
+_GROSS = 30
+"""In tolerances. At extreme values ONNX Runtime's own kernels lose digits, such as the running sum in its LRN."""
 
 
 class Judge:
@@ -97,7 +54,7 @@ class Judge:
 
     def standard(self, name: str, want: Array) -> Standard:
         output, chosen = self.outputs[name], self.chosen
-        history = self._histories.setdefault(name, History(want))
+        history = self._histories[name] = self._histories.get(name) or History(want)
         return Standard(
             tolerance=output.tolerance if chosen is None else chosen,
             arithmetic=max(output.arithmetic, chosen or 0),
@@ -113,10 +70,10 @@ class Judge:
         got, want = flattened({name: run.got[name] for name in run.want}), flattened(run.want)
         if missing := sorted(got.keys() ^ want.keys()):
             return Verdict(math.inf, Difference(missing[0], math.inf, f"only one side gives {missing[0]!r}"))
-        return _Hearing(self, run, got, want).verdict()
+        return _Examination(self, run, got, want).verdict()
 
 
-class _Hearing:
+class _Examination:
     """The work on one run. The reference runs again only after a difference, and each nudge runs once."""
 
     def __init__(self, judge: Judge, run: Run, got: Arrays, want: Arrays) -> None:
@@ -143,11 +100,10 @@ class _Hearing:
         standard = self._standards[name]
         if got.shape != want.shape:
             return self._other_shape(name, standard)
-        is_recorded = self._run.reference is None
-        if is_recorded and (count := self._count_apart(got, want, standard)) and (printing := printing_of(got, want)):
-            self._verdict.left_out.append(
-                LeftOut(name, "printed", count, relative_error(got, want), printing.description)
-            )
+        count = count_apart(got, want, standard) if self._run.reference is None else 0
+        if count and (printing := printing_of(got, want)):
+            error = relative_error(got, want)
+            self._verdict.left_out.append(LeftOut(name, "printed", count, error, printing.description))
             want, step = printing.undone(got, want), float(np.median(printing.steps))
         for as_logits in (True, False) if standard.maker == "Softmax" else (False,):
             if failure := self._in_values(name, want, standard, as_logits):
@@ -157,13 +113,6 @@ class _Hearing:
         self._verdict.agreed[name] = step
         return None
 
-    @staticmethod
-    def _count_apart(got: Array, want: Array, standard: Standard) -> int:
-        apart = places_apart(got, want, standard)
-        if standard.maker == "Softmax":
-            apart |= places_apart(with_logits(got), with_logits(want), replace(standard, spread=None))
-        return int(apart.sum())
-
     def _in_values(self, name: str, want: Array, standard: Standard, as_logits: bool) -> Difference | None:
         view = with_logits if as_logits else np.atleast_1d
         standard = replace(standard, spread=None) if as_logits else standard
@@ -171,19 +120,16 @@ class _Hearing:
         apart, gap = places_apart(got, want, standard), gaps(got, want)
         scale = max(largest(want), standard.least_scale)
         error = share(float(gap.max(initial=0)), scale)
-        if apart.any():
-
-            def pair(steps: int, seed: int) -> list[Array]:
-                return [view(array) for array in self._pair(name, steps, seed)]
-
-            reason = self._reason(name, got, want, apart, pair, standard)
-            if reason is None:
-                return _described(name, got, want, apart, error, standard, as_logits)
-            if reason == "unstable":
-                verdict.unstable.append(name)
-                return None
-        else:
-            reason = "noise"  # only a sigmoid's approximation lets a value stay beyond the tolerance
+        reason: Reason | Literal["unstable"] | None = "noise"  # a sigmoid's approximation needs no excuse
+        if apart.any() and self._run.is_extreme and not places_apart(got, want, standard.times(_GROSS)).any():
+            reason = "unstable"
+        elif apart.any():
+            reason = self._reason(name, got, want, apart, partial(self._pair, name, view), standard)
+        if reason is None:
+            return _described(name, got, want, apart, error, standard, as_logits)
+        if reason == "unstable":
+            verdict.unstable.append(name)
+            return None
         beyond = apart if got.dtype.kind != "f" else gap > standard.tolerance * scale
         if count := int(beyond.sum()):
             verdict.left_out.append(LeftOut(name, reason, count, error))
@@ -217,20 +163,15 @@ class _Hearing:
 
     def _other_shape(self, name: str, standard: Standard) -> Difference | None:
         """A value on a boundary may decide how many rows there are."""
-        got, want, output = self._got[name], self._want[name], self._judge.outputs[name]
-
-        def pair(steps: int, seed: int) -> list[Array]:
-            return self._pair(name, steps, seed)
-
-        if self._run.is_made_up and (
-            (want.size and tied_places(name, self._want, self._judge.outputs).all())
-            or (
-                excuses.moves_as_many_rows(got, want, pair)
-                and (output.is_ranked or not excuses.lies_exactly_on_boundaries(got, want, None, pair))
-            )
-        ):
-            self._verdict.unstable.append(name)
-            return None
+        got, want, pair = self._got[name], self._want[name], partial(self._pair, name, np.asarray)
+        outputs = self._judge.outputs
+        if self._run.is_made_up:
+            is_unstable = bool(want.size and tied_places(name, self._want, outputs).all())
+            if not is_unstable and excuses.moves_as_many_rows(got, want, pair):
+                is_unstable = outputs[name].is_ranked or not excuses.lies_exactly_on_boundaries(got, want, None, pair)
+            if is_unstable:
+                self._verdict.unstable.append(name)
+                return None
         count = abs(got.size - want.size)
         if 0 < count <= want.size // 100 and excuses.gives(got if self._run.reference else want, pair, standard):
             self._verdict.left_out.append(LeftOut(name, "boundary", count, math.inf))
@@ -238,14 +179,14 @@ class _Hearing:
             return None
         return describe(name, got, want, math.inf)
 
-    def _pair(self, name: str, steps: int, seed: int) -> list[Array]:
+    def _pair(self, name: str, view: Callable[[Array], Array], steps: int, seed: int) -> list[Array]:
         """A side that gives other results without a nudge is random, and shows nothing."""
         again = self._results(Nudge(0)).get(name)
         first = (self._want if self._run.reference else self._got)[name]
         if again is None or not excuses.is_same(again, first, self._standards[name]):
             return []
         nudges = (Nudge(sign * steps, seed, self._movable) for sign in (1, -1))
-        return [found[name] for found in map(self._results, nudges) if name in found]
+        return [view(found[name]) for found in map(self._results, nudges) if name in found]
 
     @cached_property
     def _movable(self) -> Collection[str]:
@@ -282,15 +223,11 @@ def _described(
     gap = np.where(apart, gaps(got, want), 0)
     place = tuple(int(index) for index in np.unravel_index(gap.argmax(), gap.shape))
     count = f"{apart.sum():,} of {apart.size:,} places"
-    if standard.exact_integers and all(
-        (side[apart] == np.round(side[apart].astype(float))).all() for side in (got, want)
-    ):
-        return Difference(
-            name, error, f"{subject} off by up to {gap.max():g} in {count}, and whole numbers must be exact"
-        )
-    how = f"{subject} off by {error:.1e} of the largest value"
-    if error <= standard.tolerance:
-        how = (
-            f"{subject} {got[place]:.6g} at {list(place)}, not {want[place]:.6g}, which is far off for that part of it"
-        )
-    return Difference(name, error, f"{how}; {count} differ")
+    values = np.concatenate([as_floats(got[apart]), as_floats(want[apart])])
+    if standard.exact_integers and (values == np.round(values)).all():
+        how = f"off by up to {gap.max():g} in {count}, and whole numbers must be exact"
+    elif error <= standard.tolerance:
+        how = f"{got[place]:.7g} at {list(place)}, not {want[place]:.7g}, which is much for that row or column"
+    else:
+        how = f"off by {error:.1e} of the largest value"
+    return Difference(name, error, f"{subject} {how}")

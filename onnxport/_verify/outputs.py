@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections import Counter
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import onnx
 
@@ -67,7 +67,7 @@ class Outputs:
             if name in self._specs:
                 self._found[name] = self._read(self._specs[name])
             elif above := next((output for output in self if name in output.logits), None):
-                self._found[name] = Output(name=above.name, tolerance=above.tolerance, arithmetic=above.arithmetic)
+                self._found[name] = replace(above, maker="", logits=())
             else:
                 self._found[name] = self[name.rpartition(".")[0]] if "." in name else Output(name=name)
         return self._found[name]

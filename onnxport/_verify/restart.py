@@ -12,7 +12,7 @@ import onnx
 from onnxport._base.specs import Array, Arrays
 from onnxport._formats.onnx_file import OnnxFile, read_onnx
 from onnxport._runtime.ort import Session
-from onnxport._verify.closeness import Standard, places_apart, with_logits
+from onnxport._verify.closeness import Standard, count_apart
 from onnxport._verify.measure import relative_error
 from onnxport._verify.outputs import Outputs
 
@@ -54,18 +54,12 @@ def restart(path: Path, feed: Arrays, inner: Mapping[str, Sequence[Array]], tole
     error = max((relative_error(ours[out.name], theirs[out.name]) for out in outputs if out.name in theirs), default=0)
     ours = _from_cuts(file, feed, cuts) if cuts else {}
 
-    def differs(name: str, standard: Standard) -> bool:
-        got, want = ours[_PREFIX + name], cuts[name]
-        if standard.maker == "Softmax" and places_apart(with_logits(got), with_logits(want), standard).any():
-            return True
-        return bool(places_apart(got, want, standard).any())
-
     misshapen = [name for name in made if name not in cuts and len(inner[name]) == 1]
     for limit in (tolerance, tolerance / _STRICTER):
         for name in made:
             allowed = max(limit, drifts.get(name, 0))
             standard = Standard(tolerance=allowed, arithmetic=tolerance, maker=outputs.maker_of(name).op_type)
-            if name in misshapen or (name in cuts and differs(name, standard)):
+            if name in misshapen or (name in cuts and count_apart(ours[_PREFIX + name], cuts[name], standard)):
                 return Stretches(layer=name)
     return Stretches(agree=all(output.name in cuts for output in outputs), error=error)
 

@@ -67,7 +67,9 @@ def tied_places(name: str, want: Arrays, outputs: Outputs) -> Array:
     count, because each suppresses others.
     """
     shape = np.atleast_1d(want[name]).shape
-    found = [scores for other in want if outputs[other].is_ranked for scores in _rankings(want[other])]
+    found = [
+        scores for other in want if outputs[other].is_ranked for scores in _rankings(want[other], outputs[other].maker)
+    ]
     scores = max(found, key=lambda array: len(np.unique(array)), default=None)
     if scores is None or not outputs[name].is_ranked:
         return np.zeros(shape, bool)
@@ -82,11 +84,13 @@ def tied_places(name: str, want: Arrays, outputs: Outputs) -> Array:
     return np.broadcast_to(tied.reshape(tied.shape + (1,) * (len(shape) - tied.ndim)), shape)
 
 
-def _rankings(array: Array) -> Iterator[Array]:
-    """The array itself and its columns, if they are sorted scores. A column of whole numbers holds labels."""
+def _rankings(array: Array, maker: str) -> Iterator[Array]:
+    """The array itself and its columns, if they are sorted scores. Whole numbers are likelier to be labels."""
     if array.dtype.kind != "f" or not array.size:
         return
     columns = np.moveaxis(array, -1, 0) if array.ndim > 1 and array.shape[-1] <= _MOST_FEATURES else ()
-    for scores in (array, *(column for column in columns if (column != np.round(column)).any())):
-        if scores.ndim and scores.shape[-1] > 1 and any((sign * np.diff(scores) <= 0).all() for sign in (1, -1)):
+    for scores in (array, *columns):
+        is_sorted = scores.ndim and scores.shape[-1] > 1 and any((s * np.diff(scores) <= 0).all() for s in (1, -1))
+        is_sure = scores is array and (maker == "TopK" or (scores == 1).all())  # a sigmoid saturates at 1
+        if is_sorted and (is_sure or (scores != np.round(scores)).any()):
             yield scores

@@ -33,9 +33,9 @@ from onnxport._runtime.execution import BUILT_IN, RuntimeFailed, TimeLimits, all
 from onnxport._verify.comparison import Comparison
 from onnxport._verify.divergence import Divergence, beyond, first_divergence
 from onnxport._verify.file_reference import FileReference
-from onnxport._verify.judge import Run
 from onnxport._verify.outputs import computed_from
 from onnxport._verify.results import CompareReport, RuntimeResult
+from onnxport._verify.runs import Run
 
 _MOST_INPUTS = 24
 _SEVERITY: tuple[Status, ...] = ("ok", "unsupported", "mismatch", "unavailable")

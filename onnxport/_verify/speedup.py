@@ -8,8 +8,8 @@ from onnxport._base.specs import Arrays
 from onnxport._runtime.race import Race
 from onnxport._runtime.timing import Timing
 from onnxport._verify.comparison import Comparison
-from onnxport._verify.judge import Run
 from onnxport._verify.reference import Reference, ReferenceFailed
+from onnxport._verify.runs import Run
 
 
 def race_against(source: Reference, job: Job, race: Race, repeats: int, tolerance: float | None) -> None:

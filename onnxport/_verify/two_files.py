@@ -29,11 +29,11 @@ from onnxport._verify.cases import Case, Source
 from onnxport._verify.comparison import Comparison
 from onnxport._verify.exploring import Exploration
 from onnxport._verify.file_reference import FileReference
-from onnxport._verify.judge import Run
 from onnxport._verify.measure import TOLERANCE
 from onnxport._verify.outputs import Outputs
 from onnxport._verify.parting import first_parting, show_parting
 from onnxport._verify.results import CompareReport
+from onnxport._verify.runs import Run
 from onnxport._verify.similarity import MIN_SIMILARITY, similarity_of
 
 Results = Sequence[Mapping[str, Any]]

@@ -26,11 +26,11 @@ from onnxport._inputs.values import KINDS
 from onnxport._verify.cases import Case, Source
 from onnxport._verify.comparison import Comparison
 from onnxport._verify.exploring import Exploration, run_of
-from onnxport._verify.judge import Run
 from onnxport._verify.measure import Difference
 from onnxport._verify.outputs import Outputs
 from onnxport._verify.reference import Hints, Reference, ReferenceFailed
 from onnxport._verify.running import Runner, axis_fails, does_not_run
+from onnxport._verify.runs import Run
 
 _CALLS = 3
 
@@ -208,7 +208,8 @@ class Verifier:
         batches = (changed[axis] / self._plan.sizes[axis] for axis in batch_axes(self._plan.specs) if axis in changed)
         for window in range(max(2, math.ceil(min(256, next(batches, 0))))):
             feed = resized(run.feed, usual, window)
-            if (want := source.answer(feed)) and self._failure(Case(feed, want, [], run.is_made_up), source):
+            case = Case(feed, source.answer(feed) or {}, [], run.is_made_up, is_extreme=run.is_extreme)
+            if case.want and self._failure(case, source):
                 return None
         for axis, size in changed.items():
             with suppress(ReferenceFailed):

@@ -75,3 +75,13 @@ def test_manifest_keys():
     assert (b.optimize, b.files()) == (None, {17: "b.1.opset17", 18: "b.1.opset18"})
     Path("m.toml").write_text('[[model]]\nname = "a"\nsource = "a.pb"\nmin-similarity = 0.9\n')
     assert codes(onnxport.smoke("m.toml").problems) == ["missing_key"]
+
+
+@pytest.mark.slow
+def test_an_onnx_source_is_compared_with_its_recording():
+    save("model.onnx", "g (float[batch, 4] x) => (float[batch, 4] y) { y = Relu (x) }")
+    Path("m.toml").write_text('[[model]]\nname = "a"\nsource = "model.onnx"\noptimize = true\nexpect = "io.npz"\n')
+    x = normal(8, 4)
+    for y, is_right in ((np.maximum(x, 0), True), (np.tanh(x), False)):
+        np.savez("io.npz", **{"in/x": x, "out/y": y})
+        assert onnxport.smoke("m.toml").ok == is_right

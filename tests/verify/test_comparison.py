@@ -8,7 +8,7 @@ from onnxport._formats.onnx_file import read_onnx
 from onnxport._runtime.execution import RuntimeFailed
 from onnxport._verify.comparison import Comparison
 from onnxport._verify.divergence import beyond, first_divergence
-from onnxport._verify.judge import Run
+from onnxport._verify.runs import Run
 from tests.optimize.models import normal, save
 
 pytestmark = pytest.mark.usefixtures("empty_folder")

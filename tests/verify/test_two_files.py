@@ -41,7 +41,9 @@ def test_a_quantised_file_need_only_be_similar(monkeypatch):
 def test_inputs_and_outputs_with_other_names_are_paired_in_order():
     save("a.onnx", "g (float[n, 4] x) => (float[n, 4] y) { y = Add (x, x) }")
     save("b.onnx", "g (float[n, 4] p) => (float[n, 4] q) { q = Sum (p, p) }")
-    assert onnxport.compare("a.onnx", "b.onnx").raise_for_status().max_error == 0
+    report = onnxport.compare("a.onnx", "b.onnx").raise_for_status()
+    assert (report.max_error, codes(report.warnings)) == (0, ["renamed", "renamed"])
+    assert "'x' with 'p'" in report.warnings[1].message
 
 
 @pytest.mark.slow
@@ -51,3 +53,50 @@ def test_wrong_requests():
     assert codes(onnxport.compare(a, a, runtimes="openvino").problems) == ["bad_option"]
     assert codes(onnxport.compare(a, min_similarity=0.9).problems) == ["bad_option"]
     assert onnxport.compare(a, "missing.onnx").status == "invalid"
+
+
+@pytest.mark.parametrize("data", [None, normal(4, 8, 2)], ids=["made up", "the user's"])
+def test_other_sizes_are_tried(data):
+    head = "g (float[batch, steps, 2] x) => (float[batch, 1, 2] y)"
+    save("a.onnx", head + "{ y = ReduceMean <axes = [1]> (x) }", opset=17)
+    save("b.onnx", head + "{ s = ReduceSum (x, along) y = Div (s, n) }", along=np.int64([1]), n=np.float32(8))
+    np.save("x.npy", data)
+    options = {} if data is None else {"data": "x.npy"}
+    assert len(onnxport.compare("a.onnx", "a.onnx", **options).verification.sizes["steps"]) > 1
+    assert "steps 16" in onnxport.compare("a.onnx", "b.onnx", **options).problems[0].message
+
+
+def test_results_that_prove_nothing_ask_for_data():
+    text = "g (float[n, 4] x) => (float[n, 4] y) { a = Abs (x) b = Sub (a, far) y = Relu (b) }"
+    save("a.onnx", text, far=np.float32(1e6))
+    for report in (onnxport.compare("a.onnx", "a.onnx"), onnxport.compare("a.onnx", runtimes="onnxruntime")):
+        assert (report.exit_code, codes(report.problems), report.verification.verdict) == (2, ["unproven"], "unproven")
+    np.save("x.npy", 1e7 * normal(8, 4))
+    assert onnxport.compare("a.onnx", "a.onnx", data="x.npy").verification.verdict == "agrees"
+
+
+def test_a_runtime_gets_another_input_if_the_first_proves_nothing():
+    save("a.onnx", "g (float[n, 4] x) => (float[n, 4] y) { b = Sub (x, far) y = Relu (b) }", far=np.float32(50))
+    assert onnxport.compare("a.onnx", runtimes="onnxruntime").verification.verdict == "agrees"
+
+
+def test_a_byte_table_lowers_no_precision():
+    text = "g (float[n, 16] x) => (float[n, 8] y) { m = MatMul (x, w) k = Cast <to = 1> (keep) y = Mul (m, k) }"
+    save("a.onnx", text, w=normal(16, 8), keep=np.ones((1, 8), bool))
+    save("b.onnx", text, w=normal(16, 8) * np.float32(1.01), keep=np.ones((1, 8), np.uint8))
+    assert onnxport.compare("a.onnx", "b.onnx").status == "mismatch"
+
+
+def test_int8_boxes_do_not_hide_scores_that_became_zero():
+    text = "g (float[n, 16] x) => (float[n, 6] y) {{ {} m = MatMul (x, w) s = Sigmoid (m) z = Mul (s, sizes) {} }}"
+    whole, sizes = np.int8(normal(16, 6, scale=25)), np.float32([640] * 4 + [1] * 2)
+    lowered = {"q": whole, "step": np.float32(0.01), "sizes": sizes}
+    save("a.onnx", text.format("", "y = Identity (z)"), w=whole * np.float32(0.01), sizes=sizes)
+    save("b.onnx", text.format("w = DequantizeLinear (q, step)", "y = Identity (z)"), **lowered)
+    one_scale = "r = QuantizeLinear (z, wide) y = DequantizeLinear (r, wide)"
+    save("c.onnx", text.format("w = DequantizeLinear (q, step)", one_scale), **lowered, wide=np.float32(2.51))
+    np.save("x.npy", normal(32, 16))
+    assert onnxport.compare("a.onnx", "b.onnx", data="x.npy").raise_for_status().min_similarity == 0.99
+    report = onnxport.compare("a.onnx", "c.onnx", data="x.npy")
+    assert report.similarity > 0.99
+    assert "of how much it varies" in report.problems[0].message

@@ -32,7 +32,8 @@ class NumPy(Reference):
                 results = [self.function(**feed) for feed in feeds]
         except (ValueError, IndexError) as error:
             raise ReferenceFailed(str(error)) from None
-        return [result if isinstance(result, dict) else {"y": result} for result in results]
+        results = [result if isinstance(result, dict) else {"y": result} for result in results]
+        return [{name: result[name] for name in names} for result in results]
 
 
 @pytest.fixture
@@ -69,7 +70,7 @@ def test_large_boxes_do_not_hide_wrong_scores(export):
     wrong = {"w": BOXES_AND_SCORES * np.float32([1, 1, 1, 1, 1, 1.5])}
     report = export(ROWS + "{ y = Mul(x, w) }", lambda x: x * BOXES_AND_SCORES, wrong)
     assert report.status == "mismatch"
-    assert "at [0, 5]" in said(report)
+    assert ", 5], not" in said(report)
     assert report.verification.max_error < 1e-4
 
 
@@ -264,3 +265,73 @@ def test_ties_do_not_excuse_an_output_that_differs_on_every_input(export):
     constants = {"zero": np.float32(0), "w": RNG.standard_normal((6, 6)).astype(np.float32)}
     assert export(graph, lambda x: x[:, :1] * constants["w"][0], constants).ok
     assert export(graph, lambda x: x[:, :1] * constants["w"][0] * 2, constants).status == "mismatch"
+
+
+def test_a_narrow_range_of_sizes_is_no_dynamic_axis(export):
+    def strided_then_dense(x):
+        if not 97 <= x.shape[1] <= 128:
+            raise ValueError("the dense layer has another size")
+        return x
+
+    graph = "(float[batch, n] x) => (float[batch, n] y) { y = Identity(x) }"
+    (problem,) = export(graph, strided_then_dense, dims={"n": 120}).problems
+    assert (problem.code, problem.where) == ("dynamic_axis_fails", "n")
+
+
+def test_a_rare_mistake_in_a_large_batch_is_not_blamed_on_the_batch(export):
+    seen = []
+
+    def wrong_for_one_row(x):
+        seen.extend(x[200:201, 0])
+        return x + (x[:, :1] == seen[0] if seen else 0)
+
+    assert codes(export(ROWS + "{ y = Identity(x) }", wrong_for_one_row).problems) == ["mismatch"]
+
+
+def test_other_ranges_are_tried_until_the_results_vary_and_otherwise_it_is_not_verified(export):
+    graph = ROWS + "{ far = Abs(x)  off = Sub(far, centre)  bump = Abs(off)  near = Sub(width, bump)  y = Relu(near) }"
+
+    def around(centre, width, **options):
+        weights = {"centre": np.float32(centre), "width": np.float32(width)}
+        return export(graph, lambda x: np.maximum(np.float32(width) - abs(abs(x) - centre), 0), weights, **options)
+
+    assert around(1000, 30).verification.verdict == "agrees"
+    report = around(1e6, 30).raise_for_status()
+    assert (report.verification.verdict, codes(report.warnings)) == ("unproven", ["weak_reference"])
+    assert "--data" in said(report)
+    assert around(1e6, 30, verify="require").status == "unavailable"
+    assert around(1e6, 30, data=1e6 + 9 * X).verification.verdict == "agrees"
+
+
+def test_a_constant_output_needs_no_proof_beside_one_that_varies(export):
+    zero = {"zero": np.float32([0])}
+    graph = "(float[batch, 6] x) => (float[batch, 6] y, float[1] loss) { y = Neg(x)  loss = Identity(zero) }"
+    assert export(graph, lambda x: {"y": -x, "loss": zero["zero"]}, zero).verification.verdict == "agrees"
+    graph = "(float[batch, 6] x) => (float[1] y) { y = Identity(zero) }"
+    assert export(graph, lambda x: zero["zero"], zero).verification.verdict == "unproven"
+
+
+@pytest.mark.parametrize(("slope", "verdict"), [(1, "agrees"), (1.001, "differs")])
+def test_amplified_rounding_is_settled_layer_by_layer(export, monkeypatch, slope, verdict):
+    """ONNX Runtime's sigmoid is off by 1e-7, which is much for a gate that is nearly shut."""
+    graph = ROWS + "{ t = Tanh(x)  s = Mul(t, slope)  low = Sub(s, shift)  gate = Sigmoid(low)  y = Mul(gate, gain) }"
+    weights = {"slope": np.float32(slope), "shift": np.float32(12), "gain": np.float32(1e5)}
+
+    def layers(x):
+        gate = 1 / (1 + np.exp(-(low := np.tanh(x) - 12)))
+        return {"low": low, "gate": gate, "y": gate * np.float32(1e5)}
+
+    assert export(graph, lambda x: layers(x)["y"], weights).status == "mismatch"
+    monkeypatch.setattr(NumPy, "layers", {"low": "the shift", "gate": "the gate"})
+    report = export(graph, layers, weights)
+    assert report.verification.verdict == verdict
+    assert ("amplifies rounding" if report.ok else "at the shift") in said(report)
+
+
+def test_a_photo_is_prepared_as_asked_and_the_file_stores_how(export):
+    graph = "(float[batch, 3, 8, 8] x) => (float[batch, 3, 8, 8] y) { y = Neg(x) }"
+    Image.new("RGB", (8, 8), "white").save("white.png")
+    export(graph, lambda x: -x, images="white.png", scale="1/255", mean=[0.5, 0.25, 0]).raise_for_status()
+    assert export.reference.feeds[-1]["x"][0, :, 0, 0] == pytest.approx([0.5, 0.75, 1])
+    assert onnxport.run("model.onnx", image="white.png").arrays["y"][0, :, 0, 0] == pytest.approx([-0.5, -0.75, -1])
+    assert codes(export(ROWS + "{ y = Neg(x) }", lambda x: -x, preprocess="none").problems) == ["not_an_image_model"]

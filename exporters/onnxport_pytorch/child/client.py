@@ -18,9 +18,9 @@ from onnxport._base.shell import shell_words
 from onnxport._exporting.contract import Task
 from onnxport._process.envs import store
 from onnxport._process.workers import Interpreter, Worker, WorkerError, closing_on_error
-from onnxport._verify.judge import Run
 from onnxport._verify.nudging import Nudge
 from onnxport._verify.restart import Stretches
+from onnxport._verify.runs import Run
 from onnxport.graph import Arrays
 from onnxport.plugin import (
     Conversion,

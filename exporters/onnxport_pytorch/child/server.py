@@ -19,9 +19,9 @@ from onnxport_pytorch.child.messages import Message, pack, unpack
 from onnxport_pytorch.libraries import require_torch
 
 if TYPE_CHECKING:
-    from onnxport._verify.judge import Run
     from onnxport._verify.nudging import Nudge
     from onnxport._verify.restart import Stretches
+    from onnxport._verify.runs import Run
     from onnxport_pytorch.loading.loaded_model import LoadedModel
 
 

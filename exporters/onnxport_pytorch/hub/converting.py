@@ -17,7 +17,7 @@ from onnxport._exporting import contract
 from onnxport._formats.recording import feed_from
 from onnxport._inputs.photo import open_photo
 from onnxport._runtime.task_graphs import FolderGraphs
-from onnxport._verify.judge import Run
+from onnxport._verify.runs import Run
 from onnxport.plugin import (
     Conversion,
     InvalidError,

@@ -12,7 +12,7 @@ from transformers import GenerationConfig, GenerationMixin
 
 from onnxport._base.problems import add_new
 from onnxport._runtime.task_graphs import FolderGraphs
-from onnxport._verify.judge import Run
+from onnxport._verify.runs import Run
 from onnxport.graph import BATCH, Array, Arrays, Dim
 from onnxport.plugin import Conversion, InvalidError, Problem, ReferenceFailed, TensorSpec, UnsupportedError
 from onnxport_pytorch.hub.caching import CausalDecoder, CrossDecoder

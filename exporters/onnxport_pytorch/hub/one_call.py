@@ -10,7 +10,7 @@ import torch
 
 from onnxport._base.specs import dynamic_axes
 from onnxport._runtime.task_graphs import FolderGraphs
-from onnxport._verify.judge import Run
+from onnxport._verify.runs import Run
 from onnxport.graph import BATCH, Arrays, Dim
 from onnxport.plugin import Conversion, InvalidError
 from onnxport_pytorch.hub.examples import SEQUENCE
