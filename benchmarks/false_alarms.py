@@ -26,6 +26,8 @@ def outcome_of(document):
     if document["status"] == "ok":
         return verdict, ""
     problem = document["problems"][0]
+    if problem["code"] == "no_reference":
+        return "not loaded by its framework", problem["message"]
     return "unproven" if document["status"] == "unavailable" else "refused", problem["message"]
 
 

@@ -221,10 +221,11 @@ def spec_of(info: onnx.ValueInfoProto) -> TensorSpec:
         dtype = onnx.helper.tensor_dtype_to_np_dtype(tensor.elem_type).name
     except KeyError:
         dtype = None
-    shape: list[Dim] = [
-        dim.dim_value if dim.HasField("dim_value") and dim.dim_value >= 0 else dim.dim_param or f"?{info.name}.{axis}"
-        for axis, dim in enumerate(tensor.shape.dim)
-    ]
+    shape: list[Dim] = []
+    for axis, dim in enumerate(tensor.shape.dim):
+        name = "" if dim.dim_param.startswith("?") else dim.dim_param  # Paddle's exporter calls every free axis "?"
+        is_fixed = dim.HasField("dim_value") and dim.dim_value >= 0
+        shape.append(dim.dim_value if is_fixed else name or f"?{info.name}.{axis}")
     return TensorSpec(info.name, tuple(shape) if tensor.HasField("shape") else None, dtype)
 
 

@@ -13,7 +13,7 @@ from onnxport._base.problems import StrPath, UsageError
 from onnxport._base.specs import BATCH, DTYPES, Array, Arrays, Dim, TensorSpec
 from onnxport._formats.metadata import Metadata
 from onnxport._formats.recording import POSITION, feed_from, read_recording
-from onnxport._inputs.feeding import from_photo
+from onnxport._inputs.feeding import from_photo, preparation_of
 from onnxport._inputs.sizes import sizes_in
 
 _LONGEST_SIDE = 1024
@@ -59,7 +59,7 @@ def _leaves(item: Any, path: str) -> Iterator[tuple[str, Array]]:
 def specs_from_data(job: Job, *, dynamic_batch: bool) -> list[TensorSpec]:
     """The inputs that the data describes. An axis whose size differs between samples is dynamic."""
     if not job.data:
-        return [_photo_spec(job.images, dynamic_batch)] if job.images else []
+        return [_photo_spec(job, dynamic_batch)] if job.images else []
     first = job.data[0].arrays
     leading = next((len(array) for array in first.values() if array.ndim > 1), None)
     names: dict[tuple[int, ...], str] = {}
@@ -80,12 +80,16 @@ def specs_from_data(job: Job, *, dynamic_batch: bool) -> list[TensorSpec]:
     return specs
 
 
-def _photo_spec(images: Sequence[str], dynamic_batch: bool) -> TensorSpec:
+def _photo_spec(job: Job, dynamic_batch: bool) -> TensorSpec:
+    """The size that the options crop to, or else the photo's own."""
     from onnxport._inputs.photo import open_photo  # Pillow is slow to import
 
-    photo = open_photo(images[0])
+    photo, free = open_photo(job.images[0]), TensorSpec(None, (1, 3, "height", "width"), "float32")
     shrink = max(1, max(photo.size) / _LONGEST_SIDE)
     height, width = (max(1, round(side / shrink)) for side in (photo.height, photo.width))
+    steps = preparation_of([free], Metadata(), {"preprocess": "none", **job.photo_options}).preprocessing
+    if steps and steps.size:
+        height, width = steps.size
     return TensorSpec(None, (BATCH if dynamic_batch else 1, 3, height, width), "float32")
 
 

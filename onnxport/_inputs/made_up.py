@@ -16,7 +16,7 @@ from onnxport._inputs.roles import Role, Shapes, valid_values
 from onnxport._inputs.sizes import shapes_at
 from onnxport._inputs.values import Kind, by_rows
 
-_WORDS = np.array(["monday", "Tuesday", "a", "the cat"], object)
+_WORDS = ("monday", "Tuesday", "a", "the cat")
 
 
 @dataclass(frozen=True)
@@ -30,6 +30,8 @@ class Style:
     """Whether integers are only 0 and 1, which suit any table and any mask, whatever the kind."""
     integer: int | None = None
     """If given, the value of every integer."""
+    words: Sequence[str] = ()
+    """For strings, beside a few common ones."""
 
 
 NORMAL = Style()
@@ -76,7 +78,8 @@ def made_up_value(
     sizes = example_sizes([spec], sizes)
     if spec.dtype == "object":
         shape = shapes_at([spec], sizes)[name]
-        return _WORDS[rng.integers(len(_WORDS), size=shape or 1)].reshape(shape)
+        words = np.array([*_WORDS, *style.words], object)
+        return words[rng.integers(len(words), size=shape or 1)].reshape(shape)
     if spec.dtype not in DTYPES:
         cause = f"NumPy cannot supply the {spec.dtype or 'sparse or untyped'} input {name!r}."
         raise UsageError("unsupported_input", cause, advice="Give the model inputs of plain numbers.")

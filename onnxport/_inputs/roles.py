@@ -15,7 +15,7 @@ from onnxport._base.specs import Array, TensorSpec
 
 Shapes = Mapping[str, tuple[int, ...]]
 _USUAL_IMAGE = (64, 64)
-_MOVES = ("Cast", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Transpose", "Identity", "Slice", "Expand")
+MOVES = ("Cast", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Transpose", "Identity", "Slice", "Expand")
 
 
 @dataclass(frozen=True)
@@ -65,7 +65,7 @@ def _table_sizes(graph: onnx.GraphProto) -> dict[str, int]:
     source = {info.name: info.name for info in graph.input}
     found: dict[str, int] = {}
     for node in graph.node:
-        if node.op_type in _MOVES and node.input[0] in source:
+        if node.op_type in MOVES and node.input[0] in source:
             source[node.output[0]] = source[node.input[0]]
         picks_rows = node.op_type == "Gather" and not any(attribute.i for attribute in node.attribute)
         if picks_rows and node.input[0] in tables and node.input[1] in source:

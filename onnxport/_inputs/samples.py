@@ -19,7 +19,7 @@ from onnxport._formats.metadata import Metadata, read_metadata
 from onnxport._formats.onnx_file import input_specs
 from onnxport._formats.recording import by_name, feed_from
 from onnxport._inputs.feeding import from_photo
-from onnxport._inputs.made_up import made_up_value
+from onnxport._inputs.made_up import Style, made_up_value
 from onnxport._inputs.sizes import batch_axes, chosen_sizes
 from onnxport._inputs.trials import InputHints, Plan, Trial
 from onnxport._runtime.ort import OrtError
@@ -29,6 +29,7 @@ _PHOTO_SUFFIXES = (".jpg", ".jpeg", ".png", ".webp", ".bmp", ".gif", ".tif", ".t
 _BATCH_SIZES = (1, 1, 2, 2)
 """Of the first batches. The rest have `_LARGEST_BATCH` rows, since dynamic quantisation depends on the batch."""
 _LARGEST_BATCH = 4
+_MOST_VALUES = 1 << 14
 T = TypeVar("T")
 
 
@@ -77,7 +78,7 @@ def real_samples(
     samples = Samples("data" if data else "image", [], [])
     axes = _batch_positions(specs)
     for sample in data:
-        for feed in _batches(sample, specs, axes):
+        for feed in _batches(sample, specs, axes, is_whole=False):
             samples.feeds.append(feed)
             samples.rows.append(_rows(feed, axes))
     for photo in _spread(photos, MOST_SAMPLES):
@@ -94,6 +95,11 @@ def real_samples(
     return samples
 
 
+def every_feed(specs: Sequence[TensorSpec], data: Sequence[Sample]) -> Iterator[Arrays]:
+    """All of the data. Floats come in larger batches than samples do, but a few token ids can give large results."""
+    return (feed for sample in data for feed in _batches(sample, specs, _batch_positions(specs), is_whole=True))
+
+
 def _spread(items: Sequence[T], count: int) -> list[T]:
     return list(items) if len(items) <= count else [items[index * len(items) // count] for index in range(count)]
 
@@ -101,7 +107,11 @@ def _spread(items: Sequence[T], count: int) -> list[T]:
 def _batch_positions(specs: Sequence[TensorSpec]) -> dict[str, int]:
     """Where the inputs have their dynamic batch axis."""
     names = batch_axes(specs)
-    return {str(s.name): s.shape.index(name) for s in specs for name in names if s.shape and name in s.shape}
+    found = {str(s.name): s.shape.index(name) for s in specs for name in names if s.shape and name in s.shape}
+    for spec in (spec for spec in specs if found and spec.name not in found):  # a recurrent state has it second
+        nameless = [axis for axis, dim in enumerate(spec.shape or ()) if str(dim).startswith("?")]
+        found |= {str(spec.name): axis for axis in nameless[:1]}
+    return found
 
 
 def _rows(feed: Arrays, axes: Mapping[str, int]) -> int:
@@ -110,7 +120,9 @@ def _rows(feed: Arrays, axes: Mapping[str, int]) -> int:
     return max(1, sizes[0]) if len(set(sizes)) == 1 else 1
 
 
-def _batches(sample: Sample, specs: Sequence[TensorSpec], axes: Mapping[str, int]) -> Iterator[Arrays]:
+def _batches(
+    sample: Sample, specs: Sequence[TensorSpec], axes: Mapping[str, int], *, is_whole: bool
+) -> Iterator[Arrays]:
     """The arrays may hold one feed, a longer batch than the model's fixed one, or feeds along an extra first axis."""
     shapes = {str(spec.name): spec.shape for spec in specs}
     arrays = by_name(sample.arrays, list(shapes))
@@ -129,17 +141,19 @@ def _batches(sample: Sample, specs: Sequence[TensorSpec], axes: Mapping[str, int
         count = min(len(arrays[name]) // size for name, size in fixed.items())
         parts = (arrays | {n: arrays[n][i * size :][:size] for n, size in fixed.items()} for i in range(count))
     else:
-        parts = _cut(feed_from(arrays, specs, sample.name), axes)
+        parts = _cut(feed_from(arrays, specs, sample.name), axes, is_whole)
     return (feed_from(part, specs, sample.name) for part in parts)
 
 
-def _cut(feed: Arrays, axes: Mapping[str, int]) -> Iterator[Arrays]:
+def _cut(feed: Arrays, axes: Mapping[str, int], is_whole: bool) -> Iterator[Arrays]:
     lengths = {feed[name].shape[axis] for name, axis in axes.items()}
     if len(lengths) != 1:
         yield feed
         return
     start, length = 0, lengths.pop()
-    for size in itertools.chain(_BATCH_SIZES, itertools.repeat(_LARGEST_BATCH)):
+    many = max(_LARGEST_BATCH, _MOST_VALUES * length // max(1, sum(array.size for array in feed.values())))
+    small = itertools.chain(_BATCH_SIZES, itertools.repeat(_LARGEST_BATCH))
+    for size in itertools.repeat(many) if is_whole and all(a.dtype.kind == "f" for a in feed.values()) else small:
         if start >= length:
             return
         rows = range(start, min(start + size, length))
@@ -188,8 +202,10 @@ def _plain_feeds(
 
 
 def _other_feeds(model: onnx.ModelProto, sizes: Mapping[str, int]) -> Iterator[Iterable[Arrays]]:
-    """For a model that takes strings, sequences or optional values."""
+    """For a model that takes strings, sequences or optional values. Its own vocabulary makes its results vary."""
     rng, names = np.random.default_rng(0), {spec.name for spec in input_specs(model)}
     inputs = {info.name: info.type for info in model.graph.input if info.name in names}
-    for _ in range(3):
-        yield [{name: made_up_value(name, kind, sizes, rng) for name, kind in inputs.items()}]
+    known = [text.decode(errors="replace") for node in model.graph.node for a in node.attribute for text in a.strings]
+    words = [*known[:: len(known) // 64 + 1], *(word.swapcase() for word in known[:4])]
+    for style in (Style(), *[Style(words=words)] * (16 if words else 2)):
+        yield [{name: made_up_value(name, kind, sizes, rng, style) for name, kind in inputs.items()}]

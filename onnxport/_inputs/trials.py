@@ -26,7 +26,8 @@ _COSTLY_WEIGHTS = 1e8
 """An image model with more bytes of weights takes seconds for each sample in its framework, so it gets fewer."""
 _CHEAP_WEIGHTS, _CHEAP_VALUES = 5e6, 1 << 17
 """A model with fewer weights gets as many more samples as have this many values in their inputs and outputs."""
-_MOST_SAMPLES, _MOST_REPEATS = 256, 12
+_MOST_SAMPLES, _MOST_REPEATS = 256, 8
+_LONG_SIZES = (70, 600)
 _MOST_MEMORY = 1.5e9
 _MOST_WORK = 2e10
 """Bytes of weights, times the growth of the input over the example's."""
@@ -81,14 +82,16 @@ class Plan:
         self.roles = self._guessed | dict(hints.roles)
         self._hints, self._graph, self._outputs = hints, model.graph, output_specs(model)
         self._weights = sum(array.nbytes for array in hints.weights.values())
+        self._is_small = sum(math.prod(tensor.dims) for tensor in model.graph.initializer) <= _CHEAP_WEIGHTS
         self._rng = np.random.default_rng(_SEED)
 
     def trials(self, *, once: bool = False) -> Iterator[Trial]:
         """Those at sizes which the model accepts. The first is at the example sizes.
 
-        With `once`, those that only bring more values are left out.
+        With `once`, those that only look for rare mistakes are left out.
         """
-        every = itertools.chain(self._all_trials(), () if once or self._only_real else self._more_values())
+        more = () if once else itertools.chain(self._long_sizes(), () if self._only_real else self._more_values())
+        every = itertools.chain(self._all_trials(), more)
         conditions = self._hints.conditions
         return (t for t in every if (all(c.holds(t.sizes) for c in conditions) if t.axis else not self._only_real))
 
@@ -122,17 +125,25 @@ class Plan:
             doubtful = [size for size in self._hints.doubtful_sizes.get(axis, ()) if size not in tried]
             yield from (trial(axis, size) for size in doubtful if self._is_affordable(axis, size))
 
+    def _long_sizes(self) -> Iterator[Trial]:
+        """A small model is also tried past the windows and the limits that are usual for a sequence."""
+        for axis, size in itertools.product(dynamic_axes(self.specs), _LONG_SIZES if self._is_small else ()):
+            sizes = self.sizes | {axis: size}
+            is_new = axis not in batch_axes(self.specs) and size > 2 * self.sizes[axis]
+            if is_new and self._bytes(sizes, 1, 1) <= 4 * _CHEAP_VALUES:
+                yield Trial(sizes, ["normal", "unit"], axis)
+
     def _more_values(self) -> Iterator[Trial]:
         """Other ranges of values. A small model also gets many samples, since a label seldom shows a mistake."""
-        guessed = {name: role for name, role in self._guessed.items() if name not in self._hints.roles}
-        tables = {name: int(role.limit) for name, role in guessed.items() if role.kind == "index" and role.limit}
+        indices = [
+            name for name, role in self._guessed.items() if role.kind == "index" and name not in self._hints.roles
+        ]
         batch = next((axis for axis in batch_axes(self.specs) if axis in self.sizes), None)
         count = min(_MOST_SAMPLES, _CHEAP_VALUES * 4 * self._rows(self.sizes) // self._bytes(self.sizes, 1, 1))
-        if sum(math.prod(tensor.dims) for tensor in self._graph.initializer) > _CHEAP_WEIGHTS:
-            count = 0
-        variations = list(usual_variations(self._graph, self.specs, self.roles, tables))
+        count *= self._is_small
+        variations = list(usual_variations(self._graph, self.specs, self.roles, indices))
         yield from (Trial(self.sizes, ["normal"], variation=variation) for variation in variations)
-        more: list[tuple[list[Kind], Variation | None]] = [(list(KINDS), None)]
+        more: list[tuple[list[Kind], Variation | None]] = [(list(KINDS), None), (["normal"], None)]
         more += [(["normal"], variation) for variation in variations]
         if batch and count >= 4 * self.sizes[batch]:
             yield from (Trial(self.sizes | {batch: count}, kinds, batch, variation=v) for kinds, v in more)

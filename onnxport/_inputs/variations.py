@@ -2,21 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 import numpy as np
 import onnx
-from onnx import numpy_helper
+from onnx import TensorProto, numpy_helper
 
 from onnxport._base.specs import Array, Arrays, TensorSpec
-from onnxport._inputs.roles import Role
+from onnxport._inputs.roles import MOVES, Role
 
 _COMPARING = ("Clip", "Equal", "Greater", "GreaterOrEqual", "Less", "LessOrEqual", "Max", "Min")
 _UNDO = {"Add": np.subtract, "Sub": np.add, "Mul": np.divide, "Div": np.multiply}
 _LARGEST_THRESHOLD = 1e6
-_MOST_ELEMENTS = 1 << 14
+_MOST_BYTES = 1 << 17
+_NUMBERS = (TensorProto.FLOAT, TensorProto.DOUBLE, TensorProto.INT32, TensorProto.INT64)
 
 
 @dataclass(frozen=True)
@@ -32,24 +34,32 @@ class Variation:
 
 
 def usual_variations(
-    graph: onnx.GraphProto, specs: Sequence[TensorSpec], roles: Mapping[str, Role], tables: Mapping[str, int]
+    graph: onnx.GraphProto, specs: Sequence[TensorSpec], roles: Mapping[str, Role], may_be_negative: Collection[str]
 ) -> Iterator[Variation]:
-    """`tables` has the number of rows for each input that ONNX would let count from the end of a table."""
+    """`may_be_negative` names the indices that the source might count from the end of their table."""
     rng, stored = np.random.default_rng(0), _small_constants(graph)
     floats = {str(spec.name): spec for spec in specs if "float" in str(spec.dtype) and spec.name not in roles}
-    full = [name for name, spec in floats.items() if spec.dtype != "float16"]  # float16 would overflow
-    if full:
-        yield from (_scaled(full, scale, 0) for scale in (1e-3, 1e3))
+    if full := [name for name, spec in floats.items() if spec.dtype != "float16"]:  # float16 would overflow
+        yield from (_scaled(full, scale, 0) for scale in (1e-3, 1e3, 1e5))
+    if floats:
+        yield Variation("multiples of a half", dict.fromkeys(floats, lambda array: np.round(4 * array) / 2))
     if steps := {name: found for name in floats if (found := _first_steps(name, graph, stored))}:
         yield Variation("values in the model's own range", {n: partial(_undone, found) for n, found in steps.items()})
-    read = (stored[x] for node in graph.node if node.op_type in _COMPARING for x in node.input if x in stored)
-    limits = [float(x.item()) for x in read if x.size == 1 and 0 < abs(x.item()) < _LARGEST_THRESHOLD]
+    limits = [x for x in _compared(graph.node, stored, "f") if 0 < abs(x) < _LARGEST_THRESHOLD]
     if floats and limits:
         yield Variation("values at the model's thresholds", dict.fromkeys(floats, partial(_near, limits, rng)))
-    for spec in specs:
-        if str(spec.dtype).startswith("int") and (spec.name not in roles or spec.name in tables):
-            rows = tables.get(str(spec.name), 2)
-            yield Variation("negative indices", {str(spec.name): partial(_from_the_end, rows, rng)})
+    if gaps := [name for name in floats if any(node.op_type in ("IsNaN", "Imputer") for node in _readers(name, graph))]:
+        yield Variation("missing values", dict.fromkeys(gaps, partial(_among, [np.nan], rng)))
+    for spec in (spec for spec in specs if str(spec.dtype).startswith("int")):
+        name, role = str(spec.name), roles.get(str(spec.name))
+        special = [x + step for x in _compared(_readers(name, graph), stored, "i") for step in (-1, 0, 1)]
+        rows = int(role.limit or 2) if role else 2
+        if role:  # the first and last rows of a table are those of padding and other special tokens
+            special = [x for x in (*special, 0, 1, 2, rows - 1) if 0 <= x < rows and role.kind == "index"]
+        if special := [x for x in special if abs(x) <= np.iinfo(str(spec.dtype)).max]:
+            yield Variation("special whole numbers", {name: partial(_among, special, rng)})
+        if not role or name in may_be_negative:
+            yield Variation("negative indices", {name: partial(_from_the_end, rows, rng)})
 
 
 def further_variations(specs: Sequence[TensorSpec], roles: Mapping[str, Role]) -> Iterator[Variation]:
@@ -68,12 +78,24 @@ def _scaled(names: Sequence[str], scale: float, centre: float) -> Variation:
 def _small_constants(graph: onnx.GraphProto) -> Arrays:
     tensors = {tensor.name: tensor for tensor in graph.initializer}
     tensors |= {node.output[0]: node.attribute[0].t for node in graph.node if node.op_type == "Constant"}
-    return {
-        name: numpy_helper.to_array(tensor)
-        for name, tensor in tensors.items()
-        if tensor.data_type in (tensor.FLOAT, tensor.DOUBLE) and 0 < tensor.ByteSize() < 8 * _MOST_ELEMENTS
-        if tensor.data_location != tensor.EXTERNAL
-    }
+    small = {name: t for name, t in tensors.items() if t.ByteSize() < _MOST_BYTES and t.data_location != t.EXTERNAL}
+    return {name: numpy_helper.to_array(tensor) for name, tensor in small.items() if tensor.data_type in _NUMBERS}
+
+
+def _readers(name: str, graph: onnx.GraphProto) -> Iterator[onnx.NodeProto]:
+    """The nodes that read an input's values as they are."""
+    names = {name}
+    for node in (node for node in graph.node if not names.isdisjoint(node.input)):
+        names.update(node.output if node.op_type in MOVES else ())
+        yield node
+
+
+def _compared(nodes: Iterable[onnx.NodeProto], stored: Arrays, kind: str) -> Iterator[Any]:
+    """The single numbers that these nodes compare with: floats or integers, as `kind` says."""
+    for node in nodes:
+        operands = (stored[name] for name in node.input if name in stored and node.op_type in _COMPARING)
+        yield from (array.item() for array in operands if array.size == 1 and array.dtype.kind == kind)
+        yield from (key for a in node.attribute if (a.name, kind) == ("keys_int64s", "i") for key in a.ints)
 
 
 def _first_steps(name: str, graph: onnx.GraphProto, stored: Arrays) -> list[tuple[str, Array]]:
@@ -110,6 +132,14 @@ def _near(limits: Sequence[float], rng: np.random.Generator, array: Array) -> Ar
     chosen = rng.choice(np.unique(limits), array.shape)
     is_hit = (rng.random(array.shape) < 0.3) & (chosen * 16 == np.round(chosen * 16))
     return np.where(is_hit, chosen, np.abs(chosen) * 1.5 * array)
+
+
+def _among(values: Sequence[float], rng: np.random.Generator, array: Array) -> Array:
+    """Half of the places get one of these values, in turn."""
+    chosen = np.resize(rng.permutation(np.unique(values)), (array.size + 1) // 2)
+    mixed = array.copy()
+    mixed.flat[rng.permutation(array.size)[: chosen.size]] = chosen
+    return mixed
 
 
 def _from_the_end(rows: int, rng: np.random.Generator, array: Array) -> Array:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -11,9 +12,9 @@ import onnx
 
 from onnxport._base.job import Job, Sample
 from onnxport._base.problems import InvalidError, MismatchError, Problem
-from onnxport._base.specs import DTYPES, concrete
+from onnxport._base.specs import concrete
 from onnxport._formats.metadata import read_metadata, write_metadata
-from onnxport._formats.onnx_file import OnnxFile, checker_complaint, declare_shape, graphs, input_specs, output_specs
+from onnxport._formats.onnx_file import OnnxFile, checker_complaint, declare_shape, graphs, input_specs
 from onnxport._inputs.samples import Samples, has_plain_inputs
 from onnxport._inputs.sizes import chosen_sizes, resized, sizes_in
 from onnxport._optimize.original import Original
@@ -42,14 +43,14 @@ class Evaluation:
     def __call__(self, file: OnnxFile) -> None:
         """Raise unless the file is valid and its results are the original's, up to float error."""
         require_valid(file)
-        warnings: list[Problem] = []
+        warnings, later = list[Problem](), list[Problem]()
         found = self._on_samples(file, warnings)
-        if _suits_verifier(file.model) and (wider := self._verify(file, warnings)).reference != "none":
-            found = replace(wider, verdict="agrees") if found.verdict == "agrees" else wider
+        if _suits_verifier(file.model) and (wider := self._verify(file, later)).reference != "none":
+            verdict = found.verdict if found.verdict == "agrees" else wider.verdict
+            found = replace(wider, verdict=verdict, left_out=dict(Counter(found.left_out) + Counter(wider.left_out)))
         self.report.verification = found
-        self.report.warnings += [
-            w for w in warnings if w.code not in ("not_verified", "framework_failed", "weak_reference")
-        ]
+        told_below = ("not_verified", "framework_failed", "weak_reference")
+        self.report.warnings += [warning for warning in warnings + later if warning.code not in told_below]
         if found.verdict == "unproven":
             message = "the result is not verified: the original's results were constant, saturated, empty or NaN."
             self.report.warn("weak_reference", f"{message} Pass real inputs with --data or --image.")
@@ -117,7 +118,6 @@ def require_valid(file: OnnxFile) -> None:
 
 
 def _suits_verifier(model: onnx.ModelProto) -> bool:
-    """It takes only tensors of numbers, and it turns optimisations off, which changes a quantised model's results."""
+    """It feeds only tensors of numbers, and it turns optimisations off, which changes a quantised model's results."""
     is_quantised = any("QuantizeLinear" in node.op_type for graph in graphs(model.graph) for node in graph.node)
-    is_plain = has_plain_inputs(model) and all(spec.dtype in DTYPES for spec in output_specs(model))
-    return is_plain and bool(input_specs(model)) and not is_quantised
+    return has_plain_inputs(model) and bool(input_specs(model)) and not is_quantised

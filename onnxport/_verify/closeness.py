@@ -125,8 +125,11 @@ def _allowances(gap: Array, values: Array, standard: Standard, *, parts: bool) -
 
 
 def _without_offset(size: Array | float, spread: Array) -> Array:
-    """The scale of values that vary little. Their common offset counts only as far as float32 must round it."""
-    return np.asarray(4 * spread + size / 25)
+    """The scale of values that vary little. Their common offset counts only as far as float32 must round it.
+
+    Values that are constant keep their own size as their scale.
+    """
+    return np.where(spread > 100 * _STEP * size, 4 * spread + size / 25, size)
 
 
 def other_axes(shape: tuple[int, ...]) -> Iterator[tuple[int, ...]]:

@@ -25,6 +25,7 @@ _WARNINGS: dict[Reason, tuple[str, str]] = {
     "boundary": ("rounded_output", "they lie on a rounding boundary, where the least change moves them"),
     "noise": ("noisy_output", "a few rounding steps in its input move the reference as far"),
     "amplified": ("noisy_output", "the model amplifies rounding, and each of its layers agrees with the reference's"),
+    "saturated": ("saturated_output", "they are so near 0 that ONNX Runtime's sigmoid, good to 1e-7, is far off"),
     "printed": ("recording_rounded", "they were recorded to {}, and agree at that precision"),
 }
 

@@ -74,7 +74,7 @@ def _varies(one: Array, other: Array, output: Output, step: float) -> bool:
     """Whether two samples differ clearly, in a place where they are finite and not both saturated."""
     if one.shape != other.shape or one.dtype.kind != "f" or not one.size:
         return not np.array_equal(one, other)
-    with np.errstate(invalid="ignore"):
+    with np.errstate(all="ignore"):
         pair = np.array([one, other], np.float64)
         least = output.tolerance * np.abs(pair).max(axis=0) + 5 * step
         if output.maker != "Softmax":  # whose smallest values are compared too, by their logits

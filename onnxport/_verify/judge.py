@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Collection, Mapping
+from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property, partial
 from typing import Literal
@@ -13,6 +14,7 @@ import numpy as np
 from onnxport._base.specs import Array, Arrays
 from onnxport._formats.onnx_file import OnnxFile, input_specs
 from onnxport._inputs.roles import Role, guess_roles
+from onnxport._runtime.ort import OrtError, Session
 from onnxport._verify import excuses
 from onnxport._verify.closeness import History, Standard, count_apart, places_apart, with_logits
 from onnxport._verify.file_reference import FileReference
@@ -35,6 +37,7 @@ from onnxport._verify.restart import Stretches
 from onnxport._verify.rows import in_order_of, tied_places
 from onnxport._verify.runs import LeftOut, Reason, Run, Verdict
 
+_SATURATED = 3e-7
 _GROSS = 30
 """In tolerances. At extreme values ONNX Runtime's own kernels lose digits, such as the running sum in its LRN."""
 
@@ -70,7 +73,8 @@ class Judge:
         got, want = flattened({name: run.got[name] for name in run.want}), flattened(run.want)
         if missing := sorted(got.keys() ^ want.keys()):
             return Verdict(math.inf, Difference(missing[0], math.inf, f"only one side gives {missing[0]!r}"))
-        return _Examination(self, run, got, want).verdict()
+        with np.errstate(all="ignore"):
+            return _Examination(self, run, got, want).verdict()
 
 
 class _Examination:
@@ -120,8 +124,8 @@ class _Examination:
         apart, gap = places_apart(got, want, standard), gaps(got, want)
         scale = max(largest(want), standard.least_scale)
         error = share(float(gap.max(initial=0)), scale)
-        reason: Reason | Literal["unstable"] | None = "noise"  # a sigmoid's approximation needs no excuse
-        if apart.any() and self._run.is_extreme and not places_apart(got, want, standard.times(_GROSS)).any():
+        reason: Reason | Literal["unstable"] | None = "saturated"  # nothing else stays beyond the tolerance unexcused
+        if apart.any() and self._run.is_extreme and places_apart(got, want, standard.times(_GROSS)).mean() <= 0.01:
             reason = "unstable"
         elif apart.any():
             reason = self._reason(name, got, want, apart, partial(self._pair, name, view), standard)
@@ -159,7 +163,17 @@ class _Examination:
             return None
         if may_widen and self._stretches.explain(error, standard.tolerance):
             return "amplified"
-        return "unstable" if self._run.is_made_up and found.is_unstable else None
+        return "unstable" if self._run.is_made_up and (found.is_unstable or self._ranks_saturated(name)) else None
+
+    def _ranks_saturated(self, name: str) -> bool:
+        """Whether a ranking got values that a sigmoid has made equal. Each runtime saturates at its own point."""
+        tensors = self._judge.outputs[name].squashed_rankings
+        with suppress(OrtError):
+            found = (
+                Session(self._judge.file.path, optimise=False, expose=tensors).run(self._run.feed) if tensors else {}
+            )
+            return any((np.abs(found[x] - np.round(found[x])) < _SATURATED).sum() > 1 for x in tensors)
+        return False
 
     def _other_shape(self, name: str, standard: Standard) -> Difference | None:
         """A value on a boundary may decide how many rows there are."""

@@ -14,6 +14,7 @@ from onnxport._formats.onnx_file import graphs, input_specs, names_read, output_
 from onnxport._verify.measure import TOLERANCE, default_tolerance
 
 _LAYOUT = ("Reshape", "Flatten", "Transpose", "Squeeze", "Unsqueeze", "Identity")
+_SQUASHING = {"ArgMax": ("Sigmoid", "Tanh"), "ArgMin": ("Sigmoid", "Tanh"), "TopK": ("Sigmoid", "Tanh", "Softmax")}
 _PRODUCTS = ("Conv", "Gemm", "MatMul", "Einsum", "LSTM", "GRU", "RNN", "Attention")
 """An operator multiplies by its weights if its name holds one of these, as those of the quantised forms do."""
 
@@ -35,6 +36,8 @@ class Output:
     """How many of the weights that it is multiplied by are stored in each type."""
     is_constant: bool = False
     """Whether it depends on the inputs' shapes at most, as a detector's prior boxes do."""
+    squashed_rankings: Sequence[str] = ()
+    """The tensors behind it that are ranked straight after a sigmoid or the like, which can saturate into ties."""
     free_axis: int | None = None
     """Its first axis whose size is neither fixed nor an input's."""
 
@@ -90,6 +93,7 @@ class Outputs:
         most = max((direct := self._count(operands)), key=direct.__getitem__, default="")
         arithmetic = max(default_tolerance(most), min(fed, default=TOLERANCE))
         behind = (self._ancestors(x)[1] for x in operands | tables if x in self._makers and x not in self._varying)
+        ranked = ((node.input[0], _SQUASHING[node.op_type]) for node in nodes if node.op_type in _SQUASHING)
         known = dynamic_axes(self._inputs)
         free = (axis for axis, dim in enumerate(spec.shape or ()) if not isinstance(dim, int) and dim not in known)
         return Output(
@@ -101,6 +105,7 @@ class Outputs:
             operators={node.op_type for node in nodes if node.op_type != "MaxPool" or len(node.output) > 1},
             weights=self._count(operands.union(tables, *behind)),
             is_constant=name not in self._varying and all(name != s.name for s in self._inputs),
+            squashed_rankings=[x for x, makers in ranked if self.maker_of(x).op_type in makers],
             free_axis=next(free, None),
         )
 

@@ -21,7 +21,7 @@ _STRICTER = 10
 """A stretch gets a tenth of the tolerance, since the errors of many add up."""
 _SUMS = ("GlobalAveragePool", "AveragePool", "ReduceMean", "ReduceSum")
 _DRIFT = float(np.finfo(np.float32).eps) / 16
-"""For each term of a sum. Caffe and MXNet add one term after another, so a mean over a flat image drifts."""
+"""For each term of a sum. Caffe, MXNet and ONNX Runtime may add them one by one, so a mean over a flat image drifts."""
 
 
 @dataclass(frozen=True)
@@ -46,11 +46,14 @@ def restart(path: Path, feed: Arrays, inner: Mapping[str, Sequence[Array]], tole
     file = read_onnx(path)
     outputs = Outputs(file.model)
     made = [name for node in file.model.graph.node for name in node.output if name in inner]
-    summed = {name: node.input[0] for name in made if (node := outputs.maker_of(name)).op_type in _SUMS}
-    ours = Session(path, optimise=False, expose=list({*made, *summed.values()} - feed.keys())).run(feed) | feed
-    drifts = {name: _DRIFT * ours[source].size / max(1, ours[name].size) for name, source in summed.items()}
+    sums = {node.output[0]: node.input[0] for node in file.model.graph.node if node.op_type in _SUMS}
+    ours = Session(path, optimise=False, expose=list({*made, *sums, *sums.values()} - feed.keys())).run(feed) | feed
+    drifts = {name: _DRIFT * ours[source].size / max(1, ours[name].size) for name, source in sums.items()}
     theirs = {name: min(inner[name], key=lambda array: relative_error(ours[name], array)) for name in made}
     cuts = {n: np.asarray(theirs[n], ours[n].dtype, order="C") for n in made if np.shape(ours[n]) == theirs[n].shape}
+    for node in file.model.graph.node:  # a sum's drift lasts until the next cut
+        drift = max((drifts.get(name, 0) for name in node.input if name not in cuts), default=0)
+        drifts |= {name: max(drift, drifts.get(name, 0)) for name in node.output}
     error = max((relative_error(ours[out.name], theirs[out.name]) for out in outputs if out.name in theirs), default=0)
     ours = _from_cuts(file, feed, cuts) if cuts else {}
 

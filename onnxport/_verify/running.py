@@ -12,6 +12,7 @@ from onnxport._base.specs import Arrays
 from onnxport._inputs.trials import Plan, Trial
 from onnxport._runtime.ort import OrtError, Session
 from onnxport._verify.cases import has_nan
+from onnxport._verify.measure import flattened
 
 
 class Runner:
@@ -59,7 +60,7 @@ class Runner:
             if error.out_of_memory:
                 raise MemoryError from error
             raise
-        self.saw_nan |= any(map(has_nan, results.values()))
+        self.saw_nan |= any(map(has_nan, flattened(results).values()))
         return results
 
     def run_alone(self, plan: Plan, real: Mapping[str, Arrays], valid: Sequence[Arrays]) -> Iterator[Arrays]:

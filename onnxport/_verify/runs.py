@@ -10,7 +10,7 @@ from onnxport._base.specs import Arrays
 from onnxport._verify.measure import Difference
 from onnxport._verify.reference import Reference
 
-Reason = Literal["tie", "boundary", "noise", "amplified", "printed"]
+Reason = Literal["tie", "boundary", "noise", "amplified", "printed", "saturated"]
 
 
 @dataclass(frozen=True)

@@ -2,41 +2,42 @@
 
 from __future__ import annotations
 
-import copy
 import functools
-from collections.abc import Iterator, Mapping, Sequence
+import math
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 from onnxport._base.limits import out_of_time
-from onnxport._base.problems import InvalidError, MismatchError, Problem, UsageError, listing, reporting
-from onnxport._base.specs import Arrays, TensorSpec, show_shape
+from onnxport._base.problems import InvalidError, MismatchError, UsageError, listing, reporting
+from onnxport._base.specs import Arrays
 from onnxport._formats.metadata import read_metadata
-from onnxport._formats.onnx_file import OnnxFile, declare_shape, input_specs, output_specs
 from onnxport._formats.opening import open_model
-from onnxport._inputs.data import read_samples
 from onnxport._inputs.feeding import InputOptions, check_input_options
-from onnxport._inputs.samples import Samples, has_plain_inputs, made_up_samples, photo_files, real_samples
-from onnxport._inputs.sizes import chosen_sizes, sizes_in
-from onnxport._inputs.trials import InputHints, Plan
+from onnxport._inputs.samples import every_feed
+from onnxport._inputs.sizes import sizes_in
+from onnxport._inputs.trials import Plan
 from onnxport._process.apart import call_apart
 from onnxport._process.workers import WorkerError
 from onnxport._runtime.figures import figures_of
-from onnxport._runtime.ort import OrtError, Session
+from onnxport._runtime.ort import OrtError
 from onnxport._runtime.timing import latencies
-from onnxport._verify.cases import Case, Source
+from onnxport._verify.cases import Source
+from onnxport._verify.columns import Columns
 from onnxport._verify.comparison import Comparison
 from onnxport._verify.exploring import Exploration
 from onnxport._verify.file_reference import FileReference
 from onnxport._verify.measure import TOLERANCE
 from onnxport._verify.outputs import Outputs
+from onnxport._verify.pairing import Pair
 from onnxport._verify.parting import first_parting, show_parting
+from onnxport._verify.reference import ReferenceFailed
 from onnxport._verify.results import CompareReport
 from onnxport._verify.runs import Run
 from onnxport._verify.similarity import MIN_SIMILARITY, similarity_of
 
-Results = Sequence[Mapping[str, Any]]
+Results = Sequence[Arrays]
 _LABELS = {"data": "your data", "image": "your photos", "random": "made-up values"}
 _LOW_PRECISIONS = {"int8": ("int8", "uint8", "int4", "uint4"), "fp16": ("float16", "bfloat16")}
 _LOWERED_SHARE = 0.15
@@ -61,73 +62,57 @@ def _compare_here(
 ) -> CompareReport:
     with reporting(report):
         first, second = (open_model(str(path)) for path in (report.model, report.other))
-        Pair(first, second, report).compare(options, tolerance, min_similarity)
+        check_input_options(options)
+        _TwoFiles(Pair(first, second, options, report.warnings), report, tolerance, min_similarity).compare()
     return report
 
 
-@dataclass
-class Pair:
-    first: OnnxFile
-    second: OnnxFile
-    report: CompareReport
-    _plan: Plan | None = None
-    """Of further inputs, unless the models take a photo or something other than tensors."""
+class _TwoFiles:
+    """Outputs of one precision must agree within the tolerance. The others need only be similar."""
 
-    def compare(self, options: InputOptions, tolerance: float | None, min_similarity: float | None) -> None:
-        """Outputs of one precision must agree within the tolerance. The others need only be similar."""
-        report, files = self.report, (self.first, self.second)
-        check_input_options(options)
-        self._outputs = self._paired_outputs()
-        self._sessions = [_load(file) for file in files]
-        samples, others = self._samples(options)
-        report.input, report.reference, report.samples = samples.origin, "model", sum(samples.rows)
-        report.warnings += samples.warnings
-        limits = dict.fromkeys(self._outputs, min_similarity) if min_similarity else {}
-        if tolerance is None and min_similarity is None:
-            limits = self._lowered()
-        if limits:
+    def __init__(self, pair: Pair, report: CompareReport, tolerance: float | None, least: float | None) -> None:
+        self._pair, self._report, self._samples = pair, report, pair.samples
+        self._limits = dict.fromkeys(pair.outputs, least) if least else {}
+        """The least similarity of each output that is judged by that."""
+        if tolerance is None and least is None:
+            self._limits = self._lowered()
+        self._strict = [name for name in pair.outputs if tolerance is not None or name not in self._limits]
+        self._reference = FileReference(pair.first.path, optimise=True, session=pair.sessions[0])
+        self._comparison = Comparison([pair.first], tolerance, report.warnings)
+        report.input, report.reference, report.samples = pair.samples.origin, "model", sum(pair.samples.rows)
+        report.verification = found = self._comparison.result
+        found.reference, found.name = "model", pair.first.path.name
+        report.tolerance = found.tolerance = self._comparison.tolerance if self._strict else None
+        report.min_similarity = min(self._limits.values(), default=None)
+
+    def compare(self) -> None:
+        pair, report, samples = self._pair, self._report, self._samples
+        if self._limits or not pair.data:  # otherwise all of the data is compared
+            report.warnings += samples.warnings
+        if self._limits:
             samples.require_known_preparation("the similarity")
-        want = [{n: found[n] for n in self._outputs} for found in _run(self._sessions[0], samples.feeds, self.first)]
-        got = [self._as_first(found) for found in _run(self._sessions[1], others, self.second)]
-        self._measure(got, want, samples, others)
-
-        comparison = Comparison([self.first], tolerance, report.warnings)
-        report.verification = comparison.result
-        report.verification.reference, report.verification.name = "model", self.first.path.name
-        strict = [name for name in self._outputs if tolerance is not None or name not in limits]
-        report.min_similarity = min(limits.values(), default=None)
-        report.tolerance = report.verification.tolerance = comparison.tolerance if strict else None
-        fault = self._shortfall(got, want, samples, limits)
+        got, want = zip(*map(pair.results, samples.feeds, pair.second_feeds), strict=True)
+        self._measure(got, want)
         worst = max(range(len(got)), key=lambda index: _error(got[index], want[index]))
-        feeds, least = (samples.feeds[worst], others[worst]), report.min_similarity if fault else None
-        if not fault and (failed := comparison.first_failure(self._runs(comparison, got, want, samples, strict))):
-            fault = comparison.cause(failed.failure)
+        feeds = samples.feeds[worst], pair.second_feeds[worst]
+        if fault := _shortfall(got, want, samples.rows, self._limits) or self._shortfall_at_other_sizes():
+            raise self._mismatch(fault, feeds, report.min_similarity, "lower --min-similarity")
+        if failed := self._comparison.first_failure(self._runs(got, want)):
+            fault, error = self._comparison.cause(failed.failure), failed.failure.error
             if not any(failed.feed is feed for feed in samples.feeds):
-                sizes = listing(f"{a.removeprefix('?')} {n}" for a, n in sizes_in(failed.feed, self._specs).items())
-                fault = f"on {failed.labels[0]}{f' with {sizes}' if sizes else ''}, {fault}"
-                feeds = failed.feed, self._for_second(failed.feed)
-        del self._sessions
-        if fault or (report.max_error or 0) > (report.tolerance or TOLERANCE):
-            report.parting = first_parting(files, feeds, report.tolerance or TOLERANCE, least)
-        if fault:
-            raise self._mismatch(fault, "lower --min-similarity" if least else "pass --tolerance or --min-similarity")
-        comparison.require_proof()
-
-    def _measure(self, got: Results, want: Results, samples: Samples, others: Sequence[Arrays]) -> None:
-        report = self.report
-        with suppress(UsageError):  # there is no cosine without finite values
-            found = similarity_of(got, want, samples.rows, read_metadata(self.first.model).labels)
-            report.similarity, report.max_error = found.similarity, found.max_error
-            report.top_class_agreement = found.top_class_agreement
-        report.before, report.after = map(figures_of, (self.first, self.second))
-        calls = [functools.partial(s.run, f[0]) for s, f in zip(self._sessions, (samples.feeds, others), strict=True)]
-        report.before.latency_ms, report.after.latency_ms = latencies(calls)
+                fault = f"on {failed.labels[0]}{self._show_sizes(failed.feed)}, {fault}"
+                feeds = failed.feed, pair.for_second(failed.feed)
+            report.max_error = max(report.max_error or 0, error)
+            raise self._mismatch(fault, feeds, None, "pass --tolerance or --min-similarity" * math.isfinite(error))
+        if (report.max_error or 0) > (report.tolerance or TOLERANCE):
+            self._find_parting(feeds, None)
+        self._comparison.require_proof()
 
     def _lowered(self) -> dict[str, float]:
         """The least similarity of each output that one file computes at a lower precision than the other."""
-        first, second = Outputs(self.first.model), Outputs(self.second.model)
+        first, second = Outputs(self._pair.first.model), Outputs(self._pair.second.model)
         limits = {}
-        for ours, theirs in ((first[name], second[other]) for name, other in self._outputs.items()):
+        for ours, theirs in ((first[name], second[other]) for name, other in self._pair.outputs.items()):
             if theirs.tolerance > ours.tolerance:
                 limits[ours.name] = MIN_SIMILARITY["fp16"]
             for precision, types in _LOW_PRECISIONS.items():
@@ -135,125 +120,84 @@ class Pair:
                     limits[ours.name] = min(MIN_SIMILARITY[precision], limits.get(ours.name, 1))
         return limits
 
-    def _shortfall(self, got: Results, want: Results, samples: Samples, limits: Mapping[str, float]) -> str | None:
-        for name, least in limits.items():
-            ours, theirs = ([{name: results[name]} for results in side] for side in (got, want))
-            found = similarity_of(ours, theirs, samples.rows)
-            if not found.meets(least):
-                return found.shortfall(least)
+    def _measure(self, got: Results, want: Results) -> None:
+        pair, report = self._pair, self._report
+        with suppress(UsageError):  # there is no cosine without finite values
+            found = similarity_of(got, want, self._samples.rows, read_metadata(pair.first.model).labels)
+            report.similarity, report.max_error = found.similarity, found.max_error
+            report.top_class_agreement = found.top_class_agreement
+        report.before, report.after = figures_of(pair.first), figures_of(pair.second)
+        timed = zip(pair.sessions, (self._samples.feeds[0], pair.second_feeds[0]), strict=True)
+        times = latencies([functools.partial(session.run, feed) for session, feed in timed])
+        report.before.latency_ms, report.after.latency_ms = times
+
+    def _shortfall_at_other_sizes(self) -> str | None:
+        """These inputs are less like real ones, so they may be three times as far from a cosine of 1."""
+        if not (self._limits and (plan := self._pair.plan)):
+            return None
+        source = self._source(plan, list(self._limits))
+        wider = {name: 1 - 3 * (1 - least) for name, least in self._limits.items()}
+        for trial in (trial for trial in plan.trials(once=True) if trial.is_far and not trial.is_spare):
+            try:
+                case = source.case(replace(trial, kinds=["normal"]))
+                got = self._pair.results_of_second(case.feed)
+                fault = _shortfall([got], [case.want], [1], wider, by_columns=False)
+            except (ReferenceFailed, UsageError):
+                continue
+            except OrtError as error:
+                fault = f"ONNX Runtime fails ({error})"
+            if fault:
+                return f"on {case.labels[0]}{self._show_sizes(case.feed)}, {fault}"
+            self._comparison.note_sizes(case.feed)
         return None
 
-    def _runs(
-        self, comparison: Comparison, got: Results, want: Results, samples: Samples, strict: Sequence[str]
-    ) -> Iterator[Run]:
+    def _runs(self, got: Results, want: Results) -> Iterator[Run]:
         """The samples, and then other sizes and values. Of the other outputs, it only counts whether they vary."""
-        reference = FileReference(self.first.path, optimise=True, session=self._sessions[0])
-        is_made_up = samples.origin == "random"
-        for feed, ours, theirs in zip(samples.feeds, got, want, strict=True):
+        pair, strict, origin = self._pair, self._strict, self._samples.origin
+        results: Iterable[tuple[Arrays, Arrays, Arrays]] = zip(self._samples.feeds, got, want, strict=True)
+        if strict and pair.data:
+            results = ((feed, *pair.results(feed, pair.for_second(feed))) for feed in every_feed(pair.specs, pair.data))
+        for feed, ours, theirs in results:
             ours = {name: ours[name] if name in strict else theirs[name] for name in theirs}
-            yield Run(feed, ours, theirs, [_LABELS[samples.origin]], reference=reference, is_made_up=is_made_up)
-        if strict and self._plan:
-            source = Source(reference, strict, self._plan, [] if is_made_up else samples.feeds)
-            exploration = Exploration(source, self._results_of_second, comparison, self.report.warnings)
-            yield from exploration.runs(self._plan.trials())
-            yield from exploration.until_proven()
+            yield Run(feed, ours, theirs, [_LABELS[origin]], reference=self._reference, is_made_up=origin == "random")
+        if strict and pair.plan:
+            source, warnings = self._source(pair.plan, strict), self._report.warnings
+            exploring = Exploration(source, lambda case: pair.results_of_second(case.feed), self._comparison, warnings)
+            yield from exploring.runs(pair.plan.trials())
+            yield from exploring.until_proven()
 
-    def _results_of_second(self, case: Case) -> Arrays:
-        return self._as_first(self._sessions[1].run(self._for_second(case.feed)))
+    def _source(self, plan: Plan, names: Sequence[str]) -> Source:
+        return Source(self._reference, names, plan, self._samples.feeds if self._pair.data else [])
 
-    def _as_first(self, results: Arrays) -> Arrays:
-        return {name: results[other] for name, other in self._outputs.items()}
+    def _show_sizes(self, feed: Arrays) -> str:
+        sizes = [f"{axis.removeprefix('?')} {size}" for axis, size in sizes_in(feed, self._pair.specs).items()]
+        return f" with {listing(sizes)}" if sizes else ""
 
-    def _for_second(self, feed: Arrays) -> Arrays:
-        return {str(spec.name): _cast(feed[name], spec.dtype) for name, spec in self._partners.items() if name in feed}
+    def _find_parting(self, feeds: Sequence[Arrays], least: float | None) -> None:
+        for session in self._pair.sessions:  # the search loads both files again
+            session.close()
+        files = self._pair.first, self._pair.second
+        self._report.parting = first_parting(files, feeds, self._report.tolerance or TOLERANCE, least)
 
-    def _mismatch(self, fault: str, remedy: str) -> MismatchError:
-        report = self.report
+    def _mismatch(self, fault: str, feeds: Sequence[Arrays], least: float | None, remedy: str) -> MismatchError:
+        self._find_parting(feeds, least)
+        report, parting = self._report, self._report.parting
         report.verification.verdict = "differs"
-        place = f" They part at {show_parting(report.parting)}." if report.parting else ""
-        message, advice = f"it differs from {report.model}: {fault}.{place}", f"If that is acceptable, {remedy}."
-        where = report.parting.tensor if report.parting else None
-        return MismatchError("mismatch", message, advice=advice, file=self.second.path, where=where)
-
-    def _note_renamed(self, kind: str, pairs: Mapping[str, str]) -> None:
-        if renamed := [f"{name!r} with {other!r}" for name, other in pairs.items() if name != other]:
-            message = f"the {kind} have other names in {self.report.other}, so they were paired in order"
-            advice = "A program that calls it must use the new names."
-            self.report.warnings.append(Problem("renamed", f"{message}: {listing(renamed)}. {advice}"))
-
-    def _paired_outputs(self) -> dict[str, str]:
-        """For each output of the first that is compared, its name in the second."""
-        ours, theirs = ([str(spec.name) for spec in output_specs(file.model)] for file in (self.first, self.second))
-        pairs = _paired(ours, theirs)
-        if not pairs:
-            message = f"the models share no output: one gives {listing(ours)}, and the other {listing(theirs)}."
-            raise UsageError("different_interface", message, advice="Cut them alike with `onnxport optimize --output`.")
-        if left := [name for name in ours if name not in pairs] + [n for n in theirs if n not in pairs.values()]:
-            message = f"{listing(left)} went uncompared, because only one of the models gives that."
-            self.report.warnings.append(Problem("output_not_compared", message))
-        self._note_renamed("outputs", pairs)
-        return pairs
-
-    def _samples(self, options: InputOptions) -> tuple[Samples, list[Arrays]]:
-        """The first model's feeds, and the same for the second. Each prepares a photo in its own way."""
-        files, given = (self.first, self.second), {key: value for key, value in options.items() if value is not None}
-        data = read_samples(options.get("data"))
-        ours, theirs = (input_specs(file.model, [name for item in data for name in item.arrays]) for file in files)
-        metadata, other_metadata = (read_metadata(file.model) for file in files)
-        if (image := options.get("image")) is not None:
-            photos = photo_files([str(image)])
-            samples = real_samples(ours, metadata, (), photos, given)
-            takes_pixels = [spec.dtype for spec in theirs] == ["uint8"] != [spec.dtype for spec in ours]
-            if not other_metadata.preprocessing and not takes_pixels:
-                other_metadata = metadata
-            own = {} if takes_pixels and other_metadata.preprocessing else given
-            return samples, real_samples(theirs, other_metadata, (), photos, own).feeds
-        names = _paired([str(spec.name) for spec in theirs], [str(spec.name) for spec in ours])
-        if missing := [str(spec.name) for spec in theirs if spec.name not in names]:
-            message = f"it takes {listing(missing)}, which {self.report.model} does not."
-            advice = "Name the files the other way round."
-            raise UsageError("different_interface", message, advice=advice, file=self.second.path)
-        self._partners = {names[str(spec.name)]: spec for spec in theirs}
-        self._note_renamed("inputs", {name: str(spec.name) for name, spec in self._partners.items()})
-        self._specs = [_common(spec, self._partners.get(str(spec.name), spec)) for spec in ours]
-        model, dims = copy.deepcopy(self.first.model), options.get("dims") or {}
-        shapes = {spec.name: spec.shape for spec in self._specs}
-        for info in model.graph.input:
-            if (shape := shapes.get(info.name)) is not None:
-                declare_shape(info, shape)
-        try:
-            run = self._sessions[0].run
-            samples = real_samples(self._specs, metadata, data, (), {}) if data else made_up_samples(model, dims, run)
-        except OrtError as error:
-            raise _fails(self.first, error) from None
-        if has_plain_inputs(model) and None not in shapes.values():
-            seen = sizes_in(samples.feeds[0], self._specs) if data else {}
-            sizes = chosen_sizes(self._specs, metadata, dims) | {axis: size for axis, size in seen.items() if size}
-            self._plan = Plan(model, InputHints(), sizes, only_real=bool(data))
-        return samples, [self._for_second(feed) for feed in samples.feeds]
+        place, where = (f" They part at {show_parting(parting)}.", parting.tensor) if parting else ("", None)
+        message = f"it differs from {report.model}: {fault}.{place}"
+        advice = f"If that is acceptable, {remedy}." if remedy else "Check how the second file was made."
+        return MismatchError("mismatch", message, advice=advice, file=self._pair.second.path, where=where)
 
 
-def _paired(ours: Sequence[str], theirs: Sequence[str]) -> dict[str, str]:
-    """By name, and what is left by position, if as many are left on each side."""
-    pairs = {name: name for name in ours if name in theirs}
-    rest = [[name for name in names if name not in pairs] for names in (ours, theirs)]
-    return pairs | (dict(zip(*rest, strict=True)) if len(rest[0]) == len(rest[1]) else {})
-
-
-def _common(ours: TensorSpec, theirs: TensorSpec) -> TensorSpec:
-    """The shape that both models take."""
-    if ours.shape is None or theirs.shape is None:
-        return replace(ours, shape=theirs.shape if ours.shape is None else ours.shape)
-    pairs = list(zip(ours.shape, theirs.shape, strict=False))
-    if len(ours.shape) != len(theirs.shape) or any(type(a) is type(b) is int and a != b for a, b in pairs):
-        message = f"no input fits both: {ours.name!r} is {show_shape(ours.shape)} and {show_shape(theirs.shape)}."
-        advice = "Pass --image, which is prepared for each, or change one with `onnxport optimize --input`."
-        raise UsageError("different_interface", message, advice=advice)
-    return replace(ours, shape=tuple(b if isinstance(b, int) else a for a, b in pairs))
-
-
-def _cast(value: Any, dtype: str | None) -> Any:
-    return value.astype(dtype, copy=False) if dtype and hasattr(value, "astype") else value
+def _shortfall(
+    got: Results, want: Results, rows: Sequence[int], limits: Mapping[str, float], *, by_columns: bool = True
+) -> str | None:
+    for name, least in limits.items():
+        ours, theirs = ([{name: results[name]} for results in side] for side in (got, want))
+        found = similarity_of(ours, theirs, rows)
+        if not (found if by_columns else replace(found, columns=Columns())).meets(least):
+            return found.shortfall(least)
+    return None
 
 
 def _share(weights: Mapping[str, int], types: Sequence[str]) -> float:
@@ -265,23 +209,3 @@ def _error(got: Mapping[str, Any], want: Mapping[str, Any]) -> float:
         return similarity_of([got], [want], [1]).max_error
     except UsageError:
         return 0.0
-
-
-def _load(file: OnnxFile) -> Session:
-    try:
-        return Session(file.path, threads=1)
-    except OrtError as error:
-        message, advice = f"ONNX Runtime cannot load it: {error}.", "Run `onnxport check` on it."
-        raise InvalidError("does_not_load", message, advice=advice, file=file.path) from None
-
-
-def _run(session: Session, feeds: Sequence[Arrays], file: OnnxFile) -> list[Arrays]:
-    try:
-        return [session.run(feed) for feed in feeds]
-    except OrtError as error:
-        raise _fails(file, error) from None
-
-
-def _fails(file: OnnxFile, error: OrtError) -> InvalidError:
-    advice = "Pass inputs that it takes with --data, or working sizes with --dim."
-    return InvalidError("does_not_run", f"ONNX Runtime cannot run it: {error}.", advice=advice, file=file.path)

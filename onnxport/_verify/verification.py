@@ -197,7 +197,8 @@ class Verifier:
         cause += f": {self._comparison.cause(run.failure)}." + (f" It first diverges at {layer}." if layer else "")
         if self.result.framework and not source:
             cause += f" It agrees with {self.result.framework} on other inputs, so check the recording too."
-        advice = "Use --keep-failed to examine the file, or --tolerance if this error is acceptable."
+        other_way = ", or --tolerance if this error is acceptable" * math.isfinite(run.failure.error)
+        advice = f"Use --keep-failed to examine the file{other_way}."
         return MismatchError("mismatch", cause, advice=advice, where=layer or run.failure.name)
 
     def _axis_at_fault(self, run: Run, source: Source) -> MismatchError | None:
