@@ -6,7 +6,6 @@ gives what the framework recorded, which is checked without the verifier. With `
 """
 
 import argparse
-import contextlib
 import json
 import subprocess
 import sys
@@ -14,6 +13,7 @@ import tempfile
 from collections import Counter
 from importlib import import_module
 from pathlib import Path
+from unittest import mock
 
 from tests.chainer.models import warm_chainer
 from tests.support.running import assert_computes
@@ -32,7 +32,9 @@ def outcome_of(document):
 
 
 def random_networks(framework, seeds):
-    with warm_chainer() if framework == "chainer" else contextlib.nullcontext():
+    """A new process for each network would take seconds to import Chainer or PyTorch."""
+    in_process = mock.patch("onnxport_pytorch.exporter.needs_child", return_value=False)
+    with warm_chainer() if framework == "chainer" else in_process:
         for fixture in import_module(f"tests.{framework}.random_networks").make_fixtures(seeds):
             with tempfile.TemporaryDirectory() as folder:
                 report = fixture.export(folder, verify="require")

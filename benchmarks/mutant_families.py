@@ -230,9 +230,9 @@ def faces(rng):
 def long_recording(rng):
     text = "(float[batch, steps, 2] x) => (float[batch, 1, 2] y) { y = ReduceMax(x, along) }"
     window = "s = Slice(x, start, {}, along)  y = ReduceMax(s, along)"
-    right, wrong = ({name: ("y = ReduceMax(x, along)", window.format(name))} for name in ("endless", "eight"))
-    weights = {"along": [1], "start": [0], "eight": [8], "endless": [2**62]}
-    return Family(text, weights, {"x": normal(rng, 8, 40, 2)}, right, wrong)
+    right, wrong = ({name: ("y = ReduceMax(x, along)", window.format(name))} for name in ("endless", "window"))
+    weights = {"along": [1], "start": [0], "window": [128], "endless": [2**62]}
+    return Family(text, weights, {"x": normal(rng, 8, 400, 2)}, right, wrong)
 
 
 @family
@@ -242,3 +242,31 @@ def sharp_attention(rng):
         {DENSE}  t = Transpose<perm=[0, 2, 1]>(x)  s = MatMul(m, t)  p = Softmax(s)  y = MatMul(p, x) }}"""
     wrong = {"over the other axis": ("Softmax", "Softmax<axis=1>")}
     return Family(text, dense(rng, 12, 3), {"x": normal(rng, 8, 10, 12)}, REORDERED, wrong)
+
+
+@family
+def padded_words(rng):
+    """The token that ends a text is one of 5,000."""
+    text = """(int64[batch, steps] ids) => (float[batch, steps, 4] y) {
+        rows = Gather(W, ids)  ends = Equal(ids, end)  wide = Unsqueeze(ends, last)  y = Where(wide, zero, rows) }"""
+    weights = {"W": normal(rng, 5000, 4), "end": 102, "other": 101, "last": [-1], "zero": 0.0}
+    wrong = {"another token": ("ids, end", "ids, other"), "no mask": ("Where(wide, zero, rows)", "Identity(rows)")}
+    real = {"ids": np.hstack([rng.integers(200, 5000, (8, 6)), np.full((8, 1), 102)])}
+    return Family(text, weights, real, {"turned round": ("Equal(ids, end)", "Equal(end, ids)")}, wrong)
+
+
+@family
+def missing_values(rng):
+    text = rows("float[batch, 4] y", "y = Identity(h)")
+    text = text.replace(DENSE, "gone = IsNaN(x)  filled = Where(gone, usual, x)  m = MatMul(filled, W)")
+    right = {"turned round": ("filled = Where(gone, usual, x)", "there = Not(gone)  filled = Where(there, x, usual)")}
+    real = {"x": np.where(rng.random((64, 12)) < 0.1, np.nan, normal(rng, 64, 12))}
+    weights = dense(rng, 4) | {"usual": 0.7, "zero": 0.0}
+    return Family(text, weights, real, right, {"filled with zeros": ("gone, usual", "gone, zero")})
+
+
+@family
+def likeliest_tag(rng):
+    """On large made-up values the sigmoids all reach 1, and the first of them wins."""
+    text = rows("int64[batch] y", "p = Sigmoid(h)  y = ArgMax<axis=1, keepdims=0>(p)")
+    return Family(text, dense(rng, 8), {"x": normal(rng, 64, 12)}, REORDERED, NO_BIAS)

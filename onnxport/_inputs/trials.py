@@ -138,7 +138,8 @@ class Plan:
         indices = [
             name for name, role in self._guessed.items() if role.kind == "index" and name not in self._hints.roles
         ]
-        batch = next((axis for axis in batch_axes(self.specs) if axis in self.sizes), None)
+        is_flat = all(len(spec.shape or ()) < 2 for spec in self.specs)  # one number for each sample
+        batch = next((a for a in (dynamic_axes if is_flat else batch_axes)(self.specs) if a in self.sizes), None)
         count = min(_MOST_SAMPLES, _CHEAP_VALUES * 4 * self._rows(self.sizes) // self._bytes(self.sizes, 1, 1))
         count *= self._is_small
         variations = list(usual_variations(self._graph, self.specs, self.roles, indices))

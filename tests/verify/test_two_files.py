@@ -100,3 +100,49 @@ def test_int8_boxes_do_not_hide_scores_that_became_zero():
     report = onnxport.compare("a.onnx", "c.onnx", data="x.npy")
     assert report.similarity > 0.99
     assert "of how much it varies" in report.problems[0].message
+
+
+def test_all_of_the_data_is_compared():
+    head = "g (float[n, 4] x) => (float[n, 4] y)"
+    x = normal(2000, 4)
+    save("a.onnx", head + "{ y = Neg (x) }")
+    save("b.onnx", head + "{ hit = Equal (x, one) z = Neg (x) y = Where (hit, x, z) }", one=x[1001, 2])
+    np.save("x.npy", x)
+    assert onnxport.compare("a.onnx", "b.onnx", data="x.npy").status == "mismatch"
+
+
+def test_a_lower_precision_is_tried_at_other_sizes_too():
+    text = "g (float[n, s, 8] x) => (float[n, 1, 64] y) {{ w = Cast <to = 1> (stored) h = MatMul (x, w) {} }}"
+    mean, frozen = "y = ReduceMean <axes = [1]> (h)", "t = ReduceSum (h, along) y = Div (t, eight)"
+    half = {"stored": normal(8, 64).astype(np.float16), "opset": 17}
+    save("a.onnx", text.format(mean), stored=normal(8, 64), opset=17)
+    save("b.onnx", text.format(mean), **half)
+    save("c.onnx", text.format(frozen), along=np.int64([1]), eight=np.float32(8), **half)
+    assert 16 in onnxport.compare("a.onnx", "b.onnx").raise_for_status().verification.sizes["s"]
+    assert "s 16" in onnxport.compare("a.onnx", "c.onnx").problems[0].message
+
+
+def test_axes_that_are_all_called_a_question_mark_are_free_of_each_other():
+    save("a.onnx", 'g (float["?", 3, "?"] x) => (float["?", 3, "?"] y) { y = Relu (x) }')
+    assert list(onnxport.compare("a.onnx", "a.onnx").raise_for_status().verification.sizes) == ["?x.0", "?x.2"]
+
+
+def test_data_is_cut_along_a_states_nameless_batch_axis_too():
+    save("a.onnx", "g (float[?, 4] x, float[2, ?, 4] state) => (float[2, ?, 4] y) { y = Add (state, x) }")
+    np.savez("io.npz", x=normal(5, 4), state=normal(2, 5, 4))
+    assert onnxport.compare("a.onnx", "a.onnx", data="io.npz").ok
+
+
+def test_another_type_is_named():
+    save("a.onnx", "g (float[n, 4] x) => (float[n, 4] y) { y = Neg (x) }")
+    save("b.onnx", "g (float[n, 4] x) => (double[n, 4] y) { z = Neg (x) y = Cast <to = 11> (z) }")
+    assert codes(onnxport.compare("a.onnx", "b.onnx").raise_for_status().warnings) == ["interface_changed"]
+
+
+def test_a_ranking_of_saturated_sigmoids_proves_nothing_either_way():
+    head = "g (float[n, 9] x) => (int64[n] y)"
+    save("a.onnx", head + "{ p = Sigmoid (x) y = ArgMax <axis = 1, keepdims = 0> (p) }")
+    save("b.onnx", head + "{ y = ArgMax <axis = 1, keepdims = 0> (x) }")
+    found = onnxport.compare("a.onnx", "b.onnx").raise_for_status().verification
+    assert found.verdict == "agrees"
+    assert found.set_aside > 0
