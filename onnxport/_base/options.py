@@ -149,7 +149,9 @@ class ExportOptions(SourceOptions):
     scale: float | str | None = option(
         "--scale", "text", "Multiply pixels, which run from 0 to 255, by this: 1/255.", metavar="X"
     )
-    mean: float | str | Sequence[float] | None = option("--mean", "text", "Then subtract this.", metavar="A[,B,C]")
+    mean: float | StrPath | Sequence[float] | None = option(
+        "--mean", "text", "Then subtract this, or Caffe's mean.binaryproto.", metavar="A[,B,C]|FILE"
+    )
     std: float | str | Sequence[float] | None = option("--std", "text", "Then divide by this.", metavar="A[,B,C]")
     expect: StrPath | None = option(
         "--expect", "path", "Recorded in/NAME and out/NAME arrays to verify against.", metavar="IO.npz"

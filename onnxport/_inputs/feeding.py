@@ -43,6 +43,8 @@ class Feed:
     arrays: Arrays
     labels: Sequence[str] | None = None
     preprocessing: Preprocessing | None = None
+    mean_image: Array | None = None
+    """What is subtracted in place of the mean in `preprocessing`, which is only that of each of its channels."""
     assumed_preset: str | None = None
     """Set if nothing says how to prepare the photo. Such a feed serves to compare and to time, but gives no answer."""
 
@@ -95,9 +97,7 @@ def _made_up(specs: Sequence[TensorSpec], metadata: Metadata, dims: Mapping[str,
     return {name: np.ones_like(array) if name == "attention_mask" else array for name, array in arrays.items()}
 
 
-def preparation_of(
-    specs: Sequence[TensorSpec], metadata: Metadata, options: Mapping[str, Any], mean_image: Array | None = None
-) -> Feed:
+def preparation_of(specs: Sequence[TensorSpec], metadata: Metadata, options: Mapping[str, Any]) -> Feed:
     """A feed with no arrays yet, which says how a photo is prepared for this model."""
     from onnxport._inputs import photo, presets  # Pillow is slow to import
 
@@ -105,7 +105,9 @@ def preparation_of(
     overrides = {key: value for key, value in options.items() if key in presets.OVERRIDES and value is not None}
     if "bgr" in str(spec.name).lower():
         overrides.setdefault("channels", "BGR")
-    if mean_image is not None:
+    if isinstance(mean := options.get("mean"), str | os.PathLike) and _names_a_file(mean):
+        feed.mean_image = read_mean_image(mean)
+    if (mean_image := feed.mean_image) is not None:
         overrides["mean"] = mean_image.mean(axis=(1, 2), dtype=np.float64).tolist()
     if (name := options.get("preprocess")) is not None:
         base = presets.preset(name)
@@ -133,12 +135,10 @@ def _photo_input(specs: Sequence[TensorSpec], metadata: Metadata) -> TensorSpec:
 def from_photo(image: StrPath, specs: Sequence[TensorSpec], metadata: Metadata, options: Mapping[str, Any]) -> Feed:
     from onnxport._inputs import photo  # Pillow is slow to import
 
-    target, mean = _photo_input(specs, metadata), options.get("mean")
-    mean_image = read_mean_image(mean) if isinstance(mean, str | os.PathLike) and _names_a_file(mean) else None
-    feed = preparation_of(specs, metadata, options, mean_image)
+    target, feed = _photo_input(specs, metadata), preparation_of(specs, metadata, options)
     assert feed.preprocessing
-    opened, layout = photo.open_photo(image), photo.layout_of(target)
-    feed.arrays[str(target.name)] = photo.to_input(opened, feed.preprocessing, layout, str(target.dtype), mean_image)
+    opened, layout, dtype = photo.open_photo(image), photo.layout_of(target), str(target.dtype)
+    feed.arrays[str(target.name)] = photo.to_input(opened, feed.preprocessing, layout, dtype, feed.mean_image)
     place = photo.placement(opened, feed.preprocessing)
     info = [*place.size[::-1], *[place.resized[1] / opened.height] * 4]
     for spec in filter(_is_image_info, specs):

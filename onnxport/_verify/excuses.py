@@ -19,6 +19,8 @@ _NUDGES = ((4, 1), (4, 2), (32, 3), (4, 4), (128, 5))
 _FAR = (1024, _NUDGES[-1][1])
 _MARGIN = 4
 """A value that moves a quarter of the way counts as moving as far, since one nudge is a poor sample."""
+_NOISE_MARGIN = 8
+"""The same sums in another order are often a few times as noisy as the reference's."""
 _MOST_NOISE = 100
 """In tolerances. An input on which the reference is noisier than that proves nothing."""
 _NEARLY_ALL = 0.9
@@ -58,7 +60,7 @@ def by_reference(got: Array, want: Array, apart: Array, pair: Pair, standard: St
             moved |= (_MARGIN * move >= gap) & is_jump if got.dtype.kind == "f" else move > 0
         if len(moves) == 2 and ceiling:
             noise = np.minimum(np.maximum(*moves), _MARGIN * np.minimum(*moves)) * (_NUDGES[0][0] / steps)
-            left &= gap > np.minimum(_MARGIN * _pooled(np.where(noise <= ceiling, noise, 0)), ceiling)
+            left &= gap > np.minimum(_NOISE_MARGIN * _pooled(np.where(noise <= ceiling, noise, 0)), ceiling)
         count, jumps = int(left.sum()), int((left & moved).sum())
         found = Excuse(int(apart.sum()) - count, jumps, count - jumps)
         is_hopeless = found.is_unstable and jumps > 10 * limit and (gap[left] > ceiling).sum() > limit

@@ -151,8 +151,9 @@ def test_a_known_branch_is_tried_or_else_stated_as_a_limit(export):
 
 def test_only_the_references_noise_excuses_a_difference(export):
     """Large terms cancel, so float32 itself is off by more than the tolerance."""
-    w = RNG.standard_normal((64, 64)).astype(np.float32)
-    weights = {"w": w, "near": (near := w * (1 + 3e-4 * RNG.standard_normal(w.shape)).astype(np.float32))}
+    rng = np.random.default_rng(1)
+    w = rng.standard_normal((64, 64)).astype(np.float32)
+    weights = {"w": w, "near": (near := w * (1 + 3e-4 * rng.standard_normal(w.shape)).astype(np.float32))}
     graph = "(float[batch, 64] x) => (float[batch, 64] y) { a = MatMul(x, w)  b = MatMul(x, near)  y = Sub(a, b) }"
 
     def noisy(x):
