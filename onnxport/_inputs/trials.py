@@ -134,28 +134,39 @@ class Plan:
                 yield Trial(sizes, ["normal", "unit"], axis)
 
     def _more_values(self) -> Iterator[Trial]:
-        """Other ranges of values. A small model also gets many samples, since a label seldom shows a mistake."""
-        indices = [
-            name for name, role in self._guessed.items() if role.kind == "index" and name not in self._hints.roles
-        ]
-        is_flat = all(len(spec.shape or ()) < 2 for spec in self.specs)  # one number for each sample
-        batch = next((a for a in (dynamic_axes if is_flat else batch_axes)(self.specs) if a in self.sizes), None)
-        count = min(_MOST_SAMPLES, _CHEAP_VALUES * 4 * self._rows(self.sizes) // self._bytes(self.sizes, 1, 1))
-        count *= self._is_small
+        """Other ranges of values, and many more samples, since a label shows a mistake only now and then."""
+        guessed = (name for name, role in self._guessed.items() if role.kind == "index")
+        indices = [name for name in guessed if name not in self._hints.roles]
         variations = list(usual_variations(self._graph, self.specs, self.roles, indices))
         yield from (Trial(self.sizes, ["normal"], variation=variation) for variation in variations)
-        more: list[tuple[list[Kind], Variation | None]] = [(list(KINDS), None), (["normal"], None)]
-        more += [(["normal"], variation) for variation in variations]
-        if batch and count >= 4 * self.sizes[batch]:
-            yield from (Trial(self.sizes | {batch: count}, kinds, batch, variation=v) for kinds, v in more)
-        elif not batch:
-            for index in range(min(_MOST_REPEATS, count // self._rows(self.sizes))):
-                yield from (Trial(self.sizes, [kinds[index % len(kinds)]], variation=v) for kinds, v in more)
+        yield from self._many_samples(list(KINDS), None, _MOST_REPEATS)
+        yield from self._many_samples(["normal"], None, _MOST_REPEATS * (8 if self._gives_few_values() else 1))
+        for variation in variations:
+            yield from self._many_samples(["normal"], variation, _MOST_REPEATS)
 
     def further_trials(self) -> Iterator[Trial]:
         """For a model whose results have proved nothing so far."""
-        variations = () if self._only_real else further_variations(self.specs, self.roles)
-        return (Trial(self.sizes, ["normal"], variation=variation) for variation in variations)
+        for variation in () if self._only_real else further_variations(self.specs, self.roles):
+            yield Trial(self.sizes, ["normal"], variation=variation)
+            yield from self._many_samples(["normal"], variation, 0)
+
+    def _many_samples(self, kinds: Sequence[Kind], variation: Variation | None, repeats: int) -> Iterator[Trial]:
+        """For a small model only: one large batch or, if its batch is fixed, several runs."""
+        is_flat = all(len(spec.shape or ()) < 2 for spec in self.specs)  # one number for each sample
+        batch = next((a for a in (dynamic_axes if is_flat else batch_axes)(self.specs) if a in self.sizes), None)
+        rows = self._rows(self.sizes)
+        count = min(_MOST_SAMPLES, 4 * _CHEAP_VALUES * rows // self._bytes(self.sizes, 1, 1)) * self._is_small
+        if batch and count >= 4 * self.sizes[batch]:
+            sizes = self.sizes | {batch: count}
+            if all(condition.holds(sizes) for condition in self._hints.conditions):
+                yield Trial(sizes, kinds, batch, variation=variation)
+        for index in range(0 if batch else min(repeats, count // rows)):
+            yield Trial(self.sizes, [kinds[index % len(kinds)]], variation=variation)
+
+    def _gives_few_values(self) -> bool:
+        """Whether some output may be labels or flags, which Caffe, CNTK and MXNet give as floats."""
+        counts = (math.prod(size_of(dim, self.sizes, default=8) for dim in spec.shape or ()) for spec in self._outputs)
+        return any("float" not in str(spec.dtype) for spec in self._outputs) or min(counts, default=0) <= 2
 
     def untried(self) -> dict[str, int]:
         """For each axis, the least size at which the source is known to branch and that costs too much to try."""

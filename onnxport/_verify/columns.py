@@ -6,6 +6,7 @@ boxes have all become 0.
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -14,6 +15,8 @@ from onnxport._base.specs import Array
 
 _ENOUGH = 16
 """With fewer values, a column does not show how much it varies."""
+_FEWEST_CLASSES, _MANY_CLASSES = 5, 64
+_MOST_PLACES = 1 << 20
 _WORST_MARGIN = 3
 """One column may be this many times as far off as the columns are on average."""
 
@@ -24,6 +27,7 @@ class Columns:
 
     output: str = ""
     axis: int | None = None
+    """With none, each place of a sample is a column."""
     usual: float = 0.0
     worst: float = 0.0
     index: int = 0
@@ -43,19 +47,32 @@ class ColumnSums:
     def __init__(self) -> None:
         self._sums: dict[tuple[str, int | None, int], tuple[Array, Array]] = {}
 
-    def add(self, name: str, got: Array, want: Array, rows: int) -> None:
-        """`rows` is the number of samples, which lie along the first axis if there are several."""
+    def add(self, name: str, got: Array, want: Array, rows: int, *, is_scores: bool) -> None:
+        """`rows` is the number of samples, which lie along the first axis if there are several.
+
+        Probabilities, logits and embeddings mean something only beside each other, so their offsets are not removed.
+        """
         is_finite = np.isfinite(want) & np.isfinite(got)
         theirs = np.where(is_finite, want, 0).astype(np.float64)
+        table = theirs.reshape(rows, -1)
+        is_signed = is_scores and table.shape[1] >= _FEWEST_CLASSES and ((table.min(1) < 0) & (table.max(1) > 0)).all()
+        if (is_signed and table.shape[1] >= _MANY_CLASSES) or (is_scores and np.allclose(table.sum(1), 1, atol=0.02)):
+            return
         errors = (np.where(is_finite, got, 0) - theirs) ** 2
-        axes: list[int | None] = [axis for axis, size in enumerate(want.shape) if size > 1 and (axis or size != rows)]
-        for axis in axes or [None]:
-            others = tuple(other for other in range(want.ndim) if other != axis)
-            start = theirs.mean(others, keepdims=True)  # sums around it lose no digits to an offset
-            start, sums = self._sums.setdefault((name, axis, start.size), (start, np.zeros((6, start.size))))
-            centred = (theirs - start.reshape([-1 if a == axis else 1 for a in range(want.ndim)])) * is_finite
-            terms = is_finite, theirs != 0, (theirs < 0) | (theirs > 1), centred, centred**2, errors
-            sums += [term.sum(others).reshape(-1) for term in terms]
+        terms = [theirs, is_finite, theirs != 0, (theirs < 0) | (theirs > 1), is_finite & is_signed, errors]
+        axes = [axis for axis, size in enumerate(want.shape) if size > 1 and (axis or size != rows)]
+        for axis in axes:
+            self._add(name, axis, [np.moveaxis(term, axis, -1).reshape(-1, want.shape[axis]) for term in terms])
+        if len(axes) != 1 and table.shape[1] <= _MOST_PLACES:
+            self._add(name, None, [np.reshape(term, table.shape) for term in terms])
+
+    def _add(self, name: str, axis: int | None, tables: Sequence[Array]) -> None:
+        """Each table has a row for each value of a column."""
+        values, is_finite = tables[:2]
+        key, blank = (name, axis, values.shape[1]), np.zeros((len(tables) + 1, values.shape[1]))
+        start, sums = self._sums.setdefault(key, (values.mean(0), blank))
+        centred = (values - start) * is_finite  # so that the sums lose no digits to an offset
+        sums += [table.sum(0) for table in (*tables[1:], centred, centred**2)]
 
     def worst(self) -> Columns:
         found = (_columns(name, axis, *pair) for (name, axis, _), pair in self._sums.items())
@@ -64,12 +81,15 @@ class ColumnSums:
 
 def _columns(name: str, axis: int | None, start: Array, sums: Array) -> Columns:
     """Columns that are constant or mostly zero are passed over. Rare probabilities count at a tenth of the others."""
-    count, nonzero, outside, total, squares, errors = sums / [np.ones_like(sums[0]), *[np.maximum(sums[0], 1)] * 5]
-    deviation = np.sqrt(np.maximum(squares - total**2, 0))
-    counts = (count >= _ENOUGH) & (nonzero >= 0.5) & (deviation > 1e-6 * np.abs(start.reshape(-1)))
+    nonzero, outside, signed, errors, mean, squares = sums[1:] / np.maximum(sums[0], 1)
+    deviation = np.sqrt(np.maximum(squares - mean**2, 0))
+    counts = (sums[0] >= _ENOUGH) & (nonzero >= 0.5) & (deviation > 1e-6 * np.abs(start))
     if not counts.any():
         return Columns()
-    is_probability = outside == 0
-    deviation = np.maximum(deviation, is_probability * deviation[is_probability].max(initial=0) / 10)
+    deviation = np.maximum(deviation, (outside == 0) * deviation[outside == 0].max(initial=0) / 10)
+    deviation = np.maximum(deviation, (signed > 0.9) * np.abs(start + mean))
     shares = np.where(counts, np.sqrt(errors) / np.where(counts, deviation, 1), 0)
+    if axis is None:  # among so many places, some vary too little by chance
+        usual = float(np.sqrt(np.mean(np.minimum(shares[counts], 1) ** 2)))
+        return Columns(name, None, usual, usual)
     return Columns(name, axis, float(np.sqrt(np.mean(shares[counts] ** 2))), float(shares.max()), int(shares.argmax()))

@@ -81,6 +81,6 @@ def _varies(one: Array, other: Array, output: Output, step: float) -> bool:
             least += output.tolerance / 20 * scale_of(pair)
         telling = np.abs(pair[0] - pair[1]) > least
         if output.maker in _SATURATING:
-            margin = np.where((pair < 0.5) & (output.maker == "Softmax"), 1e-30, 1e-4)
+            margin = np.where(np.abs(pair) > 0.5, 1e-2, 1e-30 if output.maker == "Softmax" else 1e-4)
             telling &= (np.abs(pair - np.round(pair)) > margin).any(axis=0)
     return bool(telling.any())

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import math
 from collections import Counter
-from collections.abc import Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
 
 import onnx
 
@@ -32,8 +32,8 @@ class Output:
     """If the maker is a Softmax or a Sigmoid, the tensors that hold its logits, nearest first."""
     operators: Collection[str] = ()
     """All that it descends from. A MaxPool counts only if it gives indices."""
-    weights: Mapping[str, int] = field(default_factory=dict)
-    """How many of the weights that it is multiplied by are stored in each type."""
+    weights: Sequence[onnx.TensorProto] = ()
+    """The stored matrices, kernels and tables that it is multiplied by or read from."""
     is_constant: bool = False
     """Whether it depends on the inputs' shapes at most, as a detector's prior boxes do."""
     squashed_rankings: Sequence[str] = ()
@@ -90,7 +90,7 @@ class Outputs:
         operands = {x for node in nodes if any(word in node.op_type for word in _PRODUCTS) for x in node.input}
         tables = {node.input[0] for node in nodes if node.op_type.startswith("Gather")}
         fed = [default_tolerance(s.dtype) for s in self._inputs if s.name in read and "float" in str(s.dtype)]
-        most = max((direct := self._count(operands)), key=direct.__getitem__, default="")
+        most = max((direct := sizes_by_type(self._matrices(operands))), key=direct.__getitem__, default="")
         arithmetic = max(default_tolerance(most), min(fed, default=TOLERANCE))
         behind = (self._ancestors(x)[1] for x in operands | tables if x in self._makers and x not in self._varying)
         ranked = ((node.input[0], _SQUASHING[node.op_type]) for node in nodes if node.op_type in _SQUASHING)
@@ -103,7 +103,7 @@ class Outputs:
             maker=maker.op_type,
             logits=self._rearranged_from(maker.input[0]) if maker.op_type in ("Softmax", "Sigmoid") else (),
             operators={node.op_type for node in nodes if node.op_type != "MaxPool" or len(node.output) > 1},
-            weights=self._count(operands.union(tables, *behind)),
+            weights=self._matrices(operands.union(tables, *behind)),
             is_constant=name not in self._varying and all(name != s.name for s in self._inputs),
             squashed_rankings=[x for x, makers in ranked if self.maker_of(x).op_type in makers],
             free_axis=next(free, None),
@@ -120,13 +120,15 @@ class Outputs:
                 read |= new
         return nodes, read
 
-    def _count(self, names: Collection[str]) -> Counter[str]:
-        """The elements of the stored matrices and kernels among these tensors, by type."""
-        sizes = Counter[str]()
-        for tensor in (self._stored[name] for name in names if name in self._stored):
-            if len(tensor.dims) > 1:
-                sizes[onnx.helper.tensor_dtype_to_np_dtype(tensor.data_type).name] += math.prod(tensor.dims)
-        return sizes
+    def _matrices(self, names: Collection[str]) -> list[onnx.TensorProto]:
+        return [self._stored[name] for name in names if name in self._stored and len(self._stored[name].dims) > 1]
+
+
+def sizes_by_type(tensors: Iterable[onnx.TensorProto]) -> Counter[str]:
+    sizes = Counter[str]()
+    for tensor in tensors:
+        sizes[onnx.helper.tensor_dtype_to_np_dtype(tensor.data_type).name] += math.prod(tensor.dims)
+    return sizes
 
 
 def computed_from(inputs: Collection[str], graph: onnx.GraphProto, ignoring: Collection[str] = ()) -> list[str]:

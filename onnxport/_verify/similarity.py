@@ -17,7 +17,6 @@ from onnxport._verify.comparison import unproven_error
 from onnxport._verify.measure import flattened, relative_error
 
 MIN_SIMILARITY = {"int8": 0.99, "fp16": 0.999}
-_FEWEST_CLASSES = 5
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -99,8 +98,7 @@ class _Tally:
             self._equal.setdefault(name, []).append((got == want).reshape(-1))
             return
         rows = rows if want.shape[:1] == (rows,) else 1
-        if not (is_scores and want.size > rows and _is_ranking(want)):
-            self._columns.add(name, got, want, rows)
+        self._columns.add(name, got, want, rows, is_scores=is_scores and want.size > rows)
         if want.size == rows:  # the cosine of one number is only its sign, so all samples form one vector
             self._scalars.setdefault(name, []).append((got.reshape(-1), want.reshape(-1)))
             return
@@ -132,13 +130,6 @@ class _Tally:
             samples=samples,
             columns=self._columns.worst(),
         )
-
-
-def _is_ranking(scores: Array) -> bool:
-    """Whether they are logits, probabilities or embeddings, whose values mean something only beside each other."""
-    rows = scores.reshape(-1, next(size for size in reversed(scores.shape) if size > 1)).astype(np.float64)
-    has_both_signs = rows.shape[1] >= _FEWEST_CLASSES and ((rows.min(1) < 0) & (rows.max(1) > 0)).all()
-    return bool(has_both_signs or np.allclose(rows.sum(1), 1, atol=0.02))
 
 
 def _cosine_and_scale(got: Array, want: Array) -> tuple[float, float] | None:

@@ -28,20 +28,17 @@ from onnxport._verify.columns import Columns
 from onnxport._verify.comparison import Comparison
 from onnxport._verify.exploring import Exploration
 from onnxport._verify.file_reference import FileReference
+from onnxport._verify.lowered import lowered_outputs
 from onnxport._verify.measure import TOLERANCE
-from onnxport._verify.outputs import Outputs
 from onnxport._verify.pairing import Pair
 from onnxport._verify.parting import first_parting, show_parting
 from onnxport._verify.reference import ReferenceFailed
 from onnxport._verify.results import CompareReport
 from onnxport._verify.runs import Run
-from onnxport._verify.similarity import MIN_SIMILARITY, similarity_of
+from onnxport._verify.similarity import similarity_of
 
 Results = Sequence[Arrays]
 _LABELS = {"data": "your data", "image": "your photos", "random": "made-up values"}
-_LOW_PRECISIONS = {"int8": ("int8", "uint8", "int4", "uint4"), "fp16": ("float16", "bfloat16")}
-_LOWERED_SHARE = 0.15
-"""An output is of lower precision in one file if the share of its weights that are so differs by this much."""
 
 
 def compare_files(
@@ -75,7 +72,7 @@ class _TwoFiles:
         self._limits = dict.fromkeys(pair.outputs, least) if least else {}
         """The least similarity of each output that is judged by that."""
         if tolerance is None and least is None:
-            self._limits = self._lowered()
+            self._limits = lowered_outputs(pair.first, pair.second, pair.outputs)
         self._strict = [name for name in pair.outputs if tolerance is not None or name not in self._limits]
         self._reference = FileReference(pair.first.path, optimise=True, session=pair.sessions[0])
         self._comparison = Comparison([pair.first], tolerance, report.warnings)
@@ -107,18 +104,6 @@ class _TwoFiles:
         if (report.max_error or 0) > (report.tolerance or TOLERANCE):
             self._find_parting(feeds, None)
         self._comparison.require_proof()
-
-    def _lowered(self) -> dict[str, float]:
-        """The least similarity of each output that one file computes at a lower precision than the other."""
-        first, second = Outputs(self._pair.first.model), Outputs(self._pair.second.model)
-        limits = {}
-        for ours, theirs in ((first[name], second[other]) for name, other in self._pair.outputs.items()):
-            if theirs.tolerance > ours.tolerance:
-                limits[ours.name] = MIN_SIMILARITY["fp16"]
-            for precision, types in _LOW_PRECISIONS.items():
-                if abs(_share(ours.weights, types) - _share(theirs.weights, types)) >= _LOWERED_SHARE:
-                    limits[ours.name] = min(MIN_SIMILARITY[precision], limits.get(ours.name, 1))
-        return limits
 
     def _measure(self, got: Results, want: Results) -> None:
         pair, report = self._pair, self._report
@@ -198,10 +183,6 @@ def _shortfall(
         if not (found if by_columns else replace(found, columns=Columns())).meets(least):
             return found.shortfall(least)
     return None
-
-
-def _share(weights: Mapping[str, int], types: Sequence[str]) -> float:
-    return sum(weights.get(dtype, 0) for dtype in types) / max(1, sum(weights.values()))
 
 
 def _error(got: Mapping[str, Any], want: Mapping[str, Any]) -> float:

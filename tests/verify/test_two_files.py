@@ -81,9 +81,9 @@ def test_a_runtime_gets_another_input_if_the_first_proves_nothing():
 
 
 def test_a_byte_table_lowers_no_precision():
-    text = "g (float[n, 16] x) => (float[n, 8] y) { m = MatMul (x, w) k = Cast <to = 1> (keep) y = Mul (m, k) }"
-    save("a.onnx", text, w=normal(16, 8), keep=np.ones((1, 8), bool))
-    save("b.onnx", text, w=normal(16, 8) * np.float32(1.01), keep=np.ones((1, 8), np.uint8))
+    text = "g (float[n, 16] x) => (float[n, 8] y) { m = MatMul (x, w) k = Cast <to = 1> (keep) y = MatMul (m, k) }"
+    save("a.onnx", text, w=normal(16, 8), keep=np.eye(8, dtype=np.float32))
+    save("b.onnx", text, w=normal(16, 8) * np.float32(1.01), keep=np.eye(8, dtype=np.uint8))
     assert onnxport.compare("a.onnx", "b.onnx").status == "mismatch"
 
 
