@@ -38,6 +38,8 @@ from onnxport._verify.verification import Verifier
 class FileExport(Pipeline):
     _reference: Reference | None = None
     """That of the latest attempt."""
+    _unguarded: Conversion | None = None
+    """Its form that is tried past the bounds. That only looks for a difference, and the guarded form is reported."""
 
     @property
     def _failed_path(self) -> Path | None:
@@ -116,6 +118,7 @@ class FileExport(Pipeline):
             add_new(job.warnings, obstacles)
         if job.wants_reference and (unguarded := past_the_bounds(conversion, sizes)):
             self.stamp(unguarded, sizes, {})
+            self._unguarded = unguarded
             self.examine({self.target.name: unguarded}, stage)
         self.stamp(conversion, sizes, limit_sizes(conversion, sizes, job))
         self.examine(graphs, stage)
@@ -154,9 +157,12 @@ class FileExport(Pipeline):
         job, options = self.attempts_job, self.options
         if job.wants_reference:
             job.progress("Verifying")
-            verifier = Verifier(files[0], graphs[self.target.name], job, options.tolerance)
+            conversion = graphs[self.target.name]
+            brief = conversion is self._unguarded
+            own_job = replace(job, warnings=[]) if brief else job
+            verifier = Verifier(files[0], conversion, own_job, options.tolerance, brief=brief)
             try:
-                verifier.verify(self.recording, required=options.verify == "require")
+                verifier.verify(self.recording, required=options.verify == "require" and not brief)
             finally:
                 self.report.verification = verifier.result
                 if unsound and verifier.runner.saw_nan:

@@ -85,12 +85,12 @@ class Plan:
         self._is_small = sum(math.prod(tensor.dims) for tensor in model.graph.initializer) <= _CHEAP_WEIGHTS
         self._rng = np.random.default_rng(_SEED)
 
-    def trials(self, *, once: bool = False) -> Iterator[Trial]:
+    def trials(self, *, brief: bool = False) -> Iterator[Trial]:
         """Those at sizes which the model accepts. The first is at the example sizes.
 
-        With `once`, those that only look for rare mistakes are left out.
+        With `brief`, those that only look for rare mistakes are left out.
         """
-        more = () if once else itertools.chain(self._long_sizes(), () if self._only_real else self._more_values())
+        more = () if brief else itertools.chain(self._long_sizes(), () if self._only_real else self._more_values())
         every = itertools.chain(self._all_trials(), more)
         conditions = self._hints.conditions
         return (t for t in every if (all(c.holds(t.sizes) for c in conditions) if t.axis else not self._only_real))

@@ -39,7 +39,7 @@ class Verification:
     reference: Literal["framework", "recorded", "model", "none"] = "none"
     """With a recording it is `recorded`, even if the framework was compared too. `compare` may have a `model`."""
     max_error: float | None = None
-    """The largest error as a share of the reference's largest value, without the values that were left out."""
+    """The largest error as a share of the reference's largest value, without extreme inputs and values left out."""
     name: str | None = None
     """The framework and its version, or the recording's file name."""
     tolerance: float | None = None
@@ -97,7 +97,8 @@ class Comparison:
         for run in runs:
             run.verdict = verdict = self.judge(run)
             result.runs += not run.is_repeat
-            result.max_error = max(result.max_error or 0.0, verdict.error)
+            counts = verdict.failure or not run.is_extreme
+            result.max_error = max(result.max_error or 0.0, verdict.error if counts else 0.0)
             if verdict.failure:
                 result.verdict = "differs"
                 return run

@@ -72,7 +72,7 @@ class Runner:
             yield feed
         failures: dict[str | None, tuple[Trial, OrtError]] = {}
         ran: set[str | None] = set()
-        for trial in plan.trials(once=True):
+        for trial in plan.trials(brief=True):
             if trial.axis in ran and (trial.is_spare or trial.axis is None):
                 continue
             feeds = plan.feeds(replace(trial, kinds=["normal", "unit"]), valid)

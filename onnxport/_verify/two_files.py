@@ -122,7 +122,7 @@ class _TwoFiles:
             return None
         source = self._source(plan, list(self._limits))
         wider = {name: 1 - 3 * (1 - least) for name, least in self._limits.items()}
-        for trial in (trial for trial in plan.trials(once=True) if trial.is_far and not trial.is_spare):
+        for trial in (trial for trial in plan.trials(brief=True) if trial.is_far and not trial.is_spare):
             try:
                 case = source.case(replace(trial, kinds=["normal"]))
                 got = self._pair.results_of_second(case.feed)

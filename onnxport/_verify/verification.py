@@ -38,13 +38,21 @@ _CALLS = 3
 class Verifier:
     """Verifies one written file. `result` holds what was found so far, also after `verify` has raised.
 
-    With `may_pin`, an axis that the reference itself does not let vary is a warning, and not an error.
+    With `may_pin`, an axis that the reference itself does not let vary is a warning, and not an error. With `brief`,
+    the trials that only look for rare mistakes are left out.
     """
 
     def __init__(
-        self, file: OnnxFile, hints: Hints, job: Job, tolerance: float | None, *, may_pin: bool = False
+        self,
+        file: OnnxFile,
+        hints: Hints,
+        job: Job,
+        tolerance: float | None,
+        *,
+        may_pin: bool = False,
+        brief: bool = False,
     ) -> None:
-        self._file, self._hints, self._job, self._may_pin = file, hints, job, may_pin
+        self._file, self._hints, self._job, self._may_pin, self._brief = file, hints, job, may_pin, brief
         specs, metadata = input_specs(file.model), read_metadata(file.model)
         self._outputs = [str(spec.name) for spec in output_specs(file.model)]
         self._plan = Plan(file.model, hints, example_sizes(specs, metadata.sizes))
@@ -113,7 +121,7 @@ class Verifier:
     def _against_framework(self, source: Source) -> Iterator[Run]:
         """Raises `ReferenceFailed` if the source accepts no input at all."""
         exploration = Exploration(source, self._results, self._comparison, self._job.warnings)
-        trials = self._plan.trials()
+        trials = self._plan.trials(brief=self._brief)
         yield from self._first_runs(source, exploration, next(trials))
         yield from exploration.runs(trials)
         for axis, (size, error) in exploration.pinned.items():
