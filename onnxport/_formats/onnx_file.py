@@ -249,6 +249,16 @@ def names_read(node: onnx.NodeProto) -> Iterator[str]:
                 yield from (info.name for info in graph.output)
 
 
+def computed_from(inputs: Collection[str], graph: onnx.GraphProto, ignoring: Collection[str] = ()) -> list[str]:
+    """The tensors that depend on these inputs, other than through the operators in `ignoring`."""
+    varying, found = set(inputs), list[str]()
+    for node in graph.node:
+        if node.op_type not in ignoring and not varying.isdisjoint(names_read(node)):
+            varying.update(node.output)
+            found += filter(None, node.output)
+    return found
+
+
 def declare_shape(info: onnx.ValueInfoProto, shape: Sequence[Dim]) -> None:
     declared = info.type.tensor_type.shape
     declared.SetInParent()

@@ -146,7 +146,7 @@ class Plan:
 
     def further_trials(self) -> Iterator[Trial]:
         """For a model whose results have proved nothing so far."""
-        for variation in () if self._only_real else further_variations(self.specs, self.roles):
+        for variation in () if self._only_real else further_variations(self._graph, self.specs, self.roles):
             yield Trial(self.sizes, ["normal"], variation=variation)
             yield from self._many_samples(["normal"], variation, 0)
 

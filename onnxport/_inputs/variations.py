@@ -12,10 +12,18 @@ import onnx
 from onnx import TensorProto, numpy_helper
 
 from onnxport._base.specs import Array, Arrays, TensorSpec
+from onnxport._formats.onnx_file import computed_from
 from onnxport._inputs.roles import MOVES, Role
 
 _COMPARING = ("Clip", "Equal", "Greater", "GreaterOrEqual", "Less", "LessOrEqual", "Max", "Min")
 _UNDO = {"Add": np.subtract, "Sub": np.add, "Mul": np.divide, "Div": np.multiply}
+_SIZES = {
+    **dict.fromkeys(("Range", "ConstantOfShape"), slice(None)),
+    **dict.fromkeys(("Expand", "Tile", "Pad", "OneHot"), slice(1, 2)),
+    "Resize": slice(2, None),
+    "Loop": slice(2),
+}
+"""The operands that say how large a result is, or how often to repeat."""
 _LARGEST_THRESHOLD = 1e6
 _MOST_BYTES = 1 << 17
 _NUMBERS = (TensorProto.FLOAT, TensorProto.DOUBLE, TensorProto.INT32, TensorProto.INT64)
@@ -39,6 +47,8 @@ def usual_variations(
     """`may_be_negative` names the indices that the source might count from the end of their table."""
     rng, stored = np.random.default_rng(0), _small_constants(graph)
     floats = {str(spec.name): spec for spec in specs if "float" in str(spec.dtype) and spec.name not in roles}
+    if _values_decide_the_work(graph, specs):
+        return
     if full := [name for name, spec in floats.items() if spec.dtype != "float16"]:  # float16 would overflow
         yield from (_scaled(full, scale, 0) for scale in (1e-3, 1e3, 1e5))
     if floats:
@@ -62,12 +72,23 @@ def usual_variations(
             yield Variation("negative indices", {name: partial(_from_the_end, rows, rng)})
 
 
-def further_variations(specs: Sequence[TensorSpec], roles: Mapping[str, Role]) -> Iterator[Variation]:
+def further_variations(
+    graph: onnx.GraphProto, specs: Sequence[TensorSpec], roles: Mapping[str, Role]
+) -> Iterator[Variation]:
     """For a model whose results were constant or saturated on everything else."""
     free = (spec for spec in specs if (role := roles.get(str(spec.name))) is None or role.kind == "image")
     if floats := [str(spec.name) for spec in free if "float" in str(spec.dtype)]:
         ranges = ((0.1, 0), (0.01, 0), (100, 0), (3, 10), (30, 100), (100, 1000), (3, -10))
-        yield from (_scaled(floats, *pair) for pair in ranges)
+        yield from (_scaled(floats, *pair) for pair in ranges[: 2 if _values_decide_the_work(graph, specs) else None])
+
+
+def _values_decide_the_work(graph: onnx.GraphProto, specs: Sequence[TensorSpec]) -> bool:
+    """Whether a size or a number of steps comes from the inputs' values. Large ones could then exhaust the memory."""
+    names = [str(spec.name) for spec in specs]
+    varying = {*names, *computed_from(names, graph, ["Shape", "Size"])}
+    return any(
+        not varying.isdisjoint(node.input[_SIZES[node.op_type]]) for node in graph.node if node.op_type in _SIZES
+    )
 
 
 def _scaled(names: Sequence[str], scale: float, centre: float) -> Variation:

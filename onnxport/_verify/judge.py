@@ -37,7 +37,7 @@ from onnxport._verify.restart import Stretches
 from onnxport._verify.rows import in_order_of, tied_places
 from onnxport._verify.runs import LeftOut, Reason, Run, Verdict
 
-_SATURATED = 3e-7
+_SATURATED, _OVERFLOWING = 3e-7, 1e4
 _GROSS = 30
 """In tolerances. At extreme values ONNX Runtime's own kernels lose digits, such as the running sum in its LRN."""
 
@@ -125,7 +125,7 @@ class _Examination:
         scale = max(largest(want), standard.least_scale)
         error = share(float(gap.max(initial=0)), scale)
         reason: Reason | Literal["unstable"] | None = "saturated"  # nothing else stays beyond the tolerance unexcused
-        if apart.any() and self._run.is_extreme and places_apart(got, want, standard.times(_GROSS)).mean() <= 0.01:
+        if apart.any() and self._run.is_extreme and not self._is_gross(got, want, standard):
             reason = "unstable"
         elif apart.any():
             reason = self._reason(name, got, want, apart, partial(self._pair, name, view), standard)
@@ -140,6 +140,13 @@ class _Examination:
             error = share(float(gap[~beyond].max(initial=0)), scale)
         verdict.error = max(verdict.error, error)
         return None
+
+    def _is_gross(self, got: Array, want: Array, standard: Standard) -> bool:
+        """On the largest inputs both sides may overflow inside, and a maximum hides that in only one of them."""
+        apart = places_apart(got, want, standard.times(_GROSS))
+        if got.dtype.kind == "f" and max(map(largest, flattened(self._run.feed).values())) > _OVERFLOWING:
+            apart &= np.isfinite(got)
+        return bool(apart.mean() > 0.01)
 
     def _reason(
         self, name: str, got: Array, want: Array, apart: Array, pair: excuses.Pair, standard: Standard

@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 import onnx
 
 from onnxport._base.specs import TensorSpec, dynamic_axes
-from onnxport._formats.onnx_file import graphs, input_specs, names_read, output_specs
+from onnxport._formats.onnx_file import computed_from, graphs, input_specs, names_read, output_specs
 from onnxport._verify.measure import TOLERANCE, default_tolerance
 
 _LAYOUT = ("Reshape", "Flatten", "Transpose", "Squeeze", "Unsqueeze", "Identity")
@@ -129,13 +129,3 @@ def sizes_by_type(tensors: Iterable[onnx.TensorProto]) -> Counter[str]:
     for tensor in tensors:
         sizes[onnx.helper.tensor_dtype_to_np_dtype(tensor.data_type).name] += math.prod(tensor.dims)
     return sizes
-
-
-def computed_from(inputs: Collection[str], graph: onnx.GraphProto, ignoring: Collection[str] = ()) -> list[str]:
-    """The tensors that depend on these inputs, other than through the operators in `ignoring`."""
-    varying, found = set(inputs), list[str]()
-    for node in graph.node:
-        if node.op_type not in ignoring and not varying.isdisjoint(names_read(node)):
-            varying.update(node.output)
-            found += filter(None, node.output)
-    return found

@@ -9,11 +9,10 @@ import numpy as np
 import onnx
 
 from onnxport._base.specs import Array, Arrays
-from onnxport._formats.onnx_file import OnnxFile
+from onnxport._formats.onnx_file import OnnxFile, computed_from
 from onnxport._runtime.ort import OrtError
 from onnxport._verify.columns import Columns
 from onnxport._verify.divergence import Divergence, Side, first_divergence, in_onnx_runtime
-from onnxport._verify.outputs import computed_from
 from onnxport._verify.similarity import Similarity, show_similarity, similarity_of
 
 

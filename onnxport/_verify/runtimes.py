@@ -23,7 +23,7 @@ from onnxport._base.problems import (
     listing,
 )
 from onnxport._base.specs import Arrays
-from onnxport._formats.onnx_file import OnnxFile, input_specs, opset_of
+from onnxport._formats.onnx_file import OnnxFile, computed_from, input_specs, opset_of
 from onnxport._formats.opening import open_model
 from onnxport._formats.recording import by_name, read_recording
 from onnxport._inputs.feeding import Feed, InputOptions, load_feed
@@ -33,7 +33,6 @@ from onnxport._runtime.execution import BUILT_IN, RuntimeFailed, TimeLimits, all
 from onnxport._verify.comparison import Comparison
 from onnxport._verify.divergence import Divergence, beyond, first_divergence
 from onnxport._verify.file_reference import FileReference
-from onnxport._verify.outputs import computed_from
 from onnxport._verify.results import CompareReport, RuntimeResult
 from onnxport._verify.runs import Run
 

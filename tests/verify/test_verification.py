@@ -336,3 +336,11 @@ def test_a_photo_is_prepared_as_asked_and_the_file_stores_how(export):
     assert export.reference.feeds[-1]["x"][0, :, 0, 0] == pytest.approx([0.5, 0.75, 1])
     assert onnxport.run("model.onnx", image="white.png").arrays["y"][0, :, 0, 0] == pytest.approx([-0.5, -0.75, -1])
     assert codes(export(ROWS + "{ y = Neg(x) }", lambda x: -x, preprocess="none").problems) == ["not_an_image_model"]
+
+
+def test_values_that_decide_a_size_stay_modest(export):
+    graph = """(float[1] x) => (float[n] y) {
+        size = Abs(x)  rounded = Ceil(size)  end = Squeeze(rounded)  y = Range(zero, end, one) }"""
+    constants = {"zero": np.float32(0), "one": np.float32(1)}
+    assert export(graph, lambda x: np.arange(np.ceil(abs(x[0])), dtype=np.float32), constants).ok
+    assert max(abs(feed["x"][0]) for feed in export.reference.feeds) < 100
