@@ -95,6 +95,10 @@ class FolderExport(Pipeline):
                 message = f"{run.graph} differs from {source} on {run.labels[0]}: {comparison.cause(run.failure)}."
                 advice = "Use --keep-failed to examine the folder, or --tolerance if this error is acceptable."
                 raise MismatchError("mismatch", message, advice=advice, where=run.failure.name)
+        if not result.outputs:
+            raise InvalidError(
+                "nan_output", f"nothing was verified: {comparison.doubt()}.", advice="Check its weights."
+            )
         if comparison.unproven:
             message, advice = f"the model is not verified: {comparison.doubt()}.", "Check its weights."
             if self.options.verify == "require":

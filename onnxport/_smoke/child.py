@@ -112,7 +112,8 @@ class _Test:
         else:
             source = self._task.scratch / "exported" / file.name
             photos = photo_files(options.get("images", ()))[:_EXPORT_PHOTOS]
-            if (document := self._export(source, options | {"images": photos})) is None:
+            for_optimize = dict.fromkeys(PHOTO_OPTIONS if "task" in options else ())  # a task prepares its own photos
+            if (document := self._export(source, options | for_optimize | {"images": photos})) is None:
                 return None
         arguments = {key: options[key] for key in shared if key in options} | dict(self._task.model.optimize or {})
         optimized = self._commands.optimize(source, file, progress=self._progress, **arguments)

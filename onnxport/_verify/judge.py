@@ -190,7 +190,7 @@ class _Examination:
             is_unstable = bool(want.size and tied_places(name, self._want, outputs).all())
             if not is_unstable and excuses.moves_as_many_rows(got, want, pair):
                 is_unstable = outputs[name].is_ranked or not excuses.lies_exactly_on_boundaries(got, want, None, pair)
-            if is_unstable:
+            if is_unstable or self._ranks_saturated(name):
                 self._verdict.unstable.append(name)
                 return None
         count = abs(got.size - want.size)
