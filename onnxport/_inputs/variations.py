@@ -50,7 +50,8 @@ def usual_variations(
     if _values_decide_the_work(graph, specs):
         return
     if full := [name for name, spec in floats.items() if spec.dtype != "float16"]:  # float16 would overflow
-        yield from (_scaled(full, scale, 0) for scale in (1e-3, 1e3, 1e5))
+        has_lrn = any(node.op_type == "LRN" for node in graph.node)  # ONNX Runtime's loses every digit at 1e5
+        yield from (_scaled(full, scale, 0) for scale in (1e-3, 1e3, 1e5)[: 2 if has_lrn else 3])
     if floats:
         yield Variation("multiples of a half", dict.fromkeys(floats, lambda array: np.round(4 * array) / 2))
     if steps := {name: found for name in floats if (found := _first_steps(name, graph, stored))}:
