@@ -9,6 +9,7 @@ import math
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import onnx_ir as ir
@@ -16,6 +17,7 @@ import onnxscript
 import torch
 from onnxscript.function_libs.torch_lib.ops import core, nn
 
+from onnxport_pytorch.libraries import patched
 from onnxport_pytorch.tracing.internals import script_registry
 
 opset18: Any = onnxscript.opset18
@@ -143,7 +145,7 @@ def _dynamo_attention(
 
 
 @contextmanager
-def torchscript_corrections(opset: int) -> Iterator[None]:
+def torchscript_corrections(model: torch.nn.Module, opset: int) -> Iterator[None]:
     """This exporter's hook is global, so the translations are taken out again."""
     wrappers: dict[str, Callable[..., Any]] = {
         "aten::atan2": _traced_atan2,
@@ -160,7 +162,15 @@ def torchscript_corrections(opset: int) -> Iterator[None]:
             if original and original.__module__.startswith("torch.onnx"):  # the user's own translation stays
                 torch.onnx.register_custom_op_symbolic(name, _with(wrappers[name], theirs, name), opset)
                 undo.callback(torch.onnx.unregister_custom_op_symbolic, name, opset)
+        for part in model.modules():
+            if type(part).__module__ == "torchvision.models.detection.roi_heads":
+                undo.enter_context(patched(part.box_coder, "decode", partial(_decode_regions, part.box_coder)))
         yield
+
+
+def _decode_regions(coder: Any, codes: torch.Tensor, boxes: list[torch.Tensor]) -> Any:
+    """torchvision skips its reshapes when no region is proposed. A trace would keep them, and fail on such an image."""
+    return coder.decode_single(codes, torch.cat(boxes)).reshape(-1, codes.shape[1] // 4, 4)
 
 
 def _with(wrapper: Callable[..., Any], theirs: dict[str, Any], name: str) -> Callable[..., Any]:

@@ -77,7 +77,7 @@ def _convert(job: Job, flat: FlatIO, feed: Arrays, with_weights: bool) -> ir.Mod
         with (
             tempfile.TemporaryDirectory() as folder,
             patched(torch._C, "_jit_onnx_log", lambda *_: None),
-            torchscript_corrections(opset),
+            torchscript_corrections(flat, opset),
             flat.left_unchanged(),
             _keeping_first_buffers(flat),
         ):

@@ -6,6 +6,7 @@ from pathlib import Path
 from urllib.error import URLError
 
 import numpy as np
+import onnxruntime
 import pytest
 import torch
 import torchvision
@@ -114,6 +115,14 @@ def test_an_untrained_detector_is_traced_and_verifies():
     on_rounding = ("tied_output", "noisy_output", "rounded_output")  # which of these appear depends on the processor
     assert [code for code in codes(report.warnings) if code not in on_rounding] == ["batch_fixed", "untrained_weights"]
     assert metadata().weights == "untrained"
+
+
+def test_a_detector_that_proposes_no_region_gives_no_detections():
+    args = {"num_classes": 3, "min_size": 96, "max_size": 96}
+    report = exported("fasterrcnn_mobilenet_v3_large_320_fpn", weights="none", args=args)
+    session = onnxruntime.InferenceSession(report.output)
+    boxes, _, _ = session.run(None, {"images": np.full((1, 3, 96, 96), np.nan, np.float32)})
+    assert boxes.shape == (0, 4)
 
 
 def test_timm_uses_its_own_input_size():
