@@ -50,6 +50,27 @@ class Trial:
         return [self.variation.label] if self.variation else [KINDS[kind] for kind in self.kinds]
 
 
+class FreeAxes:
+    """Which dynamic axes a model has taken at a size far from the example's."""
+
+    def __init__(self) -> None:
+        self._free: set[str] = set()
+        self.pinned: dict[str, tuple[int, str]] = {}
+        """The axes on which it refused every such size, each with the first of them and its error."""
+
+    def needs(self, trial: Trial) -> bool:
+        return not (trial.is_spare and trial.axis in self._free)
+
+    def note(self, trial: Trial, error: str | None = None) -> None:
+        if not (trial.axis and trial.is_far) or trial.axis in self._free:
+            return
+        if error is None:
+            self._free.add(trial.axis)
+            self.pinned.pop(trial.axis, None)
+        else:
+            self.pinned.setdefault(trial.axis, (trial.sizes[trial.axis], error))
+
+
 @dataclass(kw_only=True)
 class InputHints:
     """What an exporter knows that helps to choose the inputs on which its model is verified."""

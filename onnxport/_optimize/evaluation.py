@@ -21,9 +21,8 @@ from onnxport._optimize.original import Original
 from onnxport._optimize.request import OptimizeReport, Request
 from onnxport._runtime.ort import OrtError, Session
 from onnxport._verify.comparison import Comparison, Verification
-from onnxport._verify.outputs import Outputs
 from onnxport._verify.reference import Hints, ReferenceFailed
-from onnxport._verify.runs import Run
+from onnxport._verify.runs import Run, origin_of
 from onnxport._verify.verification import Verifier
 
 _ADVICE = "Pass --tolerance if this error is acceptable."
@@ -58,11 +57,10 @@ class Evaluation:
     def _on_samples(self, file: OnnxFile, warnings: list[Problem]) -> Verification:
         """Compare like with like: both files run as users will run them."""
         comparison, reference = Comparison([file], self.request.tolerance, warnings), self.original.optimised()
-        is_made_up = self.samples.origin == "random"
         try:
             session = Session(file.path, frugal=True)
             failed = comparison.first_failure(
-                Run(feed, session.run(feed), wanted, reference=reference, is_made_up=is_made_up)
+                Run(feed, session.run(feed), wanted, reference=reference, origin=origin_of(self.samples))
                 for feed, wanted in zip(self.samples.feeds, self.wanted, strict=True)
             )
         except OrtError as error:
@@ -70,7 +68,7 @@ class Evaluation:
         if failed:
             message = f"the result differs from the original: {comparison.cause(failed.failure)}."
             raise MismatchError("mismatch", message, advice=_ADVICE)
-        if self.request.precision and any(Outputs(file.model)[name].weights for name in comparison.unproven):
+        if self.request.precision and any(comparison.outputs[name].weights for name in comparison.unproven):
             comparison.require_proof(of_each=False)  # a lower precision is judged on these samples alone
         return replace(
             comparison.result, reference="framework", name=self.original.name, tolerance=comparison.tolerance

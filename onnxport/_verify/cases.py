@@ -14,6 +14,7 @@ from onnxport._base.specs import BATCH, Array, Arrays
 from onnxport._inputs.trials import Plan, Trial
 from onnxport._verify.measure import flattened
 from onnxport._verify.reference import Reference, ReferenceFailed
+from onnxport._verify.runs import Origin
 
 Start = Callable[[Arrays], Future[Arrays] | None]
 _MOST_FREED = 8
@@ -27,10 +28,9 @@ class Case:
     want: Arrays
     labels: Sequence[str]
     """What the input is, for the report."""
-    is_made_up: bool = False
+    origin: Origin = "own"
     running: Future[Arrays] | None = None
     """The written model's own run, if that has been started."""
-    is_extreme: bool = False
 
 
 class Source:
@@ -70,10 +70,11 @@ class Source:
         failures: list[ReferenceFailed] = []
         first: Arrays = {}
         last: Case | None = None
+        origin: Origin = "extreme" if trial.variation and trial.variation.is_extreme else "made up"
         for label, feed in self.plan.feeds(trial, self._valid):
             first = first or feed
             try:
-                last = self._case(feed, [label] if label and not trial.variation else trial.labels)
+                last = self._case(feed, [label] if label and not trial.variation else trial.labels, origin)
             except ReferenceFailed as error:
                 if trial.axis not in (None, BATCH) and str(error) in map(str, failures) and not self._valid:
                     break  # the size is at fault, and not the values
@@ -88,9 +89,9 @@ class Source:
         self._is_never_finite |= trial.axis is None
         return last
 
-    def _case(self, feed: Arrays, labels: Sequence[str]) -> Case:
+    def _case(self, feed: Arrays, labels: Sequence[str], origin: Origin) -> Case:
         running = self._start(feed)
-        return Case(feed, self.ask(feed), labels, True, running)
+        return Case(feed, self.ask(feed), labels, origin, running)
 
     def _is_usable(self, case: Case) -> bool:
         arrays = flattened(case.want).values()
@@ -102,7 +103,7 @@ class Source:
         names = [name for name in hard if name not in roles or roles[name].kind == "image"]
         for name in names[:_MOST_FREED] if len(names) > 1 else ():
             with suppress(ReferenceFailed):
-                if self._is_usable(freer := self._case(case.feed | {name: hard[name]}, case.labels)):
+                if self._is_usable(freer := self._case(case.feed | {name: hard[name]}, case.labels, case.origin)):
                     case = freer
         return case
 

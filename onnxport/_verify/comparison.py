@@ -81,15 +81,17 @@ class Comparison:
         self._first, self._warnings = files[0].path.name, warnings
         self._judges = {file.path.name: Judge(file, tolerance, roles) for file in files}
         self._inputs = {file.path.name: input_specs(file.model) for file in files}
-        self._outputs = list(dict.fromkeys(info.name for file in files for info in file.model.graph.output))
-        self._asked, self._evidence = set(self._outputs if every_output else ()), Evidence()
+        self._names = list(dict.fromkeys(info.name for file in files for info in file.model.graph.output))
+        self._asked, self._evidence = set(self._names if every_output else ()), Evidence()
         self._left_out: dict[tuple[str, Reason], LeftOut] = {}
         self.tolerance = max(judge.tolerance for judge in self._judges.values())
         self.result = Verification()
+        self.outputs = self._judges[self._first].outputs
+        """Those of the first file."""
 
     @property
     def unproven(self) -> list[str]:
-        return [name for name in self._outputs if name in self._asked and not self._evidence.proves(name)]
+        return [name for name in self._names if name in self._asked and not self._evidence.proves(name)]
 
     def first_failure(self, runs: Iterable[Run]) -> Run | None:
         """Compare each run and add it to `result`, until one fails. Later runs are then not asked for."""
@@ -97,7 +99,7 @@ class Comparison:
         for run in runs:
             run.verdict = verdict = self.judge(run)
             result.runs += not run.is_repeat
-            counts = verdict.failure or not run.is_extreme
+            counts = verdict.failure or run.origin != "extreme"
             result.max_error = max(result.max_error or 0.0, verdict.error if counts else 0.0)
             if verdict.failure:
                 result.verdict = "differs"
@@ -115,16 +117,17 @@ class Comparison:
         want = flattened(run.want)
         self._asked.update(run.want)
         for name, step in verdict.agreed.items():
-            self._evidence.add(run.feed, name, want[name], outputs[name], is_own=not run.is_made_up, step=step)
+            self._evidence.add(run.feed, name, want[name], outputs[name], is_own=run.origin == "own", step=step)
         if not run.is_repeat:
             result.values += sum(want[name].size for name in verdict.agreed)
             result.set_aside += bool(verdict.unstable)
-            for item in verdict.left_out:
+        for item in verdict.left_out:
+            if not (run.is_repeat and (item.name, item.reason) in self._left_out):
                 self._note(item)
         if verdict.agreed:
             result.inputs = list(dict.fromkeys([*result.inputs, *run.labels]))
             self.note_sizes(run.feed, run.graph)
-        result.outputs = [name for name in self._outputs if self._evidence.proves(name)]
+        result.outputs = [name for name in self._names if self._evidence.proves(name)]
         if result.verdict != "differs":
             result.verdict = "unproven" if self.unproven else "agrees"
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from onnxport._base.problems import Problem
 from onnxport._base.specs import Arrays
-from onnxport._inputs.trials import Trial
+from onnxport._inputs.trials import FreeAxes, Trial
 from onnxport._runtime.ort import OrtError
 from onnxport._verify.cases import Case, Source, has_nan
 from onnxport._verify.comparison import Comparison
@@ -23,15 +23,14 @@ _MOST_REPLACED = 3
 
 def run_of(case: Case, candidate: Callable[[Case], Arrays], reference: Reference | None) -> Run:
     """Add the candidate's side to a case. `candidate` raises `OrtError` if it fails."""
-    run = Run(case.feed, {}, {}, case.labels, reference=reference, is_made_up=case.is_made_up)
-    run.is_extreme = case.is_extreme
+    run = Run(case.feed, {}, {}, case.labels, reference=reference, origin=case.origin)
     try:
         run.got = got = candidate(case)
     except OrtError as error:
         return replace(run, error=f"ONNX Runtime fails ({error})")
     run.want = {name: array for name, array in case.want.items() if name in got}
-    for name, array in run.want.items():  # where the reference gives NaN for a made-up input, any result will do
-        if case.is_made_up and isinstance(array, np.ndarray) and has_nan(array) and np.shape(got[name]) == array.shape:
+    for name, array in run.want.items() if case.origin != "own" else ():  # for the reference's NaN, any result will do
+        if isinstance(array, np.ndarray) and has_nan(array) and np.shape(got[name]) == array.shape:
             got[name] = np.where(np.isnan(array), array, got[name])
     return run
 
@@ -44,34 +43,27 @@ class Exploration:
     ) -> None:
         self._source, self._candidate, self._comparison, self._warnings = source, candidate, comparison, warnings
         self._replaced = 0
-        self.pinned: dict[str, tuple[int, str]] = {}
-        """The axes on which the reference takes no size far from the example's, each with a size and its error."""
+        self.axes = FreeAxes()
 
     def runs(self, trials: Iterator[Trial]) -> Iterator[Run]:
-        """The reference may refuse any of these. A dense layer allows a narrow range of sizes, and no more."""
-        free: set[str | None] = set()
-        for trial in trials:
-            if trial.is_spare and trial.axis in free:
-                continue
+        """The reference may refuse any of these."""
+        for trial in filter(self.axes.needs, trials):
             try:
                 yield from self.of(trial)
             except ReferenceFailed as error:
-                if trial.axis and trial.is_far and trial.axis not in free:
-                    self.pinned.setdefault(trial.axis, (trial.sizes[trial.axis], str(error)))
+                self.axes.note(trial, str(error))
                 continue
             except MemoryError:
                 if trial.axis is None:
                     raise
                 message = f"{trial.axis} {trial.sizes[trial.axis]} was not verified, because it ran out of memory."
                 self._warnings.append(Problem("size_not_tried", message, where=trial.axis))
-            if trial.is_far:
-                free.add(trial.axis)
-                self.pinned.pop(str(trial.axis), None)
+            self.axes.note(trial)
 
     def of(self, trial: Trial) -> Iterator[Run]:
         """The trial, and another in its place if the reference is unstable on it. Raises `ReferenceFailed`."""
         yield (run := self._run(trial))
-        if run.verdict.unstable and not run.is_extreme and self._replaced < _MOST_REPLACED:
+        if run.verdict.unstable and run.origin != "extreme" and self._replaced < _MOST_REPLACED:
             self._replaced += 1
             with suppress(ReferenceFailed):
                 yield self._run(Trial(trial.sizes, ["unit"] if "normal" in trial.kinds else ["normal"], trial.axis))
@@ -84,6 +76,4 @@ class Exploration:
                 yield self._run(trial)
 
     def _run(self, trial: Trial) -> Run:
-        case = self._source.case(trial)
-        case.is_extreme = bool(trial.variation and trial.variation.is_extreme)
-        return run_of(case, self._candidate, self._source.reference)
+        return run_of(self._source.case(trial), self._candidate, self._source.reference)

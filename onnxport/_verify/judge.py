@@ -82,6 +82,7 @@ class _Examination:
 
     def __init__(self, judge: Judge, run: Run, got: Arrays, want: Arrays) -> None:
         self._judge, self._run, self._want, self._verdict = judge, run, want, Verdict()
+        self._is_made_up = run.origin != "own"
         self._batch = next((len(array) for array in run.feed.values() if getattr(array, "ndim", 0)), 1)
         self._got = self._in_order(got)
         self._standards = {name: judge.standard(name, array) for name, array in want.items()}
@@ -125,7 +126,7 @@ class _Examination:
         scale = max(largest(want), standard.least_scale)
         error = share(float(gap.max(initial=0)), scale)
         reason: Reason | Literal["unstable"] | None = "saturated"  # nothing else stays beyond the tolerance unexcused
-        if apart.any() and self._run.is_extreme and not self._is_gross(got, want, standard):
+        if apart.any() and self._run.origin == "extreme" and not self._is_gross(got, want, standard):
             reason = "unstable"
         elif apart.any():
             reason = self._reason(name, got, want, apart, partial(self._pair, name, view), standard)
@@ -170,7 +171,7 @@ class _Examination:
             return None
         if may_widen and self._stretches.explain(error, standard.tolerance):
             return "amplified"
-        return "unstable" if self._run.is_made_up and (found.is_unstable or self._ranks_saturated(name)) else None
+        return "unstable" if self._is_made_up and (found.is_unstable or self._ranks_saturated(name)) else None
 
     def _ranks_saturated(self, name: str) -> bool:
         """Whether a ranking got values that a sigmoid has made equal. Each runtime saturates at its own point."""
@@ -186,7 +187,7 @@ class _Examination:
         """A value on a boundary may decide how many rows there are."""
         got, want, pair = self._got[name], self._want[name], partial(self._pair, name, np.asarray)
         outputs = self._judge.outputs
-        if self._run.is_made_up:
+        if self._is_made_up:
             is_unstable = bool(want.size and tied_places(name, self._want, outputs).all())
             if not is_unstable and excuses.moves_as_many_rows(got, want, pair):
                 is_unstable = outputs[name].is_ranked or not excuses.lies_exactly_on_boundaries(got, want, None, pair)
@@ -213,7 +214,7 @@ class _Examination:
     def _movable(self) -> Collection[str]:
         """The inputs whose whole numbers are not indices: pixels, and made-up values that have no role."""
         kinds = {name: role.kind for name, role in self._judge.roles.items()}
-        other = "image" if self._run.is_made_up else None
+        other = "image" if self._is_made_up else None
         return frozenset(name for name in self._run.feed if kinds.get(name, other) == "image")
 
     def _results(self, nudge: Nudge) -> Arrays:

@@ -55,7 +55,7 @@ class Outputs:
     """Looks up an output by its name, by that of one of its parts, such as `boxes.0`, or by that of its logits."""
 
     def __init__(self, model: onnx.ModelProto) -> None:
-        self._graph, self._inputs = model.graph, input_specs(model)
+        self._inputs = input_specs(model)
         self._makers = {name: node for node in model.graph.node for name in node.output}
         self._stored = {tensor.name: tensor for graph in graphs(model.graph) for tensor in graph.initializer}
         self._varying = set(computed_from([str(spec.name) for spec in self._inputs], model.graph, ["Shape", "Size"]))

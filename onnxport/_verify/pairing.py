@@ -26,6 +26,8 @@ class Pair:
         self.first, self.second, self._warnings = first, second, warnings
         self.outputs = self._paired_outputs()
         """For each output that is compared, its name in the second file."""
+        self.lost = [info.name for info in first.model.graph.output if info.name not in self.outputs]
+        """The outputs that the second file lacks."""
         self.sessions = [_load(first), _load(second)]
         self.data = read_samples(options.get("data"))
         fed = [name for item in self.data for name in item.arrays]
@@ -58,8 +60,8 @@ class Pair:
         if not pairs:
             message = f"the models share no output: one gives {listing(ours)}, and the other {listing(theirs)}."
             raise UsageError("different_interface", message, advice="Cut them alike with `onnxport optimize --output`.")
-        if left := [name for name in ours if name not in pairs] + [n for n in theirs if n not in pairs.values()]:
-            message = f"{listing(left)} went uncompared, because only one of the models gives that."
+        if added := [name for name in theirs if name not in pairs.values()]:
+            message = f"{listing(added)} went uncompared, because only {self.second.path.name} gives that."
             self._warnings.append(Problem("output_not_compared", message))
         self._note_changes("outputs", [(ours[name], theirs[other]) for name, other in pairs.items()])
         return pairs

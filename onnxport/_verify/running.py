@@ -9,7 +9,7 @@ from pathlib import Path
 
 from onnxport._base.problems import InvalidError, MismatchError, UnsupportedError
 from onnxport._base.specs import Arrays
-from onnxport._inputs.trials import Plan, Trial
+from onnxport._inputs.trials import FreeAxes, Plan
 from onnxport._runtime.ort import OrtError, Session
 from onnxport._verify.cases import has_nan
 from onnxport._verify.measure import flattened
@@ -70,25 +70,21 @@ class Runner:
                 message = f"ONNX Runtime cannot run the result on this input: {error}. Pass data that the model takes."
                 raise InvalidError("does_not_run", message, file=name)
             yield feed
-        failures: dict[str | None, tuple[Trial, OrtError]] = {}
-        ran: set[str | None] = set()
-        for trial in plan.trials(brief=True):
-            if trial.axis in ran and (trial.is_spare or trial.axis is None):
+        axes = FreeAxes()
+        for index, trial in enumerate(filter(axes.needs, plan.trials(brief=True))):
+            if index and trial.axis is None:
                 continue
             feeds = plan.feeds(replace(trial, kinds=["normal", "unit"]), valid)
             outcome = self._first_that_runs(feed for _, feed in feeds)
-            if isinstance(outcome, OrtError):
-                failures |= {trial.axis: (trial, outcome)} if trial.is_far or trial.axis is None else {}
-            else:
-                ran |= {trial.axis} if trial.is_far or trial.axis is None else set()
+            if not isinstance(outcome, OrtError):
+                axes.note(trial)
                 yield outcome
-        for axis, (trial, cause) in failures.items():
-            if axis not in ran:
-                raise (
-                    axis_fails(axis, trial.sizes[axis], f"ONNX Runtime fails ({cause})")
-                    if axis
-                    else _blame(plan, valid, cause)
-                )
+            elif trial.axis is None:
+                raise _blame(plan, valid, outcome)
+            else:
+                axes.note(trial, str(outcome))
+        for axis, (size, cause) in axes.pinned.items():
+            raise axis_fails(axis, size, f"ONNX Runtime fails ({cause})")
 
     def _first_that_runs(self, feeds: Iterable[Arrays]) -> Arrays | OrtError:
         errors = []

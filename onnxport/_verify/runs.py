@@ -7,10 +7,18 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from onnxport._base.specs import Arrays
+from onnxport._inputs.samples import Samples
 from onnxport._verify.measure import Difference
 from onnxport._verify.reference import Reference
 
 Reason = Literal["tie", "boundary", "noise", "amplified", "printed", "saturated"]
+Origin = Literal["own", "made up", "extreme"]
+"""Of an input. The user's own is never set aside. An extreme one is made up to reach clamps, far outside the usual
+range, so only a gross error counts."""
+
+
+def origin_of(samples: Samples) -> Origin:
+    return "made up" if samples.origin == "random" else "own"
 
 
 @dataclass(frozen=True)
@@ -52,10 +60,7 @@ class Run:
     """The name of the file that ran, if the candidate has several."""
     reference: Reference | None = None
     """What gave `want`. With none, that is a recording."""
-    is_made_up: bool = False
-    """Whether another input can replace this one. The user's own is never set aside."""
-    is_extreme: bool = False
-    """Whether the input is far outside the usual range. It is there to reach clamps, so only a gross error counts."""
+    origin: Origin = "own"
     is_repeat: bool = False
     """Whether an earlier run had the same feed, so that this one is not counted."""
     error: str | None = None

@@ -34,7 +34,7 @@ from onnxport._verify.pairing import Pair
 from onnxport._verify.parting import first_parting, show_parting
 from onnxport._verify.reference import ReferenceFailed
 from onnxport._verify.results import CompareReport
-from onnxport._verify.runs import Run
+from onnxport._verify.runs import Run, origin_of
 from onnxport._verify.similarity import similarity_of
 
 Results = Sequence[Arrays]
@@ -101,6 +101,11 @@ class _TwoFiles:
                 feeds = failed.feed, pair.for_second(failed.feed)
             report.max_error = max(report.max_error or 0, error)
             raise self._mismatch(fault, feeds, None, "pass --tolerance or --min-similarity" * math.isfinite(error))
+        if len(self._strict) == len(pair.outputs):
+            report.max_error = report.verification.max_error
+        if pair.lost:
+            remedy = "cut the first file alike with `onnxport optimize --output`"
+            raise self._mismatch(f"it does not give {listing(pair.lost)}", feeds, report.min_similarity, remedy)
         if (report.max_error or 0) > (report.tolerance or TOLERANCE):
             self._find_parting(feeds, None)
         self._comparison.require_proof()
@@ -138,13 +143,13 @@ class _TwoFiles:
 
     def _runs(self, got: Results, want: Results) -> Iterator[Run]:
         """The samples, and then other sizes and values. Of the other outputs, it only counts whether they vary."""
-        pair, strict, origin = self._pair, self._strict, self._samples.origin
+        pair, strict, labels = self._pair, self._strict, [_LABELS[self._samples.origin]]
         results: Iterable[tuple[Arrays, Arrays, Arrays]] = zip(self._samples.feeds, got, want, strict=True)
         if strict and pair.data:
             results = ((feed, *pair.results(feed, pair.for_second(feed))) for feed in every_feed(pair.specs, pair.data))
         for feed, ours, theirs in results:
             ours = {name: ours[name] if name in strict else theirs[name] for name in theirs}
-            yield Run(feed, ours, theirs, [_LABELS[origin]], reference=self._reference, is_made_up=origin == "random")
+            yield Run(feed, ours, theirs, labels, reference=self._reference, origin=origin_of(self._samples))
         if strict and pair.plan:
             source, warnings = self._source(pair.plan, strict), self._report.warnings
             exploring = Exploration(source, lambda case: pair.results_of_second(case.feed), self._comparison, warnings)

@@ -27,7 +27,6 @@ from onnxport._verify.cases import Case, Source
 from onnxport._verify.comparison import Comparison
 from onnxport._verify.exploring import Exploration, run_of
 from onnxport._verify.measure import Difference
-from onnxport._verify.outputs import Outputs
 from onnxport._verify.reference import Hints, Reference, ReferenceFailed
 from onnxport._verify.running import Runner, axis_fails, does_not_run
 from onnxport._verify.runs import Run
@@ -52,7 +51,7 @@ class Verifier:
         may_pin: bool = False,
         brief: bool = False,
     ) -> None:
-        self._file, self._hints, self._job, self._may_pin, self._brief = file, hints, job, may_pin, brief
+        self._hints, self._job, self._may_pin, self._brief = hints, job, may_pin, brief
         specs, metadata = input_specs(file.model), read_metadata(file.model)
         self._outputs = [str(spec.name) for spec in output_specs(file.model)]
         self._plan = Plan(file.model, hints, example_sizes(specs, metadata.sizes))
@@ -68,7 +67,7 @@ class Verifier:
 
     def _logits_of(self, reference: Reference) -> list[str]:
         """The inner tensors under a final softmax or sigmoid that the framework can give too."""
-        nearest = (next((x for x in out.logits if x in reference.layers), None) for out in Outputs(self._file.model))
+        nearest = (next((x for x in out.logits if x in reference.layers), None) for out in self._comparison.outputs)
         return [name for name in dict.fromkeys(nearest) if name and name not in self._outputs]
 
     def verify(self, recording: tuple[Recording, Path] | None, *, required: bool) -> None:
@@ -124,7 +123,7 @@ class Verifier:
         trials = self._plan.trials(brief=self._brief)
         yield from self._first_runs(source, exploration, next(trials))
         yield from exploration.runs(trials)
-        for axis, (size, error) in exploration.pinned.items():
+        for axis, (size, error) in exploration.axes.pinned.items():
             if not self._may_pin:
                 raise axis_fails(axis, size, f"the source model itself fails ({error})")
             message = f"{source.reference.name} fails with {axis.removeprefix('?')} at {size}, when the other axes stay"
@@ -159,7 +158,8 @@ class Verifier:
         for number in range(1, _CALLS + 1):
             made_up = source.case(trial).feed
             feed = with_zeros({name: a for name, a in made_up.items() if name not in states}, self._plan.specs)
-            case = Case(feed | (ours or {}), source.ask(feed | (theirs or {})), [f"call {number} of a stream"], True)
+            want = source.ask(feed | (theirs or {}))
+            case = Case(feed | (ours or {}), want, [f"call {number} of a stream"], "made up")
             yield (run := self._run(case, source))
             if run.verdict.unstable:
                 return
@@ -180,7 +180,7 @@ class Verifier:
             if not run.verdict.unstable:
                 feed, started = self._unoptimised or ({}, None)
                 self._unoptimised = {}, None
-                case = Case(run.feed, dict(run.want), run.labels, run.is_made_up, started if feed is run.feed else None)
+                case = Case(run.feed, dict(run.want), run.labels, run.origin, started if feed is run.feed else None)
                 yield replace(run_of(case, partial(self._results, optimise=False), run.reference), is_repeat=True)
                 del run, case
                 break
@@ -217,13 +217,13 @@ class Verifier:
         batches = (changed[axis] / self._plan.sizes[axis] for axis in batch_axes(self._plan.specs) if axis in changed)
         for window in range(max(2, math.ceil(min(256, next(batches, 0))))):
             feed = resized(run.feed, usual, window)
-            case = Case(feed, source.answer(feed) or {}, [], run.is_made_up, is_extreme=run.is_extreme)
+            case = Case(feed, source.answer(feed) or {}, [], run.origin)
             if case.want and self._failure(case, source):
                 return None
         for axis, size in changed.items():
             with suppress(ReferenceFailed):
                 alone = Trial(self._plan.sizes | {axis: size}, ["normal", "unit"], axis)
-                if failure := run.failure if run.is_made_up else self._failure(source.case(alone), source):
+                if failure := self._failure(source.case(alone), source) if run.origin == "own" else run.failure:
                     return axis_fails(axis, size, self._comparison.cause(failure))
         return None
 

@@ -25,13 +25,13 @@ class Function(Reference):
         return [{"y": self.function(feed["x"])} for feed in feeds]
 
 
-def compared(got, want, x=X, node="Identity(x)", output="float[n, 4]", tolerance=None, is_made_up=False):
+def compared(got, want, x=X, node="Identity(x)", output="float[n, 4]", tolerance=None, origin="own"):
     """A model of one node gave `got` for `x`. `want` is a reference, a function for one, or else a recording."""
     file = read_onnx(save("model.onnx", f"g (float[n, 4] x) => ({output} y) {{ y = {node} }}"))
     reference = Function(want) if callable(want) else want if isinstance(want, Reference) else None
     want = reference.function(x) if reference else want
     comparison = Comparison([file], tolerance, warnings := [])
-    comparison.first_failure([Run({"x": x}, {"y": got}, {"y": want}, reference=reference, is_made_up=is_made_up)])
+    comparison.first_failure([Run({"x": x}, {"y": got}, {"y": want}, reference=reference, origin=origin)])
     comparison.result.warnings = warnings
     return comparison.result
 
@@ -110,7 +110,7 @@ def test_some_results_prove_nothing(want, node):
 
 def test_a_single_sample_proves_something_only_if_it_is_the_users():
     assert verdict(X[:1], lambda x: x, X[:1]) == "agrees"
-    assert verdict(X[:1], lambda x: x, X[:1], is_made_up=True) == "unproven"
+    assert verdict(X[:1], lambda x: x, X[:1], origin="made up") == "unproven"
 
 
 def test_a_rare_tie_is_left_out_and_counted():
@@ -125,10 +125,10 @@ def test_a_tie_counts_only_if_the_reference_has_it():
     assert verdict(got, lambda x: (x + np.float32([1e-3, 0, 0, 0])).argmax(1), x, **LABELS) == "differs"
 
 
-@pytest.mark.parametrize("is_made_up", [False, True])
-def test_common_exact_ties_follow_the_references_rule(is_made_up):
+@pytest.mark.parametrize("origin", ["own", "made up"])
+def test_common_exact_ties_follow_the_references_rule(origin):
     x, got = with_ties(30)
-    assert verdict(got, lambda x: x.argmax(1), x, is_made_up=is_made_up, **LABELS) == "differs"
+    assert verdict(got, lambda x: x.argmax(1), x, origin=origin, **LABELS) == "differs"
 
 
 def test_an_unstable_reference_sets_a_made_up_input_aside_but_never_the_users():
@@ -136,14 +136,14 @@ def test_an_unstable_reference_sets_a_made_up_input_aside_but_never_the_users():
         return np.float32(np.sin(1e8 * x.astype(float)))
 
     got = chaos(np.nextafter(X, 9))
-    made_up = compared(got, chaos, is_made_up=True)
+    made_up = compared(got, chaos, origin="made up")
     assert (made_up.verdict, made_up.set_aside) == ("unproven", 1)
     assert verdict(got, chaos) == "differs"
 
 
 def test_a_random_reference_excuses_nothing():
     rng = np.random.default_rng(1)
-    assert verdict(X, lambda x: x + np.float32(rng.normal(0, 1e-3, x.shape)), is_made_up=True) == "differs"
+    assert verdict(X, lambda x: x + np.float32(rng.normal(0, 1e-3, x.shape)), origin="made up") == "differs"
 
 
 def test_the_whole_numbers_in_the_users_data_are_not_nudged():

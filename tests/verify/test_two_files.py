@@ -46,6 +46,15 @@ def test_inputs_and_outputs_with_other_names_are_paired_in_order():
     assert "'x' with 'p'" in report.warnings[1].message
 
 
+def test_a_file_that_lacks_an_output_differs():
+    both = save("both.onnx", "g (float[n, 4] x) => (float[n, 4] y, float[n, 4] z) { y = Abs (x) z = Neg (x) }")
+    one = save("one.onnx", "g (float[n, 4] x) => (float[n, 4] y) { y = Abs (x) }")
+    report = onnxport.compare(both, one)
+    assert (report.status, report.verification.verdict) == ("mismatch", "differs")
+    assert "it does not give z" in report.problems[0].message
+    assert codes(onnxport.compare(one, both).raise_for_status().warnings) == ["output_not_compared"]
+
+
 @pytest.mark.slow
 def test_wrong_requests():
     a, b = convnet("a.onnx"), perceptron("b.onnx")

@@ -132,17 +132,20 @@ class Causal(_Generation):
     def _score(self, decoder: Decoder, label: str, feed: Arrays) -> Iterator[Run]:
         """The logits at every token, fed in two parts. Those at padding mean nothing."""
 
-        def at_tokens(part: slice) -> Arrays:
+        def all_logits() -> Array:
             with self._task_model.running(label):
-                logits = array_of(self._model(**self._task_model.tensors(self._with_positions(feed))).logits)
+                return array_of(self._model(**self._task_model.tensors(self._with_positions(feed))).logits)
+
+        def at_tokens(part: slice, logits: Array | None = None) -> Arrays:
+            logits = all_logits() if logits is None else logits
             return {"logits": logits[:, part][feed["attention_mask"][:, part] == 1]}
 
-        middle = max(1, feed["input_ids"].shape[1] // 2)
+        want, middle = all_logits(), max(1, feed["input_ids"].shape[1] // 2)
         for part in (slice(middle), slice(middle, None)):
             mask = feed["attention_mask"][:, part]
             fed, got = decoder.step(feed["input_ids"][:, part], mask)
             reference = Repeatable(self._model, partial(at_tokens, part))
-            yield Run(fed, {"logits": got["logits"][mask == 1]}, at_tokens(part), [label], MODEL, reference)
+            yield Run(fed, {"logits": got["logits"][mask == 1]}, at_tokens(part, want), [label], MODEL, reference)
 
 
 class EncoderDecoder(_Generation):
