@@ -29,3 +29,5 @@ class Case:
     """As a share of the peer's peak."""
     least_verified_speedup: float | None = None
     """Of our verified export over the peer's unverified one."""
+    most_verified_memory: float | None = None
+    """As a share of the peer's peak."""

@@ -86,6 +86,7 @@ def run_case(case: Case, folder: Path, rounds: int) -> bool:
     holds = speedup >= (case.least_speedup or 0) and memory <= (case.most_memory or float("inf"))
     verified = cost["peer"].seconds / cost["verified"].seconds
     holds &= verified >= (case.least_verified_speedup or 0)
+    holds &= cost["verified"].peak_bytes / cost["peer"].peak_bytes <= (case.most_verified_memory or float("inf"))
     minimum = (
         f"{case.least_speedup}x, {case.most_memory}, {case.least_verified_speedup}x: {'holds' if holds else 'MISSED'}"
     )

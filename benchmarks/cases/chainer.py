@@ -48,6 +48,7 @@ PLAIN = Case(
     peer=peer,
     least_speedup=1.3,
     most_memory=0.7,
-    least_verified_speedup=0.55,
+    least_verified_speedup=1.0,
+    most_verified_memory=1.0,
 )
 CASES = [PLAIN, replace(PLAIN, name="resnet152-chainer-compressed", build=build_compressed, least_speedup=2.5)]
