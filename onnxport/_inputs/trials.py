@@ -18,7 +18,7 @@ from onnxport._inputs.made_up import Style, made_up_feed
 from onnxport._inputs.roles import Role, guess_roles
 from onnxport._inputs.sizes import batch_axes, resized, shapes_at, sizes_in
 from onnxport._inputs.values import KINDS, Kind
-from onnxport._inputs.variations import Variation, further_variations, usual_variations
+from onnxport._inputs.variations import Variation, further_variations, photo_variations, usual_variations
 
 _MILDER = "milder values"
 _SEED = 20_180_131  # exporters trace with other seeds, so these inputs are always fresh
@@ -27,7 +27,10 @@ _COSTLY_WEIGHTS = 1e8
 _CHEAP_WEIGHTS, _CHEAP_VALUES = 5e6, 1 << 17
 """A model with fewer weights gets as many more samples as have this many values in their inputs and outputs."""
 _MOST_SAMPLES, _MOST_REPEATS = 256, 8
-_LONG_SIZES = (70, 600)
+_LONG_SIZES = (70, 320, 640)
+"""Past the usual windows of a sequence. The larger ones also suit a network that needs multiples of its stride."""
+_LONG_BYTES, _LONG_WORK = 4e6, 1e9
+"""The most for a long size: the bytes of its inputs and outputs, and the number of weights times its growth."""
 _MOST_MEMORY = 1.5e9
 _MOST_WORK = 2e10
 """Bytes of weights, times the growth of the input over the example's."""
@@ -93,17 +96,16 @@ class InputHints:
 
 
 class Plan:
-    """`sizes` has the example size of each dynamic axis. With `only_real`, every input is cut from the user's own."""
+    """`sizes` has the example size of each dynamic axis."""
 
-    def __init__(
-        self, model: onnx.ModelProto, hints: InputHints, sizes: Mapping[str, int], *, only_real: bool = False
-    ) -> None:
-        self.specs, self.sizes, self._only_real = input_specs(model), dict(sizes), only_real
+    def __init__(self, model: onnx.ModelProto, hints: InputHints, sizes: Mapping[str, int]) -> None:
+        self.specs, self.sizes = input_specs(model), dict(sizes)
         self._guessed = guess_roles(model.graph, self.specs)
         self.roles = self._guessed | dict(hints.roles)
         self._hints, self._graph, self._outputs = hints, model.graph, output_specs(model)
         self._weights = sum(array.nbytes for array in hints.weights.values())
-        self._is_small = sum(math.prod(tensor.dims) for tensor in model.graph.initializer) <= _CHEAP_WEIGHTS
+        self._weight_count = sum(math.prod(tensor.dims) for tensor in model.graph.initializer)
+        self._is_costly = self._weights > _COSTLY_WEIGHTS and any(role.kind == "image" for role in self.roles.values())
         self._rng = np.random.default_rng(_SEED)
 
     def trials(self, *, brief: bool = False) -> Iterator[Trial]:
@@ -111,14 +113,14 @@ class Plan:
 
         With `brief`, those that only look for rare mistakes are left out.
         """
-        more = () if brief else itertools.chain(self._long_sizes(), () if self._only_real else self._more_values())
+        more = () if brief else itertools.chain(self._long_sizes(), self._more_values())
         every = itertools.chain(self._all_trials(), more)
         conditions = self._hints.conditions
-        return (t for t in every if (all(c.holds(t.sizes) for c in conditions) if t.axis else not self._only_real))
+        return (t for t in every if not t.axis or all(condition.holds(t.sizes) for condition in conditions))
 
     def _all_trials(self) -> Iterator[Trial]:
         """The example sizes, and other sizes of each dynamic axis, until every kind of sample has had a row."""
-        is_costly = self._weights > _COSTLY_WEIGHTS and any(role.kind == "image" for role in self.roles.values())
+        is_costly = self._is_costly
         waiting: list[Kind] = ["normal", "large", "ties"] if is_costly else list(KINDS)
         batches = [size for size in (1, 3, 2) if size != self.sizes.get(BATCH)][: 1 if is_costly else 2]
         if is_costly and self.sizes.get(BATCH) == 1:
@@ -147,18 +149,18 @@ class Plan:
             yield from (trial(axis, size) for size in doubtful if self._is_affordable(axis, size))
 
     def _long_sizes(self) -> Iterator[Trial]:
-        """A small model is also tried past the windows and the limits that are usual for a sequence."""
-        for axis, size in itertools.product(dynamic_axes(self.specs), _LONG_SIZES if self._is_small else ()):
-            sizes = self.sizes | {axis: size}
-            is_new = axis not in batch_axes(self.specs) and size > 2 * self.sizes[axis]
-            if is_new and self._bytes(sizes, 1, 1) <= 4 * _CHEAP_VALUES:
+        for axis, size in itertools.product(dynamic_axes(self.specs), () if self._is_costly else _LONG_SIZES):
+            sizes, growth = self.sizes | {axis: size}, size / self.sizes[axis]
+            is_cheap = self._bytes(sizes, 1, 1) <= _LONG_BYTES and self._weight_count * growth <= _LONG_WORK
+            if is_cheap and growth > 2 and axis not in batch_axes(self.specs):
                 yield Trial(sizes, ["normal", "unit"], axis)
 
     def _more_values(self) -> Iterator[Trial]:
         """Other ranges of values, and many more samples, since a label shows a mistake only now and then."""
         guessed = (name for name, role in self._guessed.items() if role.kind == "index")
         indices = [name for name in guessed if name not in self._hints.roles]
-        variations = list(usual_variations(self._graph, self.specs, self.roles, indices))
+        variations = list(usual_variations(self._graph, self.specs, self.sizes, self.roles, indices))
+        variations += () if self._is_costly else photo_variations(self.specs, self.roles)
         yield from (Trial(self.sizes, ["normal"], variation=variation) for variation in variations)
         yield from self._many_samples(list(KINDS), None, _MOST_REPEATS)
         yield from self._many_samples(["normal"], None, _MOST_REPEATS * (8 if self._gives_few_values() else 1))
@@ -167,7 +169,7 @@ class Plan:
 
     def further_trials(self) -> Iterator[Trial]:
         """For a model whose results have proved nothing so far."""
-        for variation in () if self._only_real else further_variations(self._graph, self.specs, self.roles):
+        for variation in further_variations(self._graph, self.specs, self.roles):
             yield Trial(self.sizes, ["normal"], variation=variation)
             yield from self._many_samples(["normal"], variation, 0)
 
@@ -176,7 +178,8 @@ class Plan:
         is_flat = all(len(spec.shape or ()) < 2 for spec in self.specs)  # one number for each sample
         batch = next((a for a in (dynamic_axes if is_flat else batch_axes)(self.specs) if a in self.sizes), None)
         rows = self._rows(self.sizes)
-        count = min(_MOST_SAMPLES, 4 * _CHEAP_VALUES * rows // self._bytes(self.sizes, 1, 1)) * self._is_small
+        count = min(_MOST_SAMPLES, 4 * _CHEAP_VALUES * rows // self._bytes(self.sizes, 1, 1))
+        count *= self._weight_count <= _CHEAP_WEIGHTS
         if batch and count >= 4 * self.sizes[batch]:
             sizes = self.sizes | {batch: count}
             if all(condition.holds(sizes) for condition in self._hints.conditions):
@@ -227,23 +230,23 @@ class Plan:
         feed = made_up_feed(self.specs, trial.sizes, self._rng, style, self.roles)
         return trial.variation.of(feed) if trial.variation else feed
 
+    def cut_from(self, real: Sequence[Arrays], trial: Trial) -> Iterator[tuple[str, Arrays]]:
+        """The first of the user's inputs that is not empty, cut or repeated to the trial's sizes, with its label."""
+        for feed in itertools.islice((feed for feed in real if all(array.size for array in feed.values())), 1):
+            yield "your data at other sizes", resized(feed, shapes_at(self.specs, trial.sizes))
+
     def feeds(self, trial: Trial, real: Sequence[Arrays]) -> Iterator[tuple[str | None, Arrays]]:
         """Inputs for a trial, from the hardest to the one that the source is likeliest to accept.
 
         Each comes with its label, if that is not the trial's.
         """
-        usable = itertools.islice((feed for feed in real if all(array.size for array in feed.values())), 1)
-        cut = (("your data at other sizes", resized(feed, shapes_at(self.specs, trial.sizes))) for feed in usable)
-        if self._only_real:
-            yield from cut
-            return
         yield None, self.feed(trial)
         has_integers = any(np.dtype(spec.dtype).kind in "iu" and spec.name not in self.roles for spec in self.specs)
         if has_integers and not {"normal", "unit"}.issuperset(trial.kinds):
             yield _MILDER, self.feed(trial, small_integers=True)
         has_floats = any("float" in str(spec.dtype) for spec in self.specs)
         if not trial.variation:
-            yield from cut
+            yield from self.cut_from(real, trial)
         if has_floats:
             yield _MILDER, self.feed(trial, small_integers=True, positive_floats=True)
         for kind in ("signed", "unit") if has_floats and not trial.variation else ():

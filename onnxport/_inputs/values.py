@@ -54,7 +54,7 @@ def _floats(kind: Kind, shape: tuple[int, ...], rng: np.random.Generator, is_ima
     if kind == "ties":
         return _with_flat_regions(rng.integers(-2, 4, shape, np.int8), rng)
     if is_image and kind in ("large", "centred"):
-        return _photo_like(shape, rng) - np.float32(kind == "centred") * 120
+        return photo_like(shape, rng) - np.float32(kind == "centred") * 120
     values = rng.standard_normal(shape, np.float32)
     if kind == "large":
         values *= 10
@@ -73,7 +73,7 @@ def _with_flat_regions(values: Array, rng: np.random.Generator) -> Array:
     return values
 
 
-def _photo_like(shape: tuple[int, ...], rng: np.random.Generator) -> Array:
+def photo_like(shape: tuple[int, ...], rng: np.random.Generator) -> Array:
     """Whole pixels in coarse patches with fine noise, which excite a trained network more than noise alone."""
     steps = [max(1, size // 8) if size > 4 else 1 for size in shape]
     coarse = rng.uniform(-20, 275, [math.ceil(size / step) for size, step in zip(shape, steps, strict=True)])

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -11,9 +12,10 @@ import numpy as np
 import onnx
 from onnx import TensorProto, numpy_helper
 
-from onnxport._base.specs import Array, Arrays, TensorSpec
+from onnxport._base.specs import Array, Arrays, TensorSpec, concrete
 from onnxport._formats.onnx_file import computed_from
 from onnxport._inputs.roles import MOVES, Role
+from onnxport._inputs.values import photo_like
 
 _COMPARING = ("Clip", "Equal", "Greater", "GreaterOrEqual", "Less", "LessOrEqual", "Max", "Min")
 _UNDO = {"Add": np.subtract, "Sub": np.add, "Mul": np.divide, "Div": np.multiply}
@@ -26,6 +28,7 @@ _SIZES = {
 """The operands that say how large a result is, or how often to repeat."""
 _LARGEST_THRESHOLD = 1e6
 _MOST_BYTES = 1 << 17
+_MOST_SPECIAL_RUNS = 8
 _NUMBERS = (TensorProto.FLOAT, TensorProto.DOUBLE, TensorProto.INT32, TensorProto.INT64)
 
 
@@ -42,7 +45,11 @@ class Variation:
 
 
 def usual_variations(
-    graph: onnx.GraphProto, specs: Sequence[TensorSpec], roles: Mapping[str, Role], may_be_negative: Collection[str]
+    graph: onnx.GraphProto,
+    specs: Sequence[TensorSpec],
+    sizes: Mapping[str, int],
+    roles: Mapping[str, Role],
+    may_be_negative: Collection[str],
 ) -> Iterator[Variation]:
     """`may_be_negative` names the indices that the source might count from the end of their table."""
     rng, stored = np.random.default_rng(0), _small_constants(graph)
@@ -63,14 +70,24 @@ def usual_variations(
         yield Variation("missing values", dict.fromkeys(gaps, partial(_among, [np.nan], rng)))
     for spec in (spec for spec in specs if str(spec.dtype).startswith("int")):
         name, role = str(spec.name), roles.get(str(spec.name))
-        special = [x + step for x in _compared(_readers(name, graph), stored, "i") for step in (-1, 0, 1)]
+        special = [x + step for step in (0, -1, 1) for x in _compared(_readers(name, graph), stored, "i")]
         rows = int(role.limit or 2) if role else 2
         if role:  # the first and last rows of a table are those of padding and other special tokens
             special = [x for x in (*special, 0, 1, 2, rows - 1) if 0 <= x < rows and role.kind == "index"]
-        if special := [x for x in special if abs(x) <= np.iinfo(str(spec.dtype)).max]:
-            yield Variation("special whole numbers", {name: partial(_among, special, rng)})
+        special = [x for x in dict.fromkeys(special) if abs(x) <= np.iinfo(str(spec.dtype)).max]
+        places = (math.prod(concrete(spec, sizes)) + 1) // 2 or 1  # a lone number, such as a mode, needs a run for each
+        for start in range(0, len(special), places)[:_MOST_SPECIAL_RUNS]:
+            yield Variation("special whole numbers", {name: partial(_among, special[start : start + places], rng)})
         if not role or name in may_be_negative:
             yield Variation("negative indices", {name: partial(_from_the_end, rows, rng)})
+
+
+def photo_variations(specs: Sequence[TensorSpec], roles: Mapping[str, Role]) -> Iterator[Variation]:
+    """Many networks take their photos scaled to this range, and noise excites them far less."""
+    rng, images = np.random.default_rng(0), {name for name, role in roles.items() if role.kind == "image"}
+    if names := [str(spec.name) for spec in specs if spec.name in images and "float" in str(spec.dtype)]:
+        changes = dict.fromkeys(names, lambda array: photo_like(array.shape, rng) / 127.5 - 1)
+        yield Variation("pixels from -1 to 1", changes)
 
 
 def further_variations(
@@ -99,9 +116,12 @@ def _scaled(names: Sequence[str], scale: float, centre: float) -> Variation:
 
 def _small_constants(graph: onnx.GraphProto) -> Arrays:
     tensors = {tensor.name: tensor for tensor in graph.initializer}
-    tensors |= {node.output[0]: node.attribute[0].t for node in graph.node if node.op_type == "Constant"}
+    constants = {node.output[0]: node.attribute[0] for node in graph.node if node.op_type == "Constant"}
+    tensors |= {name: value.t for name, value in constants.items()}
     small = {name: t for name, t in tensors.items() if t.ByteSize() < _MOST_BYTES and t.data_location != t.EXTERNAL}
-    return {name: numpy_helper.to_array(tensor) for name, tensor in small.items() if tensor.data_type in _NUMBERS}
+    arrays = {name: numpy_helper.to_array(tensor) for name, tensor in small.items() if tensor.data_type in _NUMBERS}
+    plain = {name: value for name, value in constants.items() if value.name.startswith(("value_int", "value_float"))}
+    return arrays | {name: np.array(onnx.helper.get_attribute_value(value)) for name, value in plain.items()}
 
 
 def _readers(name: str, graph: onnx.GraphProto) -> Iterator[onnx.NodeProto]:

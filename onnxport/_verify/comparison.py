@@ -25,7 +25,7 @@ _WARNINGS: dict[Reason, tuple[str, str]] = {
     "boundary": ("rounded_output", "they lie on a rounding boundary, where the least change moves them"),
     "noise": ("noisy_output", "a few rounding steps in its input move the reference as far"),
     "amplified": ("noisy_output", "the model amplifies rounding, and each of its layers agrees with the reference's"),
-    "saturated": ("saturated_output", "they are so near 0 that ONNX Runtime's sigmoid, good to 1e-7, is far off"),
+    "saturated": ("saturated_output", "they are nearly 0, and off only by the 1e-7 of ONNX Runtime's sigmoid"),
     "printed": ("recording_rounded", "they were recorded to {}, and agree at that precision"),
 }
 
@@ -169,6 +169,7 @@ def unproven_error(doubt: str) -> UsageError:
 
 def _warning(item: LeftOut) -> Problem:
     code, reason = _WARNINGS[item.reason]
-    size = f", by up to {item.error:.1e} of the largest value," if math.isfinite(item.error) else ""
+    has_size = math.isfinite(item.error) and item.reason != "saturated"  # whose largest value may itself be nearly 0
+    size = f", by up to {item.error:.1e} of the largest value," * has_size
     message = f"{item.name!r} differs in {item.count:,} of its values{size} and those were left out"
     return Problem(code, f"{message}: {reason.format(item.precision)}.", where=item.name, count=item.count)

@@ -110,7 +110,8 @@ class _Examination:
             error = relative_error(got, want)
             self._verdict.left_out.append(LeftOut(name, "printed", count, error, printing.description))
             want, step = printing.undone(got, want), float(np.median(printing.steps))
-        for as_logits in (True, False) if standard.maker == "Softmax" else (False,):
+        shows_logits = self._run.reference or not np.isin(want, (0, 1)).all()  # a recording may be rounded to those
+        for as_logits in (True, False) if standard.maker == "Softmax" and shows_logits else (False,):
             if failure := self._in_values(name, want, standard, as_logits):
                 return failure
             if name in self._verdict.unstable:
@@ -171,7 +172,8 @@ class _Examination:
             return None
         if may_widen and self._stretches.explain(error, standard.tolerance):
             return "amplified"
-        return "unstable" if self._is_made_up and (found.is_unstable or self._ranks_saturated(name)) else None
+        is_unstable = found.is_unstable or (self._run.origin == "extreme" and found.jumps > limit)
+        return "unstable" if self._is_made_up and (is_unstable or self._ranks_saturated(name)) else None
 
     def _ranks_saturated(self, name: str) -> bool:
         """Whether a ranking got values that a sigmoid has made equal. Each runtime saturates at its own point."""

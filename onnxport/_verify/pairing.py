@@ -8,7 +8,7 @@ from dataclasses import replace
 from typing import Any
 
 from onnxport._base.problems import InvalidError, Problem, UsageError, listing
-from onnxport._base.specs import Arrays, TensorSpec, show_shape
+from onnxport._base.specs import Arrays, TensorSpec, dynamic_axes, show_shape
 from onnxport._formats.metadata import read_metadata
 from onnxport._formats.onnx_file import OnnxFile, declare_shape, input_specs, output_specs
 from onnxport._inputs.data import read_samples
@@ -112,9 +112,11 @@ class Pair:
         except OrtError as error:
             raise _fails(self.first, error) from None
         if has_plain_inputs(model) and None not in shapes.values():
-            seen = sizes_in(samples.feeds[0], self.specs) if data else {}
-            sizes = chosen_sizes(self.specs, metadata, dims) | {axis: size for axis, size in seen.items() if size}
-            self.plan = Plan(model, InputHints(), sizes, only_real=bool(data))
+            sizes = chosen_sizes(self.specs, metadata, dims)
+            seen = [sizes_in(feed, self.specs) for feed in samples.feeds]
+            if data or not any(found.items() <= sizes.items() for found in seen):  # start from sizes that work
+                sizes |= {axis: size for axis, size in seen[0].items() if size}
+            self.plan = Plan(model, InputHints(), sizes)
         return samples, [self.for_second(feed) for feed in samples.feeds]
 
 
@@ -157,5 +159,6 @@ def _run(session: Session, feed: Arrays, file: OnnxFile) -> Arrays:
 
 
 def _fails(file: OnnxFile, error: OrtError) -> InvalidError:
-    advice = "Pass inputs that it takes with --data, or working sizes with --dim."
+    axes = [axis.removeprefix("?") for axis in dynamic_axes(input_specs(file.model))]
+    advice = f"Pass inputs that it takes with --data{f', or sizes for {listing(axes)} with --dim' * bool(axes)}."
     return InvalidError("does_not_run", f"ONNX Runtime cannot run it: {error}.", advice=advice, file=file.path)

@@ -17,13 +17,13 @@ from onnxport._formats.opening import open_model
 from onnxport._inputs.feeding import InputOptions, check_input_options
 from onnxport._inputs.samples import every_feed
 from onnxport._inputs.sizes import sizes_in
-from onnxport._inputs.trials import Plan
+from onnxport._inputs.trials import Trial
 from onnxport._process.apart import call_apart
 from onnxport._process.workers import WorkerError
 from onnxport._runtime.figures import figures_of
 from onnxport._runtime.ort import OrtError
 from onnxport._runtime.timing import latencies
-from onnxport._verify.cases import Source
+from onnxport._verify.cases import Case, Source
 from onnxport._verify.columns import Columns
 from onnxport._verify.comparison import Comparison
 from onnxport._verify.exploring import Exploration
@@ -69,6 +69,7 @@ class _TwoFiles:
 
     def __init__(self, pair: Pair, report: CompareReport, tolerance: float | None, least: float | None) -> None:
         self._pair, self._report, self._samples = pair, report, pair.samples
+        self._real = pair.samples.feeds if pair.data else []
         self._limits = dict.fromkeys(pair.outputs, least) if least else {}
         """The least similarity of each output that is judged by that."""
         if tolerance is None and least is None:
@@ -125,11 +126,11 @@ class _TwoFiles:
         """These inputs are less like real ones, so they may be three times as far from a cosine of 1."""
         if not (self._limits and (plan := self._pair.plan)):
             return None
-        source = self._source(plan, list(self._limits))
+        source = Source(self._reference, list(self._limits), plan, self._real)
         wider = {name: 1 - 3 * (1 - least) for name, least in self._limits.items()}
         for trial in (trial for trial in plan.trials(brief=True) if trial.is_far and not trial.is_spare):
             try:
-                case = source.case(replace(trial, kinds=["normal"]))
+                case = self._case_like_samples(source, trial)
                 got = self._pair.results_of_second(case.feed)
                 fault = _shortfall([got], [case.want], [1], wider, by_columns=False)
             except (ReferenceFailed, UsageError):
@@ -141,6 +142,12 @@ class _TwoFiles:
             self._comparison.note_sizes(case.feed)
         return None
 
+    def _case_like_samples(self, source: Source, trial: Trial) -> Case:
+        """A lower precision suits only the values that it was made for. Raises `ReferenceFailed`."""
+        for label, feed in source.plan.cut_from(self._real, trial):
+            return Case(feed, source.ask(feed), [label])
+        return source.case(replace(trial, kinds=["normal"]))
+
     def _runs(self, got: Results, want: Results) -> Iterator[Run]:
         """The samples, and then other sizes and values. Of the other outputs, it only counts whether they vary."""
         pair, strict, labels = self._pair, self._strict, [_LABELS[self._samples.origin]]
@@ -151,13 +158,10 @@ class _TwoFiles:
             ours = {name: ours[name] if name in strict else theirs[name] for name in theirs}
             yield Run(feed, ours, theirs, labels, reference=self._reference, origin=origin_of(self._samples))
         if strict and pair.plan:
-            source, warnings = self._source(pair.plan, strict), self._report.warnings
+            source, warnings = Source(self._reference, strict, pair.plan, self._real), self._report.warnings
             exploring = Exploration(source, lambda case: pair.results_of_second(case.feed), self._comparison, warnings)
             yield from exploring.runs(pair.plan.trials())
             yield from exploring.until_proven()
-
-    def _source(self, plan: Plan, names: Sequence[str]) -> Source:
-        return Source(self._reference, names, plan, self._samples.feeds if self._pair.data else [])
 
     def _show_sizes(self, feed: Arrays) -> str:
         sizes = [f"{axis.removeprefix('?')} {size}" for axis, size in sizes_in(feed, self._pair.specs).items()]

@@ -169,6 +169,11 @@ def test_a_recording_with_too_few_digits_proves_nothing():
     assert verdict(scores, scores.round(2)) == "unproven"
 
 
+def test_probabilities_that_were_rounded_to_0_and_1_prove_nothing():
+    rounded = np.eye(4, dtype=np.float32)[X.argmax(1)]
+    assert verdict(rounded + np.float32(1e-9), rounded, node="Softmax(x)") == "unproven"
+
+
 def test_a_recording_excuses_a_rare_tie_only_if_its_answer_is_among_those_tied():
     x, other = with_ties(3)
     assert compared(x.argmax(1), other, x, **LABELS).left_out == {"tied_output": 3}

@@ -155,3 +155,29 @@ def test_a_ranking_of_saturated_sigmoids_proves_nothing_either_way():
     found = onnxport.compare("a.onnx", "b.onnx").raise_for_status().verification
     assert found.verdict == "agrees"
     assert found.set_aside > 0
+
+
+@pytest.mark.parametrize("rate", [8000, 16000, 44100])
+def test_a_lone_integer_takes_each_value_that_the_graph_compares_it_with(rate):
+    def model(name, wrong):
+        tests = (f"k{r} = Constant<value_int={r}>() is{r} = Equal (rate, k{r})" for r in (8000, 16000, 44100))
+        body = f"{' '.join(tests)} a = Abs (x) b = {wrong} (x) y = Where (is{rate}, b, a)"
+        return save(name, f"g (float[2, 4] x, int64 rate) => (float[2, 4] y) {{ {body} }}")
+
+    assert onnxport.compare(model("a.onnx", "Neg"), model("b.onnx", "Relu")).status == "mismatch"
+
+
+def test_data_adds_to_the_made_up_inputs():
+    np.save("x.npy", normal(8, 4))
+    clamped = "g (float[n, 4] x) => (float[n, 4] y) <float top = {50}> { y = Min (x, top) }"
+    free = save("b.onnx", "g (float[n, 4] x) => (float[n, 4] y) { y = Identity (x) }")
+    assert onnxport.compare(save("a.onnx", clamped), free, data="x.npy").status == "mismatch"
+
+
+def test_an_image_gets_large_enough_to_show_a_kernel_after_long_strides():
+    def model(name, size):
+        body = "p = AveragePool<kernel_shape=[32, 32], strides=[32, 32]> (x)"
+        body += f" y = MaxPool<kernel_shape={[size] * 2}, pads={[size // 2] * 4}> (p)"
+        return save(name, f"g (float[batch, 3, h, w] x) => (float[batch, 3, ?, ?] y) {{ {body} }}")
+
+    assert onnxport.compare(model("a.onnx", 5), model("b.onnx", 7)).status == "mismatch"
