@@ -78,6 +78,7 @@ class Original(FileReference):
 
 
 def axis_not_free(cause: str) -> MismatchError:
-    message = f"the fixed axis cannot be changed: {cause.rstrip('.')}."
+    opening = "the fixed axis cannot be changed: "
+    message = f"{opening}{cause.removeprefix(opening).rstrip('.')}."
     advice = "Only an axis of independent samples can be. Otherwise, export the source again with this --input."
     return MismatchError("dynamic_axis_fails", message, advice=advice)

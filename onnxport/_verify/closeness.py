@@ -18,6 +18,7 @@ _MASKING = 1e3
 """Values of this magnitude or more that stand far above all others, such as -1e9, are masks and set no scale."""
 _SMALL = 64
 """The most values of a sample whose history is kept, and the number of samples that are."""
+_LEAST_SHARE = 0.01
 _ENOUGH = 8
 """With fewer values, a part does not show how much it varies."""
 
@@ -37,12 +38,17 @@ class Standard:
     def times(self, factor: float) -> Standard:
         return replace(self, tolerance=factor * self.tolerance, arithmetic=factor * self.arithmetic)
 
+    def hides(self, got: Array, want: Array) -> bool:
+        """Whether both are zero within the tolerance of the output's usual size, as behind a saturated gate."""
+        usual = self.least_scale / _LEAST_SHARE
+        return got.dtype.kind == "f" and all((np.abs(side) < self.tolerance * usual).all() for side in (got, want))
+
 
 class History:
     """What one output's earlier runs say about its scale. All of it comes from the reference."""
 
     def __init__(self, first: Array) -> None:
-        self.least_scale = min(scale_of(first), 100) / 100
+        self.least_scale = min(scale_of(first), 100) * _LEAST_SHARE
         self._samples: dict[tuple[int, ...], Array] = {}
 
     def spread_with(self, want: Array) -> Array | None:

@@ -131,6 +131,8 @@ class _Examination:
             reason = "unstable"
         elif apart.any():
             reason = self._reason(name, got, want, apart, partial(self._pair, name, view), standard)
+        if reason is None and self._is_made_up and not as_logits and standard.hides(got, want):
+            reason = "unstable"
         if reason is None:
             return _described(name, got, want, apart, error, standard, as_logits)
         if reason == "unstable":

@@ -141,6 +141,18 @@ def test_an_unstable_reference_sets_a_made_up_input_aside_but_never_the_users():
     assert verdict(got, chaos) == "differs"
 
 
+@pytest.mark.parametrize(
+    ("origin", "left", "expected"),
+    [("made up", 1e-5, "agrees"), ("made up", 1e-3, "differs"), ("own", 1e-5, "differs")],
+)
+def test_a_made_up_input_that_leaves_nearly_nothing_of_an_output_is_set_aside(origin, left, expected):
+    file = read_onnx(save("model.onnx", "g (float[n, 4] x) => (float[n, 4] y) { y = Identity(x) }"))
+    comparison, reference = Comparison([file], None, []), Function(lambda x: np.float32(left) * x)
+    faint = Run({"x": X}, {"y": 0 * X}, {"y": reference.function(X)}, reference=reference, origin=origin)
+    comparison.first_failure([Run({"x": X}, {"y": X}, {"y": X}), faint])
+    assert comparison.result.verdict == expected
+
+
 def test_a_random_reference_excuses_nothing():
     rng = np.random.default_rng(1)
     assert verdict(X, lambda x: x + np.float32(rng.normal(0, 1e-3, x.shape)), origin="made up") == "differs"
