@@ -41,5 +41,5 @@ CASES = [
         most_memory=memory,
         least_verified_speedup=verified,
     )
-    for network, speedup, memory, verified in (("resnet152", 1.5, 0.55, 0.4), ("resnet20", None, None, None))
+    for network, speedup, memory, verified in (("resnet152", 1.5, 0.55, 0.6), ("resnet20", None, None, None))
 ]
