@@ -34,7 +34,7 @@ from onnxport._verify.outputs import Outputs
 from onnxport._verify.printed import printing_of
 from onnxport._verify.reference import Reference, ReferenceFailed
 from onnxport._verify.restart import Stretches
-from onnxport._verify.rows import in_order_of, tied_places
+from onnxport._verify.rows import in_order_of, tied_places, tied_share
 from onnxport._verify.runs import LeftOut, Reason, Run, Verdict
 
 _SATURATED, _OVERFLOWING = 3e-7, 1e4
@@ -175,6 +175,8 @@ class _Examination:
         if may_widen and self._stretches.explain(error, standard.tolerance):
             return "amplified"
         is_unstable = found.is_unstable or (self._run.origin == "extreme" and found.jumps > limit)
+        if output.is_detection:  # a tie also decides which row is suppressed, and then only one of the two shows
+            is_unstable |= bool(apart.mean() <= tied_share(self._want, self._judge.outputs))
         return "unstable" if self._is_made_up and (is_unstable or self._ranks_saturated(name)) else None
 
     def _ranks_saturated(self, name: str) -> bool:

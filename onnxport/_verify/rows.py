@@ -84,6 +84,18 @@ def tied_places(name: str, want: Arrays, outputs: Outputs) -> Array:
     return np.broadcast_to(tied.reshape(tied.shape + (1,) * (len(shape) - tied.ndim)), shape)
 
 
+def tied_share(want: Arrays, outputs: Outputs) -> float:
+    """The share of the detections that repeat another's score. Any column within 0 to 1 may hold the scores."""
+    shares = []
+    for array in (array for name, array in want.items() if outputs[name].is_detection and array.dtype.kind == "f"):
+        is_table = array.ndim > 1 and array.shape[-1] <= _MOST_FEATURES
+        for column in np.moveaxis(array, -1, 0) if is_table else [array]:
+            fractions = column[column != np.round(column)]  # whole numbers are labels or padding
+            if fractions.size and ((fractions > 0) & (fractions < 1)).all():
+                shares.append((fractions.size - np.unique(fractions).size) / column.size)
+    return min(shares, default=0)
+
+
 def _rankings(array: Array, maker: str) -> Iterator[Array]:
     """The array itself and its columns, if they are sorted scores. Whole numbers are likelier to be labels."""
     if array.dtype.kind != "f" or not array.size:

@@ -153,6 +153,21 @@ def test_a_made_up_input_that_leaves_nearly_nothing_of_an_output_is_set_aside(or
     assert comparison.result.verdict == expected
 
 
+@pytest.mark.parametrize(
+    ("origin", "has_ties", "expected"),
+    [("made up", True, "unproven"), ("made up", False, "differs"), ("own", True, "differs")],
+)
+def test_a_tie_may_have_decided_which_detection_was_suppressed(origin, has_ties, expected):
+    rows = 50 * np.abs(normal(40, 4))
+    rows[:, 0] = np.random.default_rng(0).random(40)
+    if has_ties:
+        rows[1:4, 0] = rows[0, 0]
+    got = rows.copy()
+    got[9, 2] += 1
+    node = "NonMaxSuppression(x, x)"
+    assert verdict(got, lambda _: rows, node=node, origin=origin) == expected
+
+
 def test_a_random_reference_excuses_nothing():
     rng = np.random.default_rng(1)
     assert verdict(X, lambda x: x + np.float32(rng.normal(0, 1e-3, x.shape)), origin="made up") == "differs"
