@@ -120,10 +120,9 @@ class Plan:
 
     def _all_trials(self) -> Iterator[Trial]:
         """The example sizes, and other sizes of each dynamic axis, until every kind of sample has had a row."""
-        is_costly = self._is_costly
-        waiting: list[Kind] = ["normal", "large", "ties"] if is_costly else list(KINDS)
-        batches = [size for size in (1, 3, 2) if size != self.sizes.get(BATCH)][: 1 if is_costly else 2]
-        if is_costly and self.sizes.get(BATCH) == 1:
+        waiting: list[Kind] = ["normal", "large", "ties"] if self._is_costly else list(KINDS)
+        batches = [size for size in (1, 3, 2) if size != self.sizes.get(BATCH)][: 1 if self._is_costly else 2]
+        if self._is_costly and self.sizes.get(BATCH) == 1:
             batches = [2]
 
         def trial(axis: str | None = None, size: int = 0, *, is_spare: bool = False) -> Trial:

@@ -110,8 +110,9 @@ class _Examination:
             error = relative_error(got, want)
             self._verdict.left_out.append(LeftOut(name, "printed", count, error, printing.description))
             want, step = printing.undone(got, want), float(np.median(printing.steps))
-        shows_logits = self._run.reference or not np.isin(want, (0, 1)).all()  # a recording may be rounded to those
-        for as_logits in (True, False) if standard.maker == "Softmax" and shows_logits else (False,):
+        # A recording that was rounded to 0 and 1 has lost its logits.
+        shows_logits = standard.maker == "Softmax" and (self._run.reference or not np.isin(want, (0, 1)).all())
+        for as_logits in (True, False) if shows_logits else (False,):
             if failure := self._in_values(name, want, standard, as_logits):
                 return failure
             if name in self._verdict.unstable:

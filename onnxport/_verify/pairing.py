@@ -160,5 +160,6 @@ def _run(session: Session, feed: Arrays, file: OnnxFile) -> Arrays:
 
 def _fails(file: OnnxFile, error: OrtError) -> InvalidError:
     axes = [axis.removeprefix("?") for axis in dynamic_axes(input_specs(file.model))]
-    advice = f"Pass inputs that it takes with --data{f', or sizes for {listing(axes)} with --dim' * bool(axes)}."
+    other_way = f", or sizes for {listing(axes)} with --dim" if axes else ""
+    advice = f"Pass inputs that it takes with --data{other_way}."
     return InvalidError("does_not_run", f"ONNX Runtime cannot run it: {error}.", advice=advice, file=file.path)

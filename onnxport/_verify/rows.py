@@ -88,20 +88,23 @@ def tied_share(want: Arrays, outputs: Outputs) -> float:
     """The share of the detections that repeat another's score. Any column within 0 to 1 may hold the scores."""
     shares = []
     for array in (array for name, array in want.items() if outputs[name].is_detection and array.dtype.kind == "f"):
-        is_table = array.ndim > 1 and array.shape[-1] <= _MOST_FEATURES
-        for column in np.moveaxis(array, -1, 0) if is_table else [array]:
+        for column in _columns(array) or [array]:
             fractions = column[column != np.round(column)]  # whole numbers are labels or padding
             if fractions.size and ((fractions > 0) & (fractions < 1)).all():
                 shares.append((fractions.size - np.unique(fractions).size) / column.size)
     return min(shares, default=0)
 
 
+def _columns(array: Array) -> list[Array]:
+    """There are none unless the array is a table with a few features in each row."""
+    return list(np.moveaxis(array, -1, 0)) if array.ndim > 1 and array.shape[-1] <= _MOST_FEATURES else []
+
+
 def _rankings(array: Array, maker: str) -> Iterator[Array]:
     """The array itself and its columns, if they are sorted scores. Whole numbers are likelier to be labels."""
     if array.dtype.kind != "f" or not array.size:
         return
-    columns = np.moveaxis(array, -1, 0) if array.ndim > 1 and array.shape[-1] <= _MOST_FEATURES else ()
-    for scores in (array, *columns):
+    for scores in (array, *_columns(array)):
         is_sorted = scores.ndim and scores.shape[-1] > 1 and any((s * np.diff(scores) <= 0).all() for s in (1, -1))
         is_sure = scores is array and (maker == "TopK" or (scores == 1).all())  # a sigmoid saturates at 1
         if is_sorted and (is_sure or (scores != np.round(scores)).any()):
