@@ -17,11 +17,10 @@ import numpy as np
 import onnx
 
 import onnxport
-from onnxport._formats.metadata import read_metadata
-from onnxport._formats.onnx_file import input_specs, read_onnx
-from onnxport._inputs.feeding import from_photo
+from onnxport._formats.onnx_file import read_onnx
+from onnxport._inputs.feeding import load_feed
 from onnxport._inputs.photo import open_photo
-from onnxport._inputs.samples import photo_files
+from onnxport._inputs.photo_files import photo_files
 from onnxport._runtime.ort import Session, onnxruntime
 from onnxport._runtime.timing import latencies
 
@@ -33,13 +32,13 @@ TOKENS = 64
 
 def crops(model: Path, photos: list[str], folder: Path) -> dict[str, np.ndarray]:
     """Seeded crops of the photos, prepared as the model's metadata says."""
-    proto, rng = read_onnx(model).model, np.random.default_rng(0)
+    file, rng = read_onnx(model), np.random.default_rng(0)
     feeds = []
     for index in range(SAMPLES):
         photo, share = open_photo(photos[index % len(photos)]), rng.uniform(0.6, 1)
         corner = rng.uniform(0, 1 - share, 2) * photo.size
         photo.crop((*corner, *(corner + share * np.array(photo.size)))).save(folder / "crop.bmp")
-        feeds.append(from_photo(folder / "crop.bmp", input_specs(proto), read_metadata(proto), {}).arrays)
+        feeds.append(load_feed(file, {"image": folder / "crop.bmp"}).arrays)
     return {name: np.concatenate([feed[name] for feed in feeds]) for name in feeds[0]}
 
 
@@ -123,7 +122,7 @@ def measure(name: str, photos: list[str], folder: Path) -> None:
 
 
 def main() -> int:
-    if len(sys.argv) < 2 or len(photos := photo_files(sys.argv[1:2])) < 2:
+    if len(sys.argv) < 2 or len(photos := photo_files(sys.argv[1:2], [])) < 2:
         print(__doc__, file=sys.stderr)
         return 2
     logging.disable(logging.WARNING)

@@ -16,7 +16,6 @@ import numpy as np
 from sklearn.datasets import load_digits
 from sklearn.model_selection import train_test_split
 
-from onnxport._formats.recording import Recording, write_recording
 from onnxport._process import workers
 from onnxport._process.envs import store
 
@@ -40,8 +39,7 @@ def train(framework: str) -> None:
     folder = EXAMPLES / framework
     interpreter = workers.Interpreter(Path(sys.executable)) if framework == "pytorch" else store.require(framework)
     probabilities = workers.call(interpreter, folder / "train_worker.py", request)
-    with open(folder / "io.npz", "wb") as file:
-        write_recording(file, Recording({"image": request["test"][:RECORDED]}, {"prob": probabilities[:RECORDED]}))
+    np.savez(folder / "io.npz", **{"in/image": request["test"][:RECORDED], "out/prob": probabilities[:RECORDED]})
     right = np.count_nonzero(probabilities.argmax(axis=1) == labels)
     print(f"{framework}: {right} of {len(labels)} test images right ({right / len(labels):.1%})")
 

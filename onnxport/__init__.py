@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from onnxport._commands.inspect import InspectReport, inspect
     from onnxport._commands.optimize import OptimizeReport, optimize
     from onnxport._commands.run import RunReport, run
+    from onnxport._commands.scan import ScanReport, scan
     from onnxport._commands.smoke import SmokeReport, smoke
 
 __all__ = [
@@ -31,6 +32,7 @@ __all__ = [
     "Problem",
     "Report",
     "RunReport",
+    "ScanReport",
     "SmokeReport",
     "__version__",
     "bench",
@@ -40,6 +42,7 @@ __all__ = [
     "inspect",
     "optimize",
     "run",
+    "scan",
     "smoke",
 ]
 

@@ -12,7 +12,7 @@ from onnxport._base.problems import (
     unused_option,
 )
 from onnxport._base.specs import TensorSpec
-from onnxport._exporting.contract import Conversion, Exporter, Inspection
+from onnxport._exporting.contract import Conversion, Exporter, FileKind, Inspection
 from onnxport._exporting.driver import GraphExporter, SourceGraph, SourceInput
 from onnxport._formats.metadata import Preprocessing
 from onnxport._inputs.roles import Role
@@ -24,6 +24,7 @@ from onnxport._verify.remote import Probe, WorkerReference
 __all__ = [
     "Conversion",
     "Exporter",
+    "FileKind",
     "GraphExporter",
     "Inspection",
     "InvalidError",

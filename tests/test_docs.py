@@ -162,7 +162,7 @@ def test_the_optimize_example(checkout):
 def test_the_recording_example(checkout):
     names = {"numpy": np, "x": np.float32([-1, 2]), "y": np.float32([0, 2])}
     exec(blocks(ROOT / "docs" / "verification.md", "python")[0], names)
-    recording = read_recording("io.npz")
+    (recording,) = read_recording("io.npz").runs
     np.testing.assert_equal(recording.inputs, {"data": names["x"]})
     np.testing.assert_equal(recording.outputs, {"prob": names["y"]})
 

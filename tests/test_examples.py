@@ -32,7 +32,7 @@ def test_the_command_gives_a_verified_classifier(checkout, framework):
     assert (code, report["framework"]) == (0, framework), report
     assert report["verification"]["reference"] == ("recorded" if "--expect" in command else "framework")
     assert report["inputs"] == [{"name": "image", "shape": ["batch", 1, 8, 8], "dtype": "float32"}]
-    recording = read_recording(EXAMPLES / framework / "io.npz")
+    recording = read_recording(EXAMPLES / framework / "io.npz").runs[0]
     assert_computes(checkout / "digits.onnx", [vars(recording)])
     assert np.count_nonzero(recording.outputs["prob"].argmax(axis=1) == LABELS) >= 15
 

@@ -1,9 +1,6 @@
 """The entry point of the Caffe exporter. It is imported to recognise any source, so it loads little."""
 
-from collections.abc import Sequence
-from pathlib import Path
-
-from onnxport.plugin import GraphExporter, Inspection, Job, SourceGraph
+from onnxport.plugin import FileKind, GraphExporter, Inspection, Job, SourceGraph
 
 
 class CaffeExporter(GraphExporter):
@@ -14,12 +11,10 @@ class CaffeExporter(GraphExporter):
 
         return kind_of(job.source) is not None
 
-    def models_among(self, files: Sequence[Path], job: Job) -> list[Path]:
-        from onnxport_caffe.sources import kind_of
+    def identify(self, path: str, start: bytes) -> FileKind | None:
+        from onnxport_caffe.sources import identify
 
-        nets = [file for file in files if kind_of(file) == "prototxt"]
-        lone = [file for file in files if file.suffix == ".caffemodel"]
-        return [net for net in nets if "deploy" in net.name.lower()] or nets or lone
+        return identify(path, start)
 
     def read(self, job: Job) -> SourceGraph:
         from onnxport_caffe.graph import CaffeGraph

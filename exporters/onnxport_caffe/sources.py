@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Literal
 
 from onnxport.graph import Array, StrPath, head, listing, require_file, shell_words, textproto
-from onnxport.plugin import InvalidError, Job, UsageError
+from onnxport.plugin import FileKind, InvalidError, Job, UsageError
 from onnxport_caffe.caffemodel import holds_graph, is_caffemodel, read_blobs
 from onnxport_caffe.hdf5 import is_hdf5, read_hdf5
 
@@ -18,6 +18,9 @@ _DEPLOY = re.compile(r"[._-]deploy$|^deploy[._-]", re.IGNORECASE)
 _STRINGS_AND_COMMENTS = re.compile(r"\"[^\"\n]*\"|'[^'\n]*'|#[^\n]*")
 _FIRST_FIELD = re.compile(r"\s*+\w++\s*+[:{<]")
 _NET_FIELD = re.compile(r"(?<![\w.])(?:(?:layers?|input_shape)\s*+(?::\s*+\[?\s*+)?[{<]|input_dim\s*+:\s*+[\[0-9])")
+_MAY_BE_TEXT = re.compile(rb"[\s\xef\xbb\xbf\xfe\xff]*+(?:#|\w++\s*+[:{<])")
+_FIRST_TAGS = (b"\x0a", b"\x12", b"\x1a", b"\xa2\x06")
+"""Of a .caffemodel: its name, an old layer, an input or a layer."""
 _SOLVER_FIELD = re.compile(r"\b(?:base_lr|lr_policy)\s*+:")
 
 
@@ -32,6 +35,17 @@ def kind_of(path: StrPath | None) -> Literal["prototxt", "solver", "caffemodel"]
         if _NET_FIELD.search(text):
             return "prototxt"
     return "caffemodel" if is_caffemodel(path) else None
+
+
+def identify(path: str, start: bytes) -> FileKind | None:
+    """A file with the name of weights counts whatever it holds, so that a damaged one is reported."""
+    if path.endswith(_SUFFIXES):
+        return "weights"
+    text = start.replace(b"\0", b"")
+    may_be_text = b"layer" in text or b"input" in text or (len(start) >= 4096 and b"#" in text[:8])
+    kind = kind_of(path) if _MAY_BE_TEXT.match(text) and may_be_text else None
+    kind = kind or (kind_of(path) if start.startswith(_FIRST_TAGS) and b"\0" in start else None)
+    return "graph" if kind == "prototxt" else "weights" if kind == "caffemodel" else None
 
 
 def find_source(job: Job) -> Path:

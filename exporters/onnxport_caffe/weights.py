@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from onnxport.graph import Array, Builder, InvalidNode, Message, Op, SourceNode, Value, counted, require_size
+from onnxport.graph import Array, Builder, InvalidNode, Message, Op, SourceNode, Value, WrongSize, counted, require_size
 from onnxport_caffe.inputs import shapes_in
 from onnxport_caffe.reader import Layer
 
@@ -118,9 +118,8 @@ def _fit(saved: Array, role: str, shape: Sequence[int], op: Op) -> Array:
     if same or (len(shape) == 1 and saved.size == shape[0] and saved.size in saved.shape):
         return saved.reshape(shape)
     reading = f" for the input {op.inputs[0]}" if op.inputs else ""
-    raise InvalidNode(
-        f"the saved {role} has the shape {list(saved.shape)}, but the prototxt needs {list(shape)}{reading}"
-    )
+    message = f"the saved {role} has the shape {list(saved.shape)}, but the prototxt needs {list(shape)}{reading}"
+    raise WrongSize(message, math.prod(shape), saved.size)
 
 
 def _seeded(name: str, role: str, shape: Sequence[int]) -> Array:

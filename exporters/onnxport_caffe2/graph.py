@@ -30,7 +30,7 @@ from onnxport_caffe2.plan import make_plan
 from onnxport_caffe2.reference import caffe2_reference
 from onnxport_caffe2.sources import load
 
-_EXAMPLES = {"pixels": "batch,480,640,4", "index": "count", "lengths": "batch", "regions": "count,5"}
+_EXAMPLES = {"pixels": "batch,H,W,4", "index": "count", "lengths": "batch", "regions": "count,5"}
 _ROLES = {
     "index": Role("index", 2),
     "lengths": Role("segments"),

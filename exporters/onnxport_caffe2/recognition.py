@@ -11,7 +11,8 @@ from onnxport.plugin import InvalidError, Job
 _CONTROL = re.compile(r"[\x00-\x08\x0e-\x1f]")
 _COMMENT_OR_STRING = re.compile(r"""#[^\n]*|"[^"\n]*"|'[^'\n]*'""")
 _TEXT_FIELD = re.compile(r"\bop\s*+:?\s*+[\[{<]|\bexternal_input\s*+:")
-_USUAL_NAME = re.compile(r"(predict|init)_net\.pb(txt)?$")
+_TEXT_SIGN = re.compile(rb"op\s*+:?\s*+[\[{<]")
+_USUAL_NAMES = ("predict_net.pb", "predict_net.pbtxt", "init_net.pb", "init_net.pbtxt")
 
 
 def is_caffe2(job: Job) -> bool:
@@ -23,14 +24,29 @@ def is_caffe2(job: Job) -> bool:
     return bool(nets_in(path)) if path.is_dir() else is_net(path) or is_database(path)
 
 
+def may_be_caffe2(path: str, start: bytes) -> bool:
+    """A quick look, which rules out most files."""
+    if start.startswith((b"\x0a", b"\x12")) and b"\x12" in start:  # a net starts with its name or an operator
+        return True
+    is_text_net = _TEXT_SIGN.search(start.replace(b"\0", b"")) and b"type" in start.replace(b"\0", b"")
+    return bool(is_text_net or path.endswith(_USUAL_NAMES)) or _starts_like_database(start)
+
+
 def nets_in(folder: Path) -> list[Path]:
     """Files with the usual names count whatever they hold, so that a damaged one is reported and not passed over."""
-    return sorted(path for path in folder.iterdir() if _USUAL_NAME.search(path.name) or is_net(path))
+    return sorted(path for path in folder.iterdir() if has_net(path))
+
+
+def has_net(path: Path) -> bool:
+    return path.name.endswith(_USUAL_NAMES) or is_net(path)
 
 
 def is_database(path: Path) -> bool:
+    return _starts_like_database(head(path, 1024))
+
+
+def _starts_like_database(start: bytes) -> bool:
     """A minidb starts with two lengths, a key, and a blob whose own name starts the key."""
-    start = head(path, 1024)
     length = int.from_bytes(start[:4], "little")
     key, blob = start[8 : 8 + length], start[8 + length :]
     return 0 < length < 500 and blob[:1] == b"\n" and key.partition(b"#%")[0] in blob[: length + 3]

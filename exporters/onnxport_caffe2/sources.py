@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 import json
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 import onnx
 
-from onnxport.graph import DTYPES, listing, require_size
-from onnxport.plugin import InvalidError, Job, TensorSpec, UsageError, unused_option
+from onnxport.graph import DTYPES, listing, require_size, shell_words
+from onnxport.plugin import FileKind, InvalidError, Job, OnnxportError, TensorSpec, UsageError, unused_option
 from onnxport_caffe2.database import Database, Loaded, with_loads_resolved
 from onnxport_caffe2.reader import Net, read_net
-from onnxport_caffe2.recognition import is_database, is_net, is_text, nets_in
+from onnxport_caffe2.recognition import has_net, is_database, is_net, is_text, nets_in
 
 VALUE_INFO = "value_info.json"
 
@@ -54,6 +55,21 @@ def load(job: Job) -> Source:
     value_info = predict.path.with_name(VALUE_INFO)
     declared = _read_value_info(value_info)
     return Source(predict, init and with_loads_resolved(init), declared, [value_info] if declared else [])
+
+
+def identify(path: Path) -> FileKind | None:
+    """A net in text is left out if its binary form lies beside it. A damaged one goes by its name."""
+    if is_database(path):
+        with suppress(OnnxportError):
+            Database(path).model()
+            return "model"
+        return "weights"
+    twin = path.with_suffix(".pb")
+    if not has_net(path) or (twin != path and is_text(path) and is_net(twin)):
+        return None
+    with suppress(OnnxportError):
+        return "weights" if _only_fills(read_net(path)) else "graph"
+    return "weights" if "init" in path.name else "graph"
 
 
 def _read_init(path: Path) -> Net:
@@ -100,7 +116,8 @@ def _from_folder(folder: Path, init: Net | None) -> tuple[Net, Net | None]:
     inits = [init] if init else [net for net in nets if _only_fills(net)]
     if len(predicts) != 1 or len(inits) > 1:
         found = listing(net.path.name for net in nets) or "none"
-        message = f"expected one predict net and one init net, and found: {found}. Name them with --predict and --init."
+        message = f"expected one predict net and one init net, and found: {found}. Name them with --predict and --init"
+        message += f", or list them all with: {shell_words(['onnxport', 'scan', folder, '-o', 'models.toml'])}"
         raise UsageError("ambiguous_source", message, file=folder)
     _require_roles(predicts[0], init)
     return predicts[0], inits[0] if inits else None

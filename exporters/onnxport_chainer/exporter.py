@@ -2,8 +2,15 @@
 
 from __future__ import annotations
 
-from onnxport.plugin import Conversion, Exporter, Inspection, Job
+import re
+
+from onnxport.plugin import Conversion, Exporter, FileKind, Inspection, Job
 from onnxport_chainer.loading.sources import is_chainer_source
+
+_SAVED_LINK = re.compile(
+    rb"PK\x03\x04.{26}(?:(?:updater|extensions)/|[\w/:.-]*/(?:W|b|gamma|beta|avg_mean|avg_var|N)\.npy)", re.DOTALL
+)
+"""The first member of a `.npz` file from `save_npz`."""
 
 
 class ChainerExporter(Exporter):
@@ -11,6 +18,11 @@ class ChainerExporter(Exporter):
 
     def recognises(self, job: Job) -> bool:
         return is_chainer_source(job)
+
+    def identify(self, path: str, start: bytes) -> FileKind | None:
+        if path.endswith(".py"):
+            return "code" if is_chainer_source(Job(source=path)) else None
+        return "checkpoint" if _SAVED_LINK.match(start) else None
 
     def convert(self, job: Job) -> Conversion:
         from onnxport_chainer.tracing.attempts import convert

@@ -1,10 +1,7 @@
 """The entry point of the CNTK exporter. It is imported to recognise any source, so it loads little."""
 
-from collections.abc import Sequence
-from pathlib import Path
-
 from onnxport.graph import head
-from onnxport.plugin import GraphExporter, Job, SourceGraph
+from onnxport.plugin import FileKind, GraphExporter, Job, SourceGraph
 from onnxport_cntk.recognition import kind_of
 
 
@@ -14,9 +11,10 @@ class CntkExporter(GraphExporter):
     def recognises(self, job: Job) -> bool:
         return kind_of(head(job.source)) is not None
 
-    def models_among(self, files: Sequence[Path], job: Job) -> list[Path]:
+    def identify(self, path: str, start: bytes) -> FileKind | None:
         """A trainer's checkpoint has a `.ckp` file beside the model, in the same format."""
-        return [file for file in files if kind_of(head(file)) in ("v1", "v2", "v2 large") and file.suffix != ".ckp"]
+        is_model = start.startswith((b"B", b"k", b"\x08")) and kind_of(start) in ("v1", "v2", "v2 large")
+        return "model" if is_model and not path.endswith(".ckp") else None
 
     def read(self, job: Job) -> SourceGraph:
         from onnxport_cntk.graph import CntkGraph

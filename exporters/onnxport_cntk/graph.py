@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -109,6 +109,9 @@ class CntkGraph(SourceGraph):
         self._warn({*self._boundary.inputs, *self._noise})
         noise = [TensorSpec(name, value.shape, value.dtype.name) for name, value in self._noise.items()]
         return replace(found, inputs=[*found.inputs, *noise])
+
+    def with_inputs(self, specs: Sequence[TensorSpec]) -> SourceGraph:
+        return CntkGraph(replace(self.job, inputs=specs))
 
     def chosen_outputs(self) -> dict[str, str]:
         return {name: variable.tensor for name, variable in self._boundary.outputs.items()}

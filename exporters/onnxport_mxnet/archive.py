@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import gzip
+import math
 import tarfile
 import zlib
 from collections.abc import Iterator
@@ -54,8 +55,11 @@ def _unpacking(path: Path) -> Iterator[_Bounded]:
         raise InvalidError("bad_archive", cause, advice="Download it again.", file=path) from None
 
 
-def _model_files(stream: _Bounded) -> Iterator[tuple[PurePosixPath, bytes, IO[bytes]]]:
-    """Each useful member's name, its first bytes, and the rest of it. macOS adds hidden twins, which are skipped."""
+def _model_files(stream: _Bounded, most: float = math.inf) -> Iterator[tuple[PurePosixPath, bytes, IO[bytes]]]:
+    """Each useful member's name, its first bytes, and the rest of it. macOS adds hidden twins, which are skipped.
+
+    Members that start after `most` bytes are not looked at.
+    """
     with tarfile.open(fileobj=cast(IO[bytes], stream), mode="r|", bufsize=1 << 16) as archive:
         for member in archive:
             stream.admit(archive.offset - member.offset_data, member.size)
@@ -68,12 +72,14 @@ def _model_files(stream: _Bounded) -> Iterator[tuple[PurePosixPath, bytes, IO[by
                     _require_parsable(member.size, f"its file {name.name} takes", stream.path)
                 if is_json or is_params(start, name.name):
                     yield name, start, content
+            if archive.offset > most:
+                return
 
 
-def holds_a_model(path: Path) -> bool:
+def holds_a_model(path: Path, most: float = math.inf) -> bool:
     try:
         with _unpacking(path) as stream:
-            return any(is_symbol(start) or is_params(start) for _, start, _ in _model_files(stream))
+            return any(is_symbol(start) or is_params(start) for _, start, _ in _model_files(stream, most))
     except InvalidError as error:  # to read an archive that is past the limit is to report it
         return error.problems[0].code == "limit_exceeded"
 

@@ -6,10 +6,10 @@ import ast
 import sys
 from typing import TYPE_CHECKING
 
-from onnxport.plugin import Conversion, Exporter, Inspection, Job, Reference, UsageError, unused_option
+from onnxport.plugin import Conversion, Exporter, FileKind, Inspection, Job, Reference, UsageError, unused_option
 from onnxport_pytorch.libraries import require_torch
 from onnxport_pytorch.loading.checksums import require_intact
-from onnxport_pytorch.loading.recognition import is_pytorch, is_zoo_model
+from onnxport_pytorch.loading.recognition import identify, is_pytorch, is_zoo_model
 
 if TYPE_CHECKING:
     from onnxport._answers.tasks import Answer, Question
@@ -23,6 +23,9 @@ class PyTorchExporter(Exporter):
 
     def recognises(self, job: Job) -> bool:
         return is_pytorch(job)
+
+    def identify(self, path: str, start: bytes) -> FileKind | None:
+        return identify(path, start)
 
     def convert(self, job: Job) -> Conversion:
         if needs_child(job):

@@ -7,10 +7,11 @@ from pathlib import Path
 
 import numpy as np
 
-from onnxport._answers.classes import Prediction, class_output, top_classes
+from onnxport._answers.accuracy import Accuracy
+from onnxport._answers.classes import Prediction, class_output, labels_misfit, top_classes, unnamed_class
 from onnxport._answers.detections import Detection, find_detections, on_photo
 from onnxport._answers.tasks import Answer
-from onnxport._base.problems import Problem, Report, StrPath, UsageError, listing
+from onnxport._base.problems import Problem, Report, StrPath, listing
 from onnxport._base.specs import Array, Arrays
 from onnxport._formats.metadata import Preprocessing
 from onnxport._formats.onnx_file import OnnxFile
@@ -49,6 +50,7 @@ class RunReport(Report):
     """For a detector, what it found in the first sample, best first."""
     answer: Answer | None = None
     """For a task folder, the answer to the text, photo or sound."""
+    accuracy: Accuracy | None = None
     saved: Path | None = None
     drawn: Path | None = None
     _arrays: Arrays = field(default_factory=dict, repr=False, compare=False)
@@ -74,7 +76,7 @@ class Reader:
     def answer(self, feed: Feed) -> RunReport:
         report = replace(self.blank, input=feed.origin, preprocessing=feed.preprocessing)
         report.inputs = [_summary(name, array) for name, array in feed.arrays.items()]
-        report.warnings = list(self.blank.warnings)
+        report.warnings = [*self.blank.warnings, *feed.warnings]
         wanted = numeric_outputs(self.file, report.warnings)
         try:
             done = run_model(
@@ -95,10 +97,7 @@ class Reader:
         if report.detections is None:
             self._read_classes(report, feed)
         elif self.has_own_labels and "" in (feed.labels or ()):
-            message = "the labels have an empty line, which may or may not stand for a class."
-            raise UsageError(
-                "labels_do_not_fit", message, advice="Remove it, or write a name such as background there."
-            )
+            raise unnamed_class()
         if self.image is not None and report.detections:
             from onnxport._inputs.photo import open_photo, placement, seen_region  # Pillow is slow to import
 
@@ -112,13 +111,11 @@ class Reader:
         if feed.labels and report.top and report.top[0].label is None:
             scores = report.arrays[str(class_output(report.arrays, feed.labels))]
             classes = scores[0].size if scores.ndim > 1 else scores.size
-            message = f"there are {len(feed.labels):,} labels for {classes:,} classes."
+            misfit = labels_misfit(feed.labels, classes)
             if self.has_own_labels:
-                raise UsageError(
-                    "labels_do_not_fit", message, advice="Pass the model's own list, or leave out --labels."
-                )
+                raise misfit
             advice = "The classes are shown by number. Pass the right list with --labels."
-            report.warnings.append(Problem("labels_do_not_fit", f"{message} {advice}"))
+            report.warnings.append(Problem("labels_do_not_fit", f"{misfit.cause}. {advice}"))
 
 
 def _read_outputs(report: RunReport, outputs: Arrays) -> None:

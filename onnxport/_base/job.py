@@ -19,9 +19,11 @@ class Sample:
     """One set of the user's real inputs."""
 
     name: str
-    """Its file, or else how the report calls it."""
+    """How the report calls it."""
     arrays: Arrays
-    is_file: bool = False
+    file: str | None = None
+    others: Sequence[str] = ()
+    """The names of what else its file holds, such as text."""
 
 
 @dataclass(frozen=True, kw_only=True)

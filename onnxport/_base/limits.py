@@ -13,6 +13,7 @@ MAX_ELEMENTS = 2**34
 """Of any tensor, stored or computed."""
 MAX_UNSTORED_ELEMENTS = 2**27
 """Of a tensor that we must make from its shape alone: a fill, a table or a test input."""
+MAX_PIXELS = 2**28
 _FREE_BYTES, _MOST_GROWTH = 2**28, 100
 """An archive may unpack to so many bytes, plus so many times its own size."""
 
@@ -23,6 +24,10 @@ def require_nesting(depth: int, file: StrPath | None = None) -> None:
 
 def require_nodes(count: int, file: StrPath | None = None) -> None:
     _require(count, MAX_NODES, "nodes", file)
+
+
+def require_pixels(count: int, photo: StrPath) -> None:
+    _require(count, MAX_PIXELS, "pixels", photo, "Save the photo at a smaller size.")
 
 
 def most_unpacked(archive: StrPath) -> int:

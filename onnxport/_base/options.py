@@ -20,7 +20,8 @@ Kind = Literal[
     "text", "path", "flag", "integer", "number", "framework", "names", "paths", "inputs", "sizes", "settings"
 ]
 """What an option's value is. `sizes` and `settings` are dictionaries, which are written NAME=N and KEY=VALUE."""
-PHOTO_OPTIONS = ("preprocess", "size", "resize", "channels", "scale", "mean", "std")
+PHOTO_OPTIONS = ("preprocess", "size", "resize", "interpolation", "channels", "scale", "mean", "std")
+INTERPOLATIONS = ("nearest", "bilinear", "bicubic", "lanczos")
 REPEATABLE = ("names", "paths", "inputs", "sizes", "settings")
 
 
@@ -131,18 +132,33 @@ class ExportOptions(SourceOptions):
         default="auto",
         choices=("auto", "require", "off"),
     )
-    data: object = option("--data", "paths", "Real inputs, as .npz or .npy. Repeatable.", metavar="FILE")
+    data: object = option("--data", "paths", "Real inputs, in a file of arrays. Repeatable.", metavar="FILE")
     images: StrPath | Iterable[StrPath] = option(
-        "--image", "paths", "A real photo. Repeatable.", default=(), metavar="PHOTO"
+        "--image", "paths", "A photo, or a folder of them. Repeatable.", default=(), metavar="PHOTO"
+    )
+    truth: str | None = option(
+        "--truth",
+        "text",
+        "Measure the accuracy. The true classes are the photos' folders, or this array of --data.",
+        metavar="folders|ARRAY",
+    )
+    max_accuracy_drop: float | None = option(
+        "--max-accuracy-drop", "number", "The largest loss of accuracy, as a share.  [default: 0.01]", metavar="X"
+    )
+    labels: StrPath | Sequence[str] | None = option(
+        "--labels", "path", "Class names, as lines, JSON or a label map. The file stores them.", metavar="FILE"
     )
     preprocess: str | None = option(
         "--preprocess",
         "text",
-        "How a photo is prepared. The file stores this and the next six.  [default: the model's own way]",
+        "How a photo is prepared. The file stores this and the next seven.  [default: the model's own way]",
         choices=("torchvision", "caffe", "inception", "none"),
     )
     resize: int | str | Sequence[int] | None = option(
         "--resize", "text", "Resize the shorter side, or both sides, before cropping.", metavar="N|HxW"
+    )
+    interpolation: str | None = option(
+        "--interpolation", "text", "How to resize.  [default: bilinear]", choices=INTERPOLATIONS
     )
     size: int | str | Sequence[int] | None = option("--size", "text", "The size of the centre crop.", metavar="N|HxW")
     channels: str | None = option("--channels", "text", "The channel order.", choices=("RGB", "BGR"))
@@ -155,6 +171,9 @@ class ExportOptions(SourceOptions):
     std: float | str | Sequence[float] | None = option("--std", "text", "Then divide by this.", metavar="A[,B,C]")
     expect: StrPath | None = option(
         "--expect", "path", "Recorded in/NAME and out/NAME arrays to verify against.", metavar="IO.npz"
+    )
+    record: StrPath | None = option(
+        "--record", "path", "Save the framework's own results, for --expect on a machine without it.", metavar="IO.npz"
     )
     tolerance: float | None = option(
         "--tolerance", "number", "Largest error as a share of the largest value.  [default: 1e-4]"

@@ -276,6 +276,14 @@ def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
+def show_size(size: float) -> str:
+    for unit in ("bytes", "kB", "MB"):
+        if size < 1000:
+            return f"{size:.0f} {unit}" if unit == "bytes" else f"{size:.1f} {unit}"
+        size /= 1000
+    return f"{size:.2f} GB"
+
+
 def printable(text: object) -> str:
     """Names come from users' files, so their control characters and CI commands are shown, not obeyed."""
     shown = _CONTROL.sub(lambda match: r"\x23" if match[0] == "#" else ascii(match[0])[1:-1], str(text))

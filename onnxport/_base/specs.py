@@ -19,6 +19,8 @@ Dim = int | str
 """A size, the name of a dynamic axis, or a sum of those such as `past+seq`."""
 
 BATCH = "batch"
+USUAL_SIDES = (224, 227, 299, 112, 128, 96, 64, 32, 28, 48, 256, 160, 192, 320, 300, 384, 416, 512, 24, 16, 12, 8)
+"""Of the square images that networks are trained on, the commonest first."""
 DTYPES = (
     *("float32", "float64", "float16", "bool"),
     *("int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64"),

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 import onnxport
-from onnxport._cli.figures import figure_rows, show_sizes, show_verdict, similarity_rows
+from onnxport._cli.figures import accuracy_rows, figure_rows, show_sizes, show_verdict, similarity_rows
 from onnxport._cli.input_options import input_options
 from onnxport._cli.options import FILE, api_arguments, export_option, report_options
 from onnxport._cli.runtime_options import runtime_options, runtimes_option
@@ -32,6 +32,8 @@ _LONGEST_REASON = 160
     metavar="X",
     help="For two files: the least cosine.  [default: 0.99 if only one is int8, 0.999 if only one is fp16]",
 )
+@export_option("truth")
+@export_option("max_accuracy_drop")
 @runtime_options
 @report_options
 def command(as_json: bool, verbose: bool, **options: Any) -> None:
@@ -52,6 +54,7 @@ def command(as_json: bool, verbose: bool, **options: Any) -> None:
         _render,
         as_json=as_json,
         verbose=verbose,
+        log_stages=options["truth"] is not None,
     )
 
 
@@ -63,6 +66,7 @@ def _render(report: onnxport.CompareReport) -> None:
     if not report.runtimes:
         return
     reference = "its recorded outputs" if report.reference == "recorded" else "unoptimised ONNX Runtime"
+    reference += f", {origin}" if (origin := report.verification.origin) else ""
     device = "" if report.device == "cpu" else f", on {report.device}"
     say(f"{report.model} on {_INPUTS[str(report.input)]}{device}, against {reference} (tolerance {report.tolerance:g})")
     rows = [
@@ -81,6 +85,7 @@ def _render_pair(report: onnxport.CompareReport) -> None:
     say(f"{report.model} -> {report.other}")
     rows = figure_rows(report.before, report.after)
     rows += similarity_rows(report.similarity, report.top_class_agreement, report.samples, str(report.input))
+    rows += accuracy_rows(report.accuracy)
     if report.tolerance is not None and report.ok:
         found = report.verification
         rows.append(("compared", show_verdict(found, f"on {counted(found.runs, 'input')}{show_sizes(found)}")))
@@ -92,7 +97,8 @@ def _render_pair(report: onnxport.CompareReport) -> None:
         rows.append(("they part at", show_parting(report.parting)))
     limits = [f"--min-similarity {report.min_similarity}"] if report.min_similarity else []
     limits += [f"--tolerance {report.tolerance:g}"] if report.tolerance is not None else []
-    result = f"{'within' if report.ok else 'outside'} {' and '.join(limits)}"
+    limits += [f"--max-accuracy-drop {report.accuracy.max_drop:g}"] if report.accuracy else []
+    result = f"within {' and '.join(limits)}" if report.ok else f"outside {' or '.join(limits)}"
     table([*rows, ("result", "not verified" if report.verification.verdict == "unproven" else result)])
 
 

@@ -10,7 +10,7 @@ import click
 
 import onnxport
 from onnxport._base.options import ExportOptions
-from onnxport._cli.figures import show_sizes, show_verdict
+from onnxport._cli.figures import accuracy_rows, show_sizes, show_verdict
 from onnxport._cli.options import FILE, api_arguments, declared_options, report_options
 
 if TYPE_CHECKING:
@@ -40,15 +40,18 @@ def command(as_json: bool, verbose: bool, **options: Any) -> None:
         _render,
         as_json=as_json,
         verbose=verbose,
+        log_stages=options["truth"] is not None,
     )
 
 
 def _render(report: onnxport.ExportReport) -> None:
-    from onnxport._cli.terminal import say, show_size, table
+    from onnxport._base.problems import show_size
+    from onnxport._cli.terminal import say, table
 
     if report.kept:
         say(f"Kept the model that failed as {report.kept}")
     if not report.ok:
+        table(accuracy_rows(report.accuracy))
         return
     files = " and ".join(str(path) for path in (report.output, report.data_file) if path)
     say(f"{files} ({show_size(report.size_bytes or 0)}, opset {report.opset})", label="Wrote", colour="green")
@@ -59,9 +62,15 @@ def _render(report: onnxport.ExportReport) -> None:
             *([("task", report.task), ("graphs", ", ".join(graphs))] if report.task else []),
             *(("input", text) for text in _without_repeats(report.inputs)),
             *(("output", text) for text in _without_repeats(report.outputs)),
-            ("verified", _verdict(report.verification)),
+            ("unchanged" if report.verification.shows_only_no_change else "verified", _verdict(report.verification)),
+            *accuracy_rows(report.accuracy),
         ]
     )
+    if report.recording:
+        size = show_size(report.recording.stat().st_size)
+        say(
+            f"{report.recording} ({size}, recorded from {report.verification.framework})", label="Wrote", colour="green"
+        )
 
 
 def _without_repeats(specs: Iterable[TensorSpec]) -> list[str]:
@@ -76,5 +85,4 @@ def _verdict(found: Verification) -> str:
         ran = f"it ran on {counted(found.runs, 'input')}{show_sizes(found)}"
         return f"no: {ran if found.runs else 'it was checked, not run'}"
     inputs = f" on {counted(found.runs, 'input')}" if found.framework else ""
-    names = " and ".join(dict.fromkeys(filter(None, (found.name, found.framework))))
-    return show_verdict(found, f"against {names}{inputs}{show_sizes(found)}")
+    return show_verdict(found, f"against {found.against}{inputs}{show_sizes(found)}")

@@ -5,10 +5,12 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from onnxport._answers.accuracy import Accuracy
     from onnxport._runtime.figures import Figures
     from onnxport._verify.comparison import Verification
 
 SAMPLES = {"image": "photo", "data": "sample", "random": "made-up sample"}
+_MOST_CHANGES = 10
 
 
 def show_milliseconds(time: float | None) -> str:
@@ -38,8 +40,22 @@ def show_verdict(found: Verification, against: str) -> str:
     return "; ".join(parts)
 
 
+def accuracy_rows(found: Accuracy | None) -> list[tuple[str, str]]:
+    from onnxport._answers.accuracy import show_accuracy
+    from onnxport._base.problems import counted
+
+    if found is None:
+        return []
+    rows = [("accuracy", f"{show_accuracy(found.original, found.result, found.samples)}, by {found.truth}")]
+    if found.original is not None:
+        rows.append(("changed", counted(len(found.changed), "answer")))
+    shown, more = found.changed[:_MOST_CHANGES], len(found.changed) - _MOST_CHANGES
+    rows += [("", f"{x.sample}: {x.original} -> {x.result} (truly {x.truth})") for x in shown]
+    return rows + [("", f"and {more:,} more, which --json lists")] * (more > 0)
+
+
 def figure_rows(before: Figures, after: Figures) -> list[tuple[str, str]]:
-    from onnxport._cli.terminal import show_size
+    from onnxport._base.problems import show_size
 
     sizes = f"{show_size(before.size_bytes)} -> {show_size(after.size_bytes)}"
     rows = [("size", f"{sizes} ({after.size_bytes / before.size_bytes:.2f} times)")]

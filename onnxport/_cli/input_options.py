@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import click
 
-from onnxport._cli.options import FILE, F, together
+from onnxport._cli.options import FILE, F, export_option, together
 
 PRESETS = click.Choice(["torchvision", "caffe", "inception", "none"])
 
@@ -13,7 +13,7 @@ def input_options(function: F) -> F:
     option = click.option
     return together(
         option("--image", type=FILE, metavar="PHOTO", help="A photo as the input."),
-        option("--data", type=FILE, metavar="IO.npz", help="Arrays as the inputs, in a .npz or .npy file."),
+        option("--data", type=FILE, metavar="IO.npz", help="Arrays as the inputs, from NumPy, PyTorch or ONNX."),
         option("--dim", "dims", multiple=True, metavar="NAME=N", help="The size of a dynamic axis of random input."),
         option("--labels", type=FILE, help="Class names, as lines, JSON or a label map.  [default: the model's own]"),
         option("--preprocess", type=PRESETS, help="How the photo is prepared.  [default: the model's own way]"),
@@ -29,6 +29,7 @@ def pixel_options(function: F) -> F:
     return together(
         option("--resize", metavar="N|HxW", help="Resize the shorter side, or both sides, before cropping."),
         option("--size", metavar="N|HxW", help="The size of the centre crop."),
+        export_option("interpolation"),
         option("--channels", type=click.Choice(["RGB", "BGR"], case_sensitive=False), help="The channel order."),
         option("--scale", metavar="X", help="Multiply pixels, which run from 0 to 255, by this: 1/255."),
     )(function)

@@ -14,6 +14,11 @@ from onnxport._cli.options import FILE, api_arguments, declared_options, report_
 @click.command("inspect")
 @click.argument("source", required=False, type=FILE)
 @declared_options(SourceOptions)
+@click.option(
+    "--snippet",
+    type=click.Choice(["python", "javascript"]),
+    help="For an ONNX file: print a whole program that calls it, and nothing else.",
+)
 @report_options
 def command(as_json: bool, verbose: bool, **options: Any) -> None:
     """Describe a model, and say what would not convert.
@@ -35,6 +40,9 @@ def _render(report: onnxport.InspectReport) -> None:
 
     if not report.ok:
         return
+    if report.snippet:
+        print(report.snippet, end="")
+        return
     table(
         [
             ("format", report.format),
@@ -44,6 +52,10 @@ def _render(report: onnxport.InspectReport) -> None:
         ],
         indent="",
     )
+    if report.metadata:
+        say()
+        say("Metadata")
+        table((key, _brief(value)) for key, value in report.metadata.items())
     say()
     say("Operators")
     table(report.operators.items())
@@ -54,3 +66,14 @@ def _render(report: onnxport.InspectReport) -> None:
     elif report.framework != "onnx":
         say()
         say("Nothing unsupported was found.")
+
+
+def _brief(value: object) -> str:
+    """`--json` has all of it."""
+    from onnxport._base.problems import listing
+
+    if isinstance(value, dict):
+        return "; ".join(f"{key} {_brief(part)}" for key, part in value.items() if part is not None)
+    if isinstance(value, list | tuple):
+        return listing(map(_brief, value), 10)
+    return f"{value:g}" if isinstance(value, float) else str(value)[:200] + "..." * (len(str(value)) > 200)

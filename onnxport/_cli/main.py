@@ -21,6 +21,7 @@ _COMMANDS = {
     "run": "Run a model on a photo, arrays or random numbers, or a task folder on text or sound.",
     "compare": "Run a model in several runtimes, or two models in one, and find where they disagree.",
     "bench": "Time a model: in several runtimes, against PyTorch, or by layer.",
+    "scan": "Find the models under a folder, say what each needs, and write a manifest for smoke.",
     "smoke": "Export, check and verify every model of a manifest.",
     "env": "List, install and remove frameworks and runtimes.",
 }

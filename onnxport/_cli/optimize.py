@@ -7,8 +7,16 @@ from typing import Any
 import click
 
 import onnxport
-from onnxport._cli.figures import figure_rows, show_milliseconds, show_share, show_sizes, show_verdict, similarity_rows
-from onnxport._cli.input_options import PRESETS, pixel_options
+from onnxport._cli.figures import (
+    accuracy_rows,
+    figure_rows,
+    show_milliseconds,
+    show_share,
+    show_sizes,
+    show_verdict,
+    similarity_rows,
+)
+from onnxport._cli.input_options import pixel_options
 from onnxport._cli.options import FILE, api_arguments, export_option, report_options
 
 
@@ -25,10 +33,13 @@ from onnxport._cli.options import FILE, api_arguments, export_option, report_opt
     metavar="X",
     help="The least cosine with the original.  [default: 0.99 for int8, 0.999 for fp16]",
 )
-@click.option("--data", multiple=True, type=FILE, metavar="FILE", help="Real samples, as .npz or .npy. Repeatable.")
+@click.option("--data", multiple=True, type=FILE, metavar="FILE", help="Real samples, in a file of arrays. Repeatable.")
 @click.option(
     "--image", "images", multiple=True, type=FILE, metavar="PHOTO", help="A photo, or a folder of them. Repeatable."
 )
+@export_option("truth")
+@export_option("max_accuracy_drop")
+@export_option("labels")
 @click.option(
     "--input",
     "inputs",
@@ -39,10 +50,10 @@ from onnxport._cli.options import FILE, api_arguments, export_option, report_opt
 @export_option("outputs")
 @click.option("--opset", type=int, help="The ONNX opset of the result.  [default: the model's own]")
 @click.option("--embed-preprocessing", is_flag=True, help="Make the model take uint8 RGB images, channels last.")
-@click.option("--preprocess", type=PRESETS, help="How a photo is prepared.  [default: the model's own way]")
+@export_option("preprocess")
 @pixel_options
-@click.option("--mean", metavar="A[,B,C]", help="Then subtract this, in the channels' order.")
-@click.option("--std", metavar="A[,B,C]", help="Then divide by this.")
+@export_option("mean")
+@export_option("std")
 @export_option("dims")
 @click.option("--tolerance", type=float, help="Largest error of the steps that keep the precision.  [default: 1e-4]")
 @export_option("external_data")
@@ -68,13 +79,16 @@ def command(as_json: bool, verbose: bool, more_photos: tuple[str, ...], **option
         _render,
         as_json=as_json,
         verbose=verbose,
-        log_stages=options["precision"] == "int8",
+        log_stages=options["precision"] == "int8" or options["truth"] is not None,
     )
 
 
 def _render(report: onnxport.OptimizeReport) -> None:
-    from onnxport._cli.terminal import say, show_size
+    from onnxport._base.problems import show_size
+    from onnxport._cli.terminal import say, table
 
+    if not report.ok:
+        table(accuracy_rows(report.accuracy))
     if report.ok and report.after:
         files = " and ".join(str(path) for path in (report.output, report.data_file) if path)
         say(
@@ -103,6 +117,7 @@ def _show_result(report: onnxport.OptimizeReport) -> None:
     rows += figure_rows(report.before, report.after)
     if report.similarity is not None:
         rows += similarity_rows(report.similarity, report.top_class_agreement, report.samples, str(report.input))
+    rows += accuracy_rows(report.accuracy)
     if report.calibration_samples:
         rows.append(("calibration", f"on {report.calibration_samples:,} of those {report.samples:,}"))
     what = "the float32 steps, " if report.precision else ""
@@ -111,7 +126,8 @@ def _show_result(report: onnxport.OptimizeReport) -> None:
 
 
 def _show_attempts(report: onnxport.OptimizeReport) -> None:
-    from onnxport._cli.terminal import say, show_size, table
+    from onnxport._base.problems import show_size
+    from onnxport._cli.terminal import say, table
     from onnxport._verify.similarity import show_similarity
 
     rows = [("recipe", "in float32", "similarity", "top class", "size", "latency", "")]

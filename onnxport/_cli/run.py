@@ -7,8 +7,9 @@ from typing import TYPE_CHECKING, Any
 import click
 
 import onnxport
+from onnxport._cli.figures import accuracy_rows
 from onnxport._cli.input_options import input_options
-from onnxport._cli.options import FILE, api_arguments, completing, report_options
+from onnxport._cli.options import FILE, api_arguments, completing, export_option, report_options
 from onnxport._cli.runtime_options import runtime_options
 
 if TYPE_CHECKING:
@@ -26,6 +27,7 @@ if TYPE_CHECKING:
     help="What runs it.",
 )
 @input_options
+@export_option("truth")
 @click.option("--top", type=int, default=5, show_default=True, metavar="N", help="How many classes to show.")
 @click.option("--min-score", type=float, default=0.3, show_default=True, help="The least score of a detection shown.")
 @click.option("--draw", type=FILE, metavar="OUT.png", help="Draw boxes or a segmentation, or save an image output.")
@@ -44,6 +46,7 @@ def command(as_json: bool, verbose: bool, **options: Any) -> None:
     onnxport run ssd.onnx --image street.jpg --labels labelmap.prototxt --draw boxes.png
     onnxport run gpt2/ --text "The capital of France is"
     onnxport run model.onnx --data input.npy --save io.npz
+    onnxport run model.onnx --image val/ --truth folders
     """
     from onnxport._cli.terminal import execute
 
@@ -52,6 +55,7 @@ def command(as_json: bool, verbose: bool, **options: Any) -> None:
         _render,
         as_json=as_json,
         verbose=verbose,
+        log_stages=options["truth"] is not None,
     )
 
 
@@ -62,6 +66,7 @@ def _render(report: onnxport.RunReport) -> None:
         from onnxport._answers.tasks import rows as answer_rows
 
         table(answer_rows(report.answer), indent="")
+    table(accuracy_rows(report.accuracy), indent="")
     if not report.outputs:
         return
     if report.detections:

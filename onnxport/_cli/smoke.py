@@ -18,6 +18,7 @@ from onnxport._cli.options import FILE, report_options
 @click.option("--timeout", type=float, metavar="SECONDS", help="For each model without its own.  [default: 900]")
 @click.option("--memory", metavar="SIZE", help="Resident memory for each model without its own limit, like 4GB.")
 @click.option("--out-dir", type=FILE, metavar="FOLDER", help="Keep the exported models here.")
+@click.option("--record", is_flag=True, help="Save each framework's own results, for later runs without it.")
 @click.option("--junit", type=FILE, metavar="FILE", help="Write a JUnit XML report.")
 @click.option("--markdown", type=FILE, metavar="FILE", help="Write a Markdown summary.")
 @report_options

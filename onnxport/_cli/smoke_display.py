@@ -8,8 +8,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
-from onnxport._base.problems import printable
-from onnxport._cli.terminal import say, show_problems, show_size
+from onnxport._base.problems import printable, show_size
+from onnxport._cli.terminal import say, show_problems
 from onnxport._smoke.results import WAITING, ModelReport, SmokeReport, stage_of, tally, verdict
 from onnxport._smoke.runner import Watcher
 

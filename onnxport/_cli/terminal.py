@@ -37,15 +37,7 @@ def table(rows: Iterable[Sequence[object]], *, indent: str = "  ", err: bool = F
 
 
 _NO_CONVERSION = ("unsupported_operator", "unsupported_attribute", "needs_opset")
-_HINTS = ("cut_available", "converters_available")
-
-
-def show_size(size: float) -> str:
-    for unit in ("bytes", "kB", "MB"):
-        if size < 1000:
-            return f"{size:.0f} {unit}" if unit == "bytes" else f"{size:.1f} {unit}"
-        size /= 1000
-    return f"{size:.2f} GB"
+_HINTS = ("cut_available", "converters_available", "shape_available")
 
 
 def operator_table(problems: Iterable[Problem], *, err: bool = False) -> None:

@@ -66,6 +66,7 @@ def bench(
             refuse_overwrite(trace, [*files_read(file, inputs), *sources])
             refuse_other_kind(trace, "a trace", [".json"], rb'{"traceEvents"')
         feed, report.batch = load_batch(file, inputs, batch)
+        report.warnings += feed.warnings
         report.inputs = [TensorSpec(name, array.shape, array.dtype.name) for name, array in feed.arrays.items()]
         race = Race(report, file, feed.arrays, warmup, TimeLimits(time_limit), progress)
         if source is None:

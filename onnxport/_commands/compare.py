@@ -13,7 +13,7 @@ from onnxport._verify.measure import check_tolerance
 from onnxport._verify.results import CompareReport
 from onnxport._verify.runtimes import compare_runtimes
 from onnxport._verify.similarity import check_similarity
-from onnxport._verify.two_files import compare_files
+from onnxport._verify.two_files import Limits, compare_files
 
 __all__ = ["CompareReport", "compare"]
 
@@ -26,6 +26,8 @@ def compare(
     runtimes: str | Iterable[str] | None = None,
     tolerance: float | None = None,
     min_similarity: float | None = None,
+    truth: str | None = None,
+    max_accuracy_drop: float | None = None,
     device: str = "cpu",
     time_limit: float = TIME_LIMIT,
     progress: Progress = no_progress,
@@ -47,7 +49,11 @@ def compare(
                 message = "two files are compared in ONNX Runtime on the CPU. Leave out --runtime and --device."
                 raise UsageError("bad_option", message)
             progress("Running both models")
-            return compare_files(report, inputs, tolerance, min_similarity, time_limit)
+            limits = Limits(tolerance, min_similarity, truth, max_accuracy_drop)
+            return compare_files(report, inputs, limits, time_limit, progress)
+        if truth is not None or max_accuracy_drop is not None:
+            message = "--truth and --max-accuracy-drop apply to two files."
+            raise UsageError("bad_option", message, advice="For one, use `onnxport run --runtime NAME --truth`.")
         if min_similarity is not None:
             raise UsageError("bad_option", "--min-similarity applies to two files. Name a second, or leave it out.")
         compare_runtimes(report, inputs, named, tolerance, time_limits, progress)

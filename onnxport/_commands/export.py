@@ -8,18 +8,17 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from onnxport._base.arguments import takes_fields_of
-from onnxport._base.job import Job, Sample
+from onnxport._base.job import Job
 from onnxport._base.options import ExportOptions
 from onnxport._base.problems import Progress, StrPath, UsageError, no_progress, reporting
 from onnxport._exporting.folder import FolderExport
-from onnxport._exporting.jobs import make_job
+from onnxport._exporting.jobs import make_job, with_samples
 from onnxport._exporting.pipeline import ExportReport
 from onnxport._exporting.single_file import FileExport
 from onnxport._formats.onnx_file import require_utf8
 from onnxport._formats.ownership import refuse_stranger
-from onnxport._formats.recording import read_recording
-from onnxport._inputs.data import require_values
 from onnxport._verify.measure import check_tolerance
+from onnxport._verify.replay import Replay
 
 __all__ = ["ExportReport", "export"]
 
@@ -46,21 +45,20 @@ def export(options: _Arguments) -> ExportReport:
         require_utf8(target)
         if job.task is None and (output is None or target != Path(output)):
             refuse_stranger(target)
-        recording = None if expect is None else (read_recording(expect), Path(expect))
-        if recording:
-            require_values(recording[0].inputs, recording[1])
-            job = replace(job, data=[*job.data, Sample(os.fspath(recording[1]), recording[0].inputs, is_file=True)])
-        (FileExport if job.task is None else FolderExport)(job, options, report, target, recording).run()
+        replay = None if expect is None else Replay.of(expect)
+        job, samples = with_samples(job, options, replay)
+        (FileExport if job.task is None else FolderExport)(job, options, report, target, replay, samples).run()
     if report.status == "invalid" and isinstance(named := options.predict or options.source, str | os.PathLike):
         report.problems = [replace(problem, file=problem.file or os.fspath(named)) for problem in report.problems]
     return report
 
 
 def _check_options(options: ExportOptions) -> None:
-    if options.expect is not None and options.verify == "off":
-        raise UsageError("bad_option", "--verify off would ignore --expect. Leave out one of them.")
-    if options.expect is not None and options.task is not None:
-        raise UsageError("bad_option", "--task verifies against the framework alone. Leave out --expect.")
+    for name in (name for name in ("expect", "record", "truth") if getattr(options, name) is not None):
+        if options.verify == "off":
+            raise UsageError("bad_option", f"--verify off would ignore --{name}. Leave out one of them.")
+        if options.task is not None:
+            raise UsageError("bad_option", f"--task verifies against the framework alone. Leave out --{name}.")
     check_tolerance(options.tolerance)
     if any(size < 1 for size in (options.dims or {}).values()):
         raise UsageError("bad_dim", "--dim takes positive sizes, like --dim batch=4.")

@@ -14,8 +14,8 @@ from onnxport._base.specs import TensorSpec
 from onnxport._exporting.jobs import choose_opset, parse_inputs, path_list
 from onnxport._formats.onnx_file import require_utf8
 from onnxport._formats.ownership import refuse_stranger
-from onnxport._inputs.data import read_samples
-from onnxport._inputs.samples import photo_files
+from onnxport._inputs.data import read_samples, user_samples
+from onnxport._inputs.labels import labels_from
 from onnxport._optimize.request import OptimizeReport, Request
 from onnxport._verify.measure import check_tolerance
 from onnxport._verify.similarity import MIN_SIMILARITY, check_similarity
@@ -32,6 +32,9 @@ def optimize(
     min_similarity: float | None = None,
     data: object = None,
     images: StrPath | Iterable[StrPath] = (),
+    truth: str | None = None,
+    max_accuracy_drop: float | None = None,
+    labels: StrPath | Sequence[str] | None = None,
     inputs: str | Iterable[str | TensorSpec] = (),
     outputs: str | Iterable[str] = (),
     dims: Mapping[str, int] | None = None,
@@ -40,9 +43,10 @@ def optimize(
     preprocess: str | None = None,
     size: int | str | Sequence[int] | None = None,
     resize: int | str | Sequence[int] | None = None,
+    interpolation: str | None = None,
     channels: str | None = None,
     scale: float | str | None = None,
-    mean: float | str | Sequence[float] | None = None,
+    mean: float | StrPath | Sequence[float] | None = None,
     std: float | str | Sequence[float] | None = None,
     tolerance: float | None = None,
     external_data: bool = False,
@@ -60,12 +64,19 @@ def optimize(
         check_tolerance(tolerance)
         check_similarity(min_similarity)
         photo_options: dict[str, object] = {"preprocess": preprocess, "size": size, "resize": resize}
-        photo_options |= {"channels": channels, "scale": scale, "mean": mean, "std": std}
+        photo_options |= {
+            "interpolation": interpolation,
+            "channels": channels,
+            "scale": scale,
+            "mean": mean,
+            "std": std,
+        }
         request = Request(
             precision=precision,
             min_similarity=min_similarity or MIN_SIMILARITY.get(str(precision), 1.0),
-            data=read_samples(data),
-            photos=photo_files(path_list(images)),
+            samples=user_samples(read_samples(data), path_list(images), truth, max_accuracy_drop, report.warnings),
+            labels=labels_from(labels),
+            label_file=labels if isinstance(labels, str | os.PathLike) else None,
             photo_options={key: value for key, value in photo_options.items() if value is not None},
             inputs=parse_inputs(inputs),
             outputs=list(dict.fromkeys([outputs] if isinstance(outputs, str) else outputs)),
@@ -96,10 +107,7 @@ def _check_request(request: Request, *, has_limit: bool) -> None:
     if has_limit and not request.precision:
         message = "--min-similarity applies to a lower precision. Add --precision, or use --tolerance."
         raise UsageError("bad_option", message)
-    if request.photo_options and not (request.photos or request.embed_preprocessing):
-        option = next(iter(request.photo_options))
-        raise UsageError("bad_option", f"--{option} applies to photos. Add --image or --embed-preprocessing.")
-    if request.precision == "int8" and not (request.data or request.photos):
+    if request.precision == "int8" and not request.samples:
         message = "int8 needs real samples, to calibrate on and to be judged by."
         raise UsageError("no_samples", message, advice="Pass --data FILE.npz, or --image with photos or a folder.")
 

@@ -12,10 +12,11 @@ from onnxport._base.arguments import checks_types
 from onnxport._base.problems import Progress, StrPath, UsageError, no_progress, reporting
 from onnxport._base.staging import replacing
 from onnxport._commands.run_folder import answer
+from onnxport._commands.run_labelled import measure_accuracy
 from onnxport._formats.metadata import Preprocessing, read_metadata
 from onnxport._formats.opening import open_model
-from onnxport._formats.ownership import refuse_other_kind, refuse_overwrite
-from onnxport._formats.recording import Recording, write_recording
+from onnxport._formats.ownership import refuse_overwrite
+from onnxport._formats.recording import ONNX_FILE, RecordedRun, Recording, refuse_other_than_recording, write_recording
 from onnxport._inputs.feeding import Feed, InputOptions, files_read, load_feed
 from onnxport._runtime.execution import BUILT_IN, TIME_LIMIT, TimeLimits
 from onnxport._verify.presets import require_agreement
@@ -34,6 +35,7 @@ def run(
     save: StrPath | None = None,
     draw: StrPath | None = None,
     min_score: float = 0.3,
+    truth: str | None = None,
     text: str | Iterable[str] = (),
     audio: StrPath | None = None,
     max_tokens: int | None = None,
@@ -42,7 +44,7 @@ def run(
     progress: Progress = no_progress,
     **inputs: Unpack[InputOptions],
 ) -> RunReport:
-    """Run `model` once. The arguments are the options of `onnxport run`."""
+    """Run `model` once or, with `truth`, on every sample. The arguments are the options of `onnxport run`."""
     report = RunReport(model=str(model), runtime=runtime, device=device)
     with reporting(report):
         if top < 1:
@@ -61,7 +63,7 @@ def run(
                 time_limit=time_limit,
                 progress=progress,
                 warnings=report.warnings,
-                others={**unusable, "save": save, "draw": draw, **inputs},
+                others={**unusable, "save": save, "draw": draw, "truth": truth, **inputs},
             )
             report._arrays = report.answer._arrays
             return report
@@ -72,13 +74,21 @@ def run(
             raise UsageError("bad_option", "--draw needs --image PHOTO, and a name that ends in .png or .jpg.")
         if save is not None and draw is not None and os.path.realpath(save) == os.path.realpath(draw):
             raise UsageError("bad_option", "--save and --draw name the same file. Give each its own.")
+        if truth is not None and (save is not None or draw is not None):
+            raise UsageError("bad_option", "--save and --draw are for one input. Leave them out, or --truth.")
         file = open_model(model)
+        report.warnings += read_metadata(file.model).untrained_warnings(str(model))
+        if truth is not None:
+            measure_accuracy(file, report, inputs, truth, time_limit, progress)
+            return report
+        if os.path.isdir(inputs.get("image") or ""):
+            message = "this is a folder. Name one photo, or add --truth folders to measure the accuracy on all."
+            raise UsageError("bad_option", message, file=inputs.get("image"))
         for target in filter(None, (save, draw)):
             refuse_overwrite(Path(target), files_read(file, inputs))
         if save is not None:
-            refuse_other_kind(Path(save), "a recording", [".npz"], rb"PK.{28}(in|out)/")
+            refuse_other_than_recording(Path(save))
         feed, image = load_feed(file, inputs), inputs.get("image")
-        report.warnings += read_metadata(file.model).untrained_warnings(str(model))
         progress(f"Running {runtime}")
         reader = Reader(file, report, image, top, min_score, time_limits, has_own_labels=bool(inputs.get("labels")))
         found = reader.answer(feed)
@@ -92,8 +102,8 @@ def run(
         if image is not None and draw is not None:
             _draw(report, image, feed, draw)
         if save is not None:
-            with replacing(save) as path, open(path, "wb") as stream:
-                write_recording(stream, Recording(feed.arrays, report.arrays))
+            with replacing(save) as path:
+                write_recording(path, Recording([RecordedRun(feed.arrays, report.arrays)], ONNX_FILE))
             report.saved = Path(save)
     return report
 

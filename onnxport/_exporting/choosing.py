@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -12,6 +13,7 @@ from onnxport._base.options import ExportOptions, options_of
 from onnxport._base.problems import (
     InvalidError,
     OnnxportError,
+    StrPath,
     UsageError,
     did_you_mean,
     listing,
@@ -20,9 +22,10 @@ from onnxport._base.problems import (
     unused_option,
 )
 from onnxport._base.registry import recognising
+from onnxport._base.shell import shell_words
 from onnxport._exporting.contract import Exporter
 from onnxport._formats.ownership import split_key
-from onnxport._formats.sniff import looks_like_onnx, require_file
+from onnxport._formats.sniff import head, looks_like_onnx, require_file
 
 
 def choose_exporter(job: Job, framework: str | None) -> tuple[str, Exporter, Job]:
@@ -52,14 +55,29 @@ def _look_inside(job: Job, folder: Path, candidates: list[str]) -> tuple[Job, li
     found: dict[Path, list[str]] = {}
     for name in candidates or registry.names("exporters"):
         try:
-            for file in registry.load("exporters", name)().models_among(files, job):
+            for file in _models_among(files, registry.load("exporters", name)()):
                 found.setdefault(file, []).append(name)
         except Exception:
             log.debug("the exporter %s could not look into the folder", name, exc_info=True)
     if len(found) > 1:
-        message = f"the folder holds several models: {listing(file.name for file in found)}. Name one of them."
+        names = listing(file.name for file in found)
+        message = f"the folder holds several models: {names}. Name one of them, {_or_scan(folder)}"
         raise UsageError("ambiguous_source", message, file=folder)
     return next(((replace(job, source=str(file)), names) for file, names in found.items()), (job, candidates))
+
+
+def _models_among(files: Sequence[Path], exporter: Exporter) -> list[Path]:
+    """Weights count only where there is no graph, and a graph for training only where none is for deployment."""
+    kinds = {file: exporter.identify(str(file), head(file)) for file in files}
+    graphs = [file for file in files if kinds[file] == "graph"]
+    whole = [file for file in files if kinds[file] in ("model", "code")]
+    saved = [file for file in files if kinds[file] == "checkpoint" and exporter.recognises(Job(source=str(file)))]
+    saved += [file for file in files if kinds[file] == "weights"]
+    return [file for file in graphs if "deploy" in file.name.lower()] or graphs or whole or saved
+
+
+def _or_scan(folder: StrPath) -> str:
+    return f"or list them all with: {shell_words(['onnxport', 'scan', folder, '-o', 'models.toml'])}"
 
 
 def refuse_unused_settings(job: Job, exporter: Exporter) -> None:
@@ -73,7 +91,10 @@ def refuse_unused_settings(job: Job, exporter: Exporter) -> None:
 def _unrecognised(job: Job) -> OnnxportError:
     source = job.source or job.predict
     advice = f"Name its framework with --from ({', '.join(registry.names('exporters'))})."
-    if source is None or os.path.isdir(source):
+    if source is not None and os.path.isdir(source):
+        message = f"no model lies directly in this folder. If some lie below it, name one, {_or_scan(source)}"
+        return UsageError("unknown_source", message, file=source)
+    if source is None:
         return UsageError("unknown_source", f"no model was recognised. {advice}", file=source)
     if not os.path.lexists(source) and os.path.isfile(code := source.rpartition(":")[0]):
         require_file(code)

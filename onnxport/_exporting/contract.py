@@ -6,7 +6,7 @@ import math
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Callable, Collection, Generator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, ClassVar, Literal
 
@@ -24,6 +24,10 @@ if TYPE_CHECKING:
     from onnxport._formats.task_folder import TaskFolder
     from onnxport._runtime.task_graphs import FolderGraphs
     from onnxport._verify.runs import Run
+
+FileKind = Literal["model", "graph", "weights", "folder", "code", "checkpoint"]
+"""A `model` is whole, and a `graph` needs `weights`. A `folder` file, such as config.json, makes its folder a model.
+`code` needs its inputs described, and a `checkpoint` holds weights for code."""
 
 
 @dataclass(kw_only=True)
@@ -98,9 +102,12 @@ class Exporter(ABC):
     means that it may read them all.
     """
 
-    def models_among(self, files: Sequence[Path], job: Job) -> list[Path]:
-        """Which files of a folder are models of this framework. A folder with one such file is a source."""
-        return [file for file in files if self.recognises(replace(job, source=str(file)))]
+    def identify(self, path: str, start: bytes) -> FileKind | None:
+        """What a file of a folder is to this framework. `start` is its first 4 kB.
+
+        `scan` asks this of every file in a tree, so it should turn most of them down by `start` alone.
+        """
+        return "model" if self.recognises(Job(source=path)) else None
 
     def recognises(self, job: Job) -> bool:
         """Whether the source's content, or its spelling if it is no file, says that it is ours."""

@@ -25,6 +25,8 @@ from onnxport._base.specs import BATCH, Array, Dim, TensorSpec, concrete, exampl
 from onnxport._exporting.batch import prefer_dynamic_batch
 from onnxport._exporting.contract import Conversion, Exporter, Inspection
 from onnxport._exporting.converters import HOW_TO_ADD, users_registry
+from onnxport._exporting.fitting import FittingInputs, ask_for_shape, fit_inputs
+from onnxport._exporting.shapes import ANY
 from onnxport._formats.metadata import Preprocessing
 from onnxport._inputs.roles import Role
 from onnxport._verify.reference import Reference, ReferenceFailed
@@ -42,8 +44,8 @@ class SourceInput:
     role: Role | None = None
     dynamic_shape: tuple[Dim, ...] | None = None
     """The shape to try first. By default it is `shape` with a dynamic batch in place of the first size."""
-    example: str = "batch,3,224,224"
-    """The sizes to suggest when asking for `--input`. Capital letters stand for sizes that only the user knows."""
+    example: str = ANY
+    """What is known of the shape if the source does not store it. Capitals stand for sizes that are to be found."""
 
 
 @dataclass(kw_only=True, eq=False)
@@ -71,6 +73,8 @@ class SourceGraph:
     """Whether to find, by extra walks at fixed sizes, an example height and width that the network can take."""
     states: dict[str, str] = field(default_factory=dict)
     """Set by `walk` if the model carries state between calls: see `Conversion.states`."""
+    fitting: FittingInputs | None = None
+    """Shapes to suggest for the inputs that have none."""
 
     def convert(self) -> Conversion:
         """Convert with a dynamic batch if the graph allows, or raise an error that lists everything in the way."""
@@ -118,6 +122,10 @@ class SourceGraph:
                 TensorSpec(item.name, shape if asked.shape is None else asked.shape, asked.dtype or item.dtype)
             )
         return specs
+
+    def with_inputs(self, specs: Sequence[TensorSpec]) -> SourceGraph:
+        """The graph to walk with these inputs. Override it if their shapes decide how the source is read."""
+        return self
 
     def walk(self, walker: Walker, outputs: Mapping[str, str]) -> dict[str, Value]:
         """Convert the nodes, and return the value of each ONNX output. The walker holds the inputs and weights."""
@@ -178,11 +186,11 @@ class SourceGraph:
             self.job = job
         return {}
 
-    def _walk(self, specs: Sequence[TensorSpec]) -> tuple[Walker, dict[str, Value]]:
+    def _walk(self, specs: Sequence[TensorSpec], kind: type[Walker] = Walker) -> tuple[Walker, dict[str, Value]]:
         b = Builder(self.job.opset)
         values = {name: b.const(array, name=name) for name, array in self.weights.items()}
         values |= {str(spec.name): b.input(str(spec.name), spec.shape, spec.dtype or "float32") for spec in specs}
-        walker = Walker(b, self.registry | self.users_converters, values, self._file, self.job.warn)
+        walker = kind(b, self.registry | self.users_converters, values, self._file, self.job.warn)
         return walker, self.walk(walker, self.chosen_outputs())
 
     def _convert(self, dynamic_batch: bool) -> Conversion:
@@ -223,15 +231,11 @@ class SourceGraph:
             errors.append(UnsupportedError.of(problems))
         return errors
 
-    def _missing_shapes(self, specs: Sequence[TensorSpec]) -> list[OnnxportError]:
-        examples = {item.name: item.example for item in self.inputs}
-        errors: list[OnnxportError] = []
-        for name in (str(spec.name) for spec in specs if spec.shape is None):
-            capitals = ", with numbers for the capitals" if examples[name] != examples[name].lower() else ""
-            advice = f"Give it, like --input {shell_words([name])}={examples[name]}{capitals}."
-            cause = f"the model does not store the whole shape of the input {name!r}."
-            errors.append(UsageError("missing_input", cause, advice=advice, file=self._file, where=name))
-        return errors
+    def _missing_shapes(self, specs: Sequence[TensorSpec]) -> list[UsageError]:
+        if self.fitting:
+            return self.fitting.questions(self.job)
+        templates = {item.name: item.example for item in self.inputs}
+        return [ask_for_shape(str(s.name), templates[str(s.name)], self._file) for s in specs if s.shape is None]
 
 
 class GraphExporter(Exporter):
@@ -244,7 +248,29 @@ class GraphExporter(Exporter):
         """Read the source's files."""
 
     def convert(self, job: Job) -> Conversion:
-        return self.read(job).convert()
+        """The weights decide a shape that neither the source nor the user gives, if only one fits."""
+        graph = self.read(job)
+        if not job.data and any(spec.shape is None for spec in graph.input_specs(False)):
+            graph.fitting = fit_inputs(self.read, job)
+        if graph.fitting and graph.fitting.is_only:
+            return self._convert_with(graph.fitting, job)
+        try:
+            return graph.convert()
+        except InvalidError as error:
+            is_misfit = job.inputs and not job.data and error.problems[0].code == "does_not_fit"
+            if is_misfit and (found := fit_inputs(self.read, replace(job, inputs=()))):
+                error.problems.append(Problem("shape_available", f"the weights fit {shell_words(found.options)}"))
+            raise
+
+    def _convert_with(self, found: FittingInputs, job: Job) -> Conversion:
+        def convert(dynamic_batch: bool) -> Conversion:
+            specs = found.specs if dynamic_batch else found.fixed
+            conversion = self.read(replace(job, inputs=[*job.inputs, *specs])).convert()
+            message = f"the model does not store its input's shape, so the weights gave it: {listing(map(str, specs))}."
+            conversion.warnings.append(Problem("shape_from_weights", f"{message} By them, {found.choice}."))
+            return conversion
+
+        return convert(False) if found.specs == found.fixed else prefer_dynamic_batch(convert)
 
     def inspect(self, job: Job) -> Inspection:
         return self.read(job).inspect()

@@ -56,9 +56,8 @@ class FolderExport(Pipeline):
         job = self.job
         given = {"--input": job.inputs, "--dim": job.dims, "--output": job.outputs, "--call": job.call}
         given |= {f"--{key}": "given" for key in job.photo_options}
-        if flags := [
-            flag for flag, value in {**given, "--portable": job.portable, "--state": job.state}.items() if value
-        ]:
+        others = {"--portable": job.portable, "--state": job.state, "--labels": self.options.labels}
+        if flags := [flag for flag, value in {**given, **others}.items() if value]:
             message = f"a task decides its own inputs, outputs and operators. Leave out {listing(flags)}, or --task."
             raise UsageError("bad_option", message)
 

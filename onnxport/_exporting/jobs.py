@@ -4,18 +4,22 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterable, Mapping
-from dataclasses import fields
+from dataclasses import fields, replace
 from itertools import chain
 from typing import Any
 
 from onnxport._base.job import DEFAULT_OPSET, Job
-from onnxport._base.options import PHOTO_OPTIONS, Kind, Option, SourceOptions, options_of
+from onnxport._base.options import PHOTO_OPTIONS, ExportOptions, Kind, Option, SourceOptions, options_of
 from onnxport._base.problems import Problem, Progress, StrPath, UsageError
 from onnxport._base.shell import shell_words
 from onnxport._base.specs import TensorSpec, parse_input, spell_input
-from onnxport._inputs.data import read_samples
+from onnxport._inputs.data import UserSamples, first_rows, read_samples, samples_of, user_samples
 from onnxport._portable import PORTABLE_OPSET
 from onnxport._runtime.ort import KNOWN_OPSET, OLDEST_OPSET, newest_opset
+from onnxport._verify.replay import Replay
+
+_MOST_PHOTOS = 8
+"""More than these are not held in memory together."""
 
 
 def make_job(options: SourceOptions, progress: Progress, warnings: list[Problem]) -> Job:
@@ -42,11 +46,22 @@ def make_job(options: SourceOptions, progress: Progress, warnings: list[Problem]
     )
 
 
+def with_samples(job: Job, options: ExportOptions, replay: Replay | None) -> tuple[Job, UserSamples | None]:
+    """The job with the inputs that are traced and give the shapes. If those are not all, all are returned too."""
+    recorded = samples_of(replay.recording, replay.path)[:1] if replay else []
+    data = job.data or (recorded if options.truth and not job.images else [])
+    samples = user_samples(data, job.images, options.truth, options.max_accuracy_drop, job.warnings)
+    if not samples.truth and (len(samples.photos) <= _MOST_PHOTOS or job.task):
+        return replace(job, data=[*data, *recorded], images=samples.photos), None
+    data = first_rows(samples.data, job.inputs) if samples.truth else data
+    return replace(job, data=[*data, *recorded], images=samples.photos[:_MOST_PHOTOS]), samples
+
+
 def _normalised(name: str, kind: Kind, value: Any) -> Any:
     """The one form that a job holds, of the several that the API accepts."""
     match kind:
         case "path":
-            return None if value is None else os.fspath(value)
+            return os.fspath(value) if isinstance(value, str | os.PathLike) else value
         case "paths":
             return read_samples(value) if name == "data" else path_list(value)
         case "names":
@@ -76,7 +91,8 @@ def _command(source: str | None, declared: Mapping[str, Option], values: Mapping
         **values,
         "weights": None,
         "opset": None if values["portable"] or values["opset"] == DEFAULT_OPSET else values["opset"],
-        "data": [sample.name for sample in values.get("data", ()) if sample.is_file],
+        "data": list(dict.fromkeys(sample.file for sample in values.get("data", ()) if sample.file)),
+        "labels": values["labels"] if isinstance(values.get("labels"), str) else None,
     }
     words = {name: _words(option, values[name]) for name, option in declared.items()}
     start = ["onnxport", "export", *words.pop("framework"), *filter(None, [source])]

@@ -5,6 +5,7 @@ A single file and a task folder both take this way. `single_file` and `folder` f
 
 from __future__ import annotations
 
+import os
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
@@ -12,6 +13,9 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+import onnx
+
+from onnxport._answers.accuracy import Accuracy
 from onnxport._base.job import Job
 from onnxport._base.open_files import discard
 from onnxport._base.options import ExportOptions
@@ -23,9 +27,10 @@ from onnxport._exporting.contract import Conversion, Exporter
 from onnxport._exporting.watching import Watch
 from onnxport._formats.metadata import Metadata, write_metadata
 from onnxport._formats.onnx_file import OnnxFile, checker_complaint, input_specs, output_specs, read_onnx
-from onnxport._formats.recording import Recording
 from onnxport._formats.writer import data_path, write_model
+from onnxport._inputs.data import UserSamples
 from onnxport._verify.comparison import Verification
+from onnxport._verify.replay import Replay
 from onnxport._verify.weights import unsound_weights_in
 from onnxport._version import __version__
 
@@ -47,6 +52,9 @@ class ExportReport(Report):
     inputs: list[TensorSpec] = field(default_factory=list)
     outputs: list[TensorSpec] = field(default_factory=list)
     verification: Verification = field(default_factory=Verification)
+    accuracy: Accuracy | None = None
+    recording: Path | None = None
+    """Where `record` saved the framework's results."""
 
 
 Graphs = Mapping[str, Conversion]
@@ -66,8 +74,10 @@ class Pipeline(ABC):
     options: ExportOptions
     report: ExportReport
     target: Path
-    recording: tuple[Recording, Path] | None
+    replay: Replay | None
     """That of `--expect`."""
+    samples: UserSamples | None
+    """All of the user's, if the job holds only a few."""
 
     def __post_init__(self) -> None:
         self.exporters_job = self.attempts_job = self.job
@@ -75,8 +85,9 @@ class Pipeline(ABC):
 
     def run(self) -> None:
         job = self.job
-        samples = [sample.name for sample in job.data if sample.is_file]
-        self.protect([job.source, job.weights, job.predict, job.init, *job.converters, *job.images, *samples])
+        named = [job.source, job.weights, job.predict, job.init, self.options.labels, self.options.mean]
+        samples = UserSamples(job.data, job.images).files + (self.samples.files if self.samples else [])
+        self.protect([*(path for path in named if isinstance(path, str | os.PathLike)), *job.converters, *samples])
         self.report.framework, exporter, self.job = choose_exporter(job, self.options.framework)
         graphs: Graphs = {}
         try:
@@ -162,7 +173,10 @@ class Pipeline(ABC):
             limits=limits,
             states=conversion.states,
         )
-        write_metadata(model, metadata)
+        write_metadata(model, self.with_users_metadata(metadata, model))
+
+    def with_users_metadata(self, metadata: Metadata, model: onnx.ModelProto) -> Metadata:
+        return metadata
 
     def examine(self, graphs: Graphs, stage: Path) -> None:
         """Write the graphs into `stage`, check the files and verify them."""

@@ -5,8 +5,13 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
 
+import onnx
+
+from onnxport._answers.classes import labels_to_store
+from onnxport._base.job import Job
 from onnxport._base.problems import (
     InvalidError,
     OnnxportError,
@@ -18,18 +23,20 @@ from onnxport._base.problems import (
     raise_together,
 )
 from onnxport._base.specs import BATCH, dynamic_axes, example_sizes, unused_dim
-from onnxport._base.staging import staging
+from onnxport._base.staging import destination, replacing, staging
 from onnxport._exporting.batch import prefer_dynamic_batch
 from onnxport._exporting.bounds import limit_sizes, past_the_bounds
 from onnxport._exporting.contract import Conversion, Exporter
 from onnxport._exporting.pipeline import Graphs, Pipeline
 from onnxport._formats.metadata import Metadata
-from onnxport._formats.onnx_file import OnnxFile, input_specs, opset_of
-from onnxport._formats.ownership import refuse_foreign_data, refuse_model_overwrite, refuse_stranger
+from onnxport._formats.onnx_file import OnnxFile, input_specs, opset_of, output_specs
+from onnxport._formats.ownership import refuse_foreign_data, refuse_model_overwrite, refuse_overwrite, refuse_stranger
 from onnxport._formats.publish import publish
+from onnxport._formats.recording import Recording, refuse_other_than_recording, write_recording
 from onnxport._formats.writer import data_path
-from onnxport._inputs.data import real_feeds, sizes_of_data, specs_from_data
-from onnxport._inputs.feeding import preparation_of
+from onnxport._inputs.data import only_inputs, real_feeds, sizes_of_data, specs_from_data
+from onnxport._inputs.feeding import with_preparation
+from onnxport._inputs.labels import labels_from
 from onnxport._portable import make_portable
 from onnxport._verify.reference import Reference
 from onnxport._verify.verification import Verifier
@@ -40,6 +47,12 @@ class FileExport(Pipeline):
     """That of the latest attempt."""
     _unguarded: Conversion | None = None
     """Its form that is tried past the bounds. That only looks for a difference, and the guarded form is reported."""
+
+    _recording: Recording | None = None
+
+    @cached_property
+    def _labels(self) -> Sequence[str] | None:
+        return labels_from(self.options.labels)
 
     @property
     def _failed_path(self) -> Path | None:
@@ -52,6 +65,13 @@ class FileExport(Pipeline):
         if self._failed_path:
             refuse_model_overwrite(self._failed_path, inputs)
             refuse_stranger(self._failed_path)
+        if (record := self.options.record) is not None:
+            if destination(Path(record)) in map(destination, (self.target, data_path(self.target))):
+                raise UsageError("bad_option", "--record and -o name the same file. Give each its own.")
+            refuse_overwrite(Path(record), inputs)
+            refuse_other_than_recording(Path(record))
+            with staging(Path(record)):  # before the slow part
+                pass
 
     @contextmanager
     def publishing(self, exporter: Exporter) -> Iterator[Path]:
@@ -63,7 +83,13 @@ class FileExport(Pipeline):
                     self._reference.close()
             has_data = data_path(stage / self.target.name).exists()
             self.report.size_bytes = sum(path.stat().st_size for path in stage.iterdir())
-            publish(stage / self.target.name, self.target)
+            if self._recording and (record := self.options.record) is not None:
+                with replacing(record) as path:
+                    write_recording(path, self._recording)
+                    publish(stage / self.target.name, self.target)
+                self.report.recording = Path(record)
+            else:
+                publish(stage / self.target.name, self.target)
         self.report.output, self.report.data_file = self.target, data_path(self.target) if has_data else None
 
     def convert(self, exporter: Exporter, stage: Path) -> Graphs:
@@ -93,16 +119,25 @@ class FileExport(Pipeline):
         except UsageError as error:
             if not {problem.code for problem in error.problems} & {"missing_input", "data_does_not_fit"}:
                 raise
-            misfit = error if error.problems[0].code == "data_does_not_fit" else None
+            unknown = [p.where for p in error.problems if p.code == "missing_input" and p.where]
+            is_telling = error.problems[0].code == "data_does_not_fit" or (unknown and not job.data)
+            errors: list[OnnxportError] = [error] if is_telling else []
+        fewer = only_inputs(job, unknown, len(unknown))
+        for source in [job] if fewer is job else [job, fewer]:
+            try:
+                return self._convert_like(source, exporter)
+            except OnnxportError as error:
+                errors.insert(0 if error.status == "unsupported" else len(errors), error)
+        raise errors[0]
+
+    def _convert_like(self, job: Job, exporter: Exporter) -> Conversion:
+        """With the inputs that this job's data describes."""
 
         def convert(dynamic_batch: bool) -> Conversion:
             return exporter.convert(self.job_for_exporter(inputs=specs_from_data(job, dynamic_batch=dynamic_batch)))
 
-        try:
-            is_choice = specs_from_data(job, dynamic_batch=True) != specs_from_data(job, dynamic_batch=False)
-            return prefer_dynamic_batch(convert) if is_choice else convert(False)
-        except OnnxportError as error:
-            raise misfit or error from None
+        is_choice = specs_from_data(job, dynamic_batch=True) != specs_from_data(job, dynamic_batch=False)
+        return prefer_dynamic_batch(convert) if is_choice else convert(False)
 
     def attempt(self, graphs: Graphs, stage: Path) -> None:
         """An axis that is shown to be wrong past a bound cannot be dynamic. Past any other bound, the file fails."""
@@ -111,8 +146,6 @@ class FileExport(Pipeline):
         if conversion.reference and job.wants_reference:
             conversion.reference.start()
         sizes = self._example_sizes(conversion)
-        if job.photo_options:
-            self._store_preparation(conversion)
         if job.portable:
             conversion.weights, obstacles = make_portable(conversion.model, conversion.weights)
             add_new(job.warnings, obstacles)
@@ -123,15 +156,10 @@ class FileExport(Pipeline):
         self.stamp(conversion, sizes, limit_sizes(conversion, sizes, job))
         self.examine(graphs, stage)
 
-    def _store_preparation(self, conversion: Conversion) -> None:
-        """Options such as `--size` alone leave the rest to a guess, which the file must not record as known."""
-        metadata = Metadata(preprocessing=conversion.preprocessing, states=conversion.states)
-        found = preparation_of(input_specs(conversion.model), metadata, self.job.photo_options)
-        if not found.assumed_preset:
-            conversion.preprocessing = found.preprocessing
-            return
-        message = "the preparation of photos was not stored, since nothing says how their pixels are scaled."
-        self.attempts_job.warn("preprocessing_assumed", f"{message} Add --preprocess, or --scale, --mean and --std.")
+    def with_users_metadata(self, metadata: Metadata, model: onnx.ModelProto) -> Metadata:
+        if self._labels:
+            metadata = replace(metadata, labels=labels_to_store(self._labels, output_specs(model)))
+        return with_preparation(metadata, input_specs(model), self.job.photo_options, self.attempts_job.warnings)
 
     def _example_sizes(self, conversion: Conversion) -> dict[str, int]:
         job, model = self.job, conversion.model
@@ -160,11 +188,15 @@ class FileExport(Pipeline):
             conversion = graphs[self.target.name]
             brief = conversion is self._unguarded
             own_job = replace(job, warnings=[]) if brief else job
-            verifier = Verifier(files[0], conversion, own_job, options.tolerance, brief=brief)
+            samples, records = None if brief else self.samples, options.record is not None and not brief
+            verifier = Verifier(
+                files[0], conversion, own_job, options.tolerance, brief=brief, samples=samples, records=records
+            )
             try:
-                verifier.verify(self.recording, required=options.verify == "require" and not brief)
+                verifier.verify(self.replay, required=options.verify == "require" and not brief)
             finally:
-                self.report.verification = verifier.result
+                self.report.verification, self.report.accuracy = verifier.result, verifier.accuracy
+                self._recording = verifier.recording
                 if unsound and verifier.runner.saw_nan:
                     raise InvalidError.of(unsound)
         add_new(job.warnings, unsound)

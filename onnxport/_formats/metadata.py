@@ -41,6 +41,8 @@ class Metadata:
     method: str | None = None
     labels: Sequence[str] | None = None
     preprocessing: Preprocessing | None = None
+    mean_image: str | None = None
+    """What is subtracted in place of the mean in `preprocessing`: a `.npy` file in Base64."""
     sizes: Mapping[str, int] = field(default_factory=dict)
     """Sizes of the dynamic axes at which the model is known to run."""
     limits: Mapping[str, int] = field(default_factory=dict)
@@ -72,6 +74,13 @@ def is_stamped(model: onnx.ModelProto) -> bool:
     return any(entry.key == _PREFIX + "format" for entry in model.metadata_props)
 
 
+def decoded_metadata(model: onnx.ModelProto) -> dict[str, Any]:
+    """Every entry by its key, for showing. A mean image is too long for that."""
+    ours = {_PREFIX + key: value for key, value in asdict(read_metadata(model)).items() if value}
+    ours[_PREFIX + "mean_image"] = "stored"
+    return {str(entry.key): ours.get(entry.key, str(entry.value)) for entry in model.metadata_props}
+
+
 def read_metadata(model: onnx.ModelProto) -> Metadata:
     """An entry that is absent or malformed reads as its default."""
     stored = {entry.key: entry.value for entry in model.metadata_props}
@@ -95,6 +104,7 @@ def read_metadata(model: onnx.ModelProto) -> Metadata:
         method=stored.get(_PREFIX + "method"),
         labels=[str(label) for label in labels] if labels else None,
         preprocessing=Preprocessing(**{k: v for k, v in steps.items() if k in known}) if steps else None,
+        mean_image=stored.get(_PREFIX + "mean_image"),
         sizes=sizes("sizes"),
         limits=sizes("limits"),
         states={name: str(output) for name, output in (decoded("states", dict) or {}).items()},

@@ -1,123 +1,130 @@
-"""Recordings: `.npz` files of `in/NAME` and `out/NAME` arrays."""
+"""Recordings: `.npz` files of `in/NAME` and `out/NAME` arrays.
+
+That is all of format 1. Format 2 adds further runs, as `2/in/NAME` and so on, and says where the results came from in
+the archive's comment, which NumPy passes over.
+"""
 
 from __future__ import annotations
 
-import math
+import json
+import os
+import re
 import zipfile
-from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
-from typing import IO
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
 
 import numpy as np
 
-from onnxport._base.limits import require_size, require_unpacked
-from onnxport._base.problems import InvalidError, OnnxportError, StrPath, UsageError, listing
-from onnxport._base.specs import Array, Arrays, TensorSpec, concrete, example_sizes, show_shape
-from onnxport._formats.sniff import require_file
+from onnxport._base.problems import InvalidError, StrPath
+from onnxport._base.specs import Arrays
+from onnxport._formats.arrays import POSITION, is_numeric, read_arrays
+from onnxport._formats.ownership import refuse_other_kind
 
-POSITION = "#"
-"""Starts the name of an array that was given by position, like `#0`."""
+FORMAT = 2
+ONNX_FILE = "an ONNX file"
+"""The source of a recording that shows only whether results have changed."""
+_KEY = re.compile(r"(?:([0-9]{1,9})/)?(in|out)/(.*)", re.DOTALL)
+_ANSWERS = "answers/"
+
+
+@dataclass(frozen=True)
+class RecordedRun:
+    inputs: Arrays
+    outputs: Arrays = field(default_factory=dict)
+    label: str | None = None
+    """What the input is."""
+    is_made_up: bool = False
 
 
 @dataclass(frozen=True)
 class Recording:
-    inputs: Arrays
-    outputs: Arrays
+    runs: Sequence[RecordedRun]
+    """There is at least one."""
+    source: str | None = None
+    """A framework with its version, or `ONNX_FILE`. None if the recording does not say."""
+    answers: Arrays = field(default_factory=dict)
+    """The source's class for each sample of a labelled set, by that set's fingerprint."""
+    others: Sequence[str] = ()
+    """The names of what else the file holds, such as text."""
 
-
-def read_arrays(path: StrPath) -> Arrays:
-    """Every array of a `.npz` file, or the one in a `.npy` file under the name "". Nothing is unpickled."""
-    file = require_file(path, allow_archive=True)
-    try:
-        with open(file, "rb") as stream:
-            if stream.read(6) == np.lib.format.MAGIC_PREFIX:
-                return {"": _read_array(stream, file.stat().st_size, "the array", path)}
-            with zipfile.ZipFile(stream) as archive:
-                require_unpacked(sum(member.file_size for member in archive.infolist()), path)
-                arrays = {}
-                for member in archive.infolist():
-                    name = member.filename.removesuffix(".npy")
-                    with archive.open(member) as part:
-                        arrays[name] = _read_array(part, member.file_size, f"the array {name!r}", path)
-                return arrays
-    except OnnxportError:
-        raise
-    except Exception as error:  # zipfile, its decompressors and numpy's header parser share no error class
-        message = f"cannot be read as NumPy arrays ({error}). Save plain numeric arrays with numpy.savez."
-        raise InvalidError("bad_recording", message, file=path) from None
-
-
-def _read_array(stream: IO[bytes], size: int, what: str, path: StrPath) -> Array:
-    """numpy allocates whatever the header declares, so the header is checked first."""
-    stream.seek(0)
-    old = np.lib.format.read_magic(stream) == (1, 0)
-    shape, _, dtype = (np.lib.format.read_array_header_1_0 if old else np.lib.format.read_array_header_2_0)(stream)
-    if dtype.kind not in "biuf":
-        raise ValueError(f"{what} holds {dtype}, not numbers")
-    require_size(shape, what, path)
-    if math.prod(shape) * dtype.itemsize > size:
-        raise ValueError(f"{what} is truncated")
-    stream.seek(0)
-    array = np.lib.format.read_array(stream, allow_pickle=False)
-    return array.astype(dtype.newbyteorder("="), copy=False)
+    @property
+    def origin(self) -> str | None:
+        return self.source and f"recorded from {self.source}"
 
 
 def read_recording(path: StrPath) -> Recording:
-    """Where no name has a prefix, all the arrays are inputs."""
-    arrays = read_arrays(path)
-    inputs = {name[3:]: array for name, array in arrays.items() if name.startswith("in/")}
-    outputs = {name[4:]: array for name, array in arrays.items() if name.startswith("out/")}
-    return Recording(inputs, outputs) if inputs or outputs else Recording(arrays, {})
+    """Any file of arrays, or a folder of ONNX's test data. Where no name has a prefix, all the arrays are inputs."""
+    if os.path.isdir(path) and (runs := list(_test_data(Path(path)))):
+        return Recording(runs)
+    contents = read_arrays(path)
+    arrays = {name: array for name, array in contents.items() if array is not None and is_numeric(array)}
+    sides: dict[int, dict[str, Arrays]] = defaultdict(lambda: {"in": {}, "out": {}})
+    for name, array in arrays.items():
+        if key := _KEY.fullmatch(name):
+            sides[int(key[1] or 1)][key[2]][key[3]] = array
+    if not sides:
+        return Recording([RecordedRun(arrays)], others=[name for name in contents if name not in arrays])
+    answers = {name.removeprefix(_ANSWERS): array for name, array in arrays.items() if name.startswith(_ANSWERS)}
+    others = [name for name in contents if name not in arrays or not (_KEY.match(name) or name.startswith(_ANSWERS))]
+    notes = _notes_of(path)
+    described = dict(enumerate(notes.get("runs", ()), 1))
+    runs = [RecordedRun(side["in"], side["out"], *described.get(n, ())) for n, side in sorted(sides.items())]
+    return Recording(runs, notes.get("source"), answers, others)
 
 
-def write_recording(stream: IO[bytes], recording: Recording) -> None:
-    arrays = {f"in/{name}": array for name, array in recording.inputs.items()}
-    arrays |= {f"out/{name}": array for name, array in recording.outputs.items()}
-    np.savez(stream, allow_pickle=False, **arrays)
+def _notes_of(path: StrPath) -> dict[str, Any]:
+    """What onnxport wrote in the archive's comment. Any other comment gives nothing."""
+    with suppress(OSError, zipfile.BadZipFile, ValueError, TypeError, KeyError, RecursionError):
+        with zipfile.ZipFile(path) as archive:
+            notes = json.loads(archive.comment)
+        if notes["onnxport"] > FORMAT:
+            advice = "Upgrade onnxport, or record it again."
+            raise InvalidError("bad_recording", "a later release of onnxport wrote it.", advice=advice, file=path)
+        runs = [(label and str(label), bool(is_made_up)) for label, is_made_up in notes["runs"]]
+        return {"source": notes["source"] and str(notes["source"]), "runs": runs}
+    return {}
 
 
-def by_name(arrays: Mapping[str, Array], names: Sequence[str]) -> Arrays:
-    """The arrays that go by these names. A lone array needs no matching name, and nameless ones go in order."""
-    is_nameless = all(name.startswith((POSITION, "arr_")) and name not in names for name in arrays)
-    if len(arrays) == len(names) and (len(names) == 1 or is_nameless):
-        return dict(zip(names, arrays.values(), strict=True))
-    return {name: arrays[name] for name in names if name in arrays}
+def is_ours(path: StrPath) -> bool:
+    """Whether onnxport wrote the recording, so that it can make it again."""
+    return bool(_notes_of(path))
 
 
-def with_zeros(feed: Arrays, specs: Sequence[TensorSpec]) -> Arrays:
-    """The feed, with zeros of a fitting shape for each input that it lacks."""
-    pairs = (zip(spec.shape or (), feed[spec.name].shape, strict=False) for spec in specs if spec.name in feed)
-    sizes = example_sizes(specs, {dim: size for pair in pairs for dim, size in pair if isinstance(dim, str)})
-    return feed | {str(s.name): np.zeros(concrete(s, sizes), s.dtype) for s in specs if s.name not in feed}
+def _test_data(folder: Path) -> Iterator[RecordedRun]:
+    """`input_0.pb`, `output_0.pb` and so on, in the folder or in each `test_data_set_N` of it."""
+
+    def side(place: Path, prefix: str) -> Arrays:
+        found: Arrays = {}
+        while (file := place / f"{prefix}_{len(found)}.pb").exists():
+            name, array = next(iter(read_arrays(file).items()), ("", None))
+            if array is None:
+                raise InvalidError("bad_recording", "it holds no numbers. Pass tensors of numbers.", file=file)
+            found[name if name and name not in found else f"{POSITION}{len(found)}"] = array
+        return found
+
+    for place in [folder, *sorted(folder.glob("test_data_set_*"))]:
+        if inputs := side(place, "input"):
+            yield RecordedRun(inputs, side(place, "output"), None if place == folder else place.name)
 
 
-def feed_from(
-    arrays: Mapping[str, Array], specs: Sequence[TensorSpec], file: StrPath, states: Collection[str] = ()
-) -> Arrays:
-    """A model's feed from recorded inputs, which must fit its shapes. They are cast to its types.
+def write_recording(path: Path, recording: Recording) -> None:
+    arrays = {f"{_ANSWERS}{key}": array for key, array in recording.answers.items()}
+    for number, run in reversed(list(enumerate(recording.runs, 1))):
+        prefix, sides = f"{number}/" if number > 1 else "", (("in", run.inputs), ("out", run.outputs))
+        arrays = {f"{prefix}{side}/{name}": array for side, own in sides for name, array in own.items()} | arrays
+    runs = [(run.label, run.is_made_up) for run in recording.runs]
+    with zipfile.ZipFile(path, "w") as archive:
+        archive.comment = json.dumps({"onnxport": FORMAT, "source": recording.source, "runs": runs}).encode()
+        for name, array in arrays.items():
+            member = zipfile.ZipInfo(f"{name}.npy")  # it has no date, so the same results give the same bytes
+            member.compress_type = zipfile.ZIP_DEFLATED
+            with archive.open(member, "w", force_zip64=True) as stream:
+                np.lib.format.write_array(stream, np.asarray(array), allow_pickle=False)
 
-    The `states` may be left out, and are then zeros, as at the model's first call.
-    """
-    given = [spec for spec in specs if spec.name not in states or spec.name in arrays]
-    found = by_name(arrays, [str(spec.name) for spec in given])
-    feed = {}
-    for spec in given:
-        name = str(spec.name)
-        if name not in found:
-            message = f"has no array for the input {name!r}, only for {listing(arrays) or 'none'}. Add 'in/{name}'."
-            raise UsageError("data_does_not_fit", message, file=file)
-        array = found[name]
-        if spec.shape is not None and (
-            len(spec.shape) != array.ndim
-            or any(isinstance(dim, int) and dim != size for dim, size in zip(spec.shape, array.shape, strict=True))
-        ):
-            message = (
-                f"the array for {name!r} is {show_shape(array.shape)}, but the model takes {show_shape(spec.shape)}."
-                " Pass data of that shape, or export with an --input that fits."
-            )
-            raise UsageError("data_does_not_fit", message, file=file)
-        feed[name] = array.astype(spec.dtype or array.dtype, order="C", copy=False)
-        if feed[name].dtype.kind in "biu" and not np.array_equal(feed[name], array):
-            message = f"the array for {name!r} has values that are not {spec.dtype}. Save it as {spec.dtype}."
-            raise UsageError("data_does_not_fit", message, file=file)
-    return with_zeros(feed, specs) if states else feed
+
+def refuse_other_than_recording(path: Path) -> None:
+    refuse_other_kind(path, "a recording", [".npz"], rb"PK.{28}(in|out)/")

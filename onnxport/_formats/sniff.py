@@ -70,7 +70,15 @@ def map_file(path: StrPath) -> memoryview:
         return memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
 
 
+def is_safetensors(start: bytes) -> bool:
+    """The length of a header in JSON, and that header."""
+    return start[8:10] == b'{"' and start[4:8] == bytes(4)
+
+
 def looks_like_onnx(path: str | None) -> bool:
+    return starts_like_onnx(head(path, 3))
+
+
+def starts_like_onnx(start: bytes) -> bool:
     """ONNX writers start with the IR version, which has been at least 3 since 2017."""
-    start = head(path, 3)
-    return len(start) == 3 and start[0] == 8 and 3 <= start[1] < 128 and start[2] & 7 in (0, 2)
+    return len(start) >= 3 and start[0] == 8 and 3 <= start[1] < 128 and start[2] & 7 in (0, 2)

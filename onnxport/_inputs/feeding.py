@@ -4,20 +4,22 @@ from __future__ import annotations
 
 import os
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal, TypedDict
 
 import numpy as np
 
+from onnxport._base.job import Sample
 from onnxport._base.options import PHOTO_OPTIONS
-from onnxport._base.problems import StrPath, UsageError, did_you_mean, listing
+from onnxport._base.problems import Problem, StrPath, UsageError, add_new, did_you_mean, listing
 from onnxport._base.specs import DTYPES, Array, Arrays, TensorSpec
-from onnxport._formats.mean_image import read_mean_image
+from onnxport._formats.mean_image import as_text, from_text, read_mean_image
 from onnxport._formats.metadata import Metadata, Preprocessing, read_metadata
 from onnxport._formats.onnx_file import OnnxFile, data_locations, input_specs
-from onnxport._formats.recording import feed_from, read_recording, with_zeros
-from onnxport._inputs.labels import read_labels
+from onnxport._formats.recording import read_recording
+from onnxport._inputs.labels import labels_from
 from onnxport._inputs.made_up import made_up_feed
+from onnxport._inputs.matching import feed_from, unused_arrays, with_zeros
 from onnxport._inputs.sizes import chosen_sizes
 
 
@@ -31,6 +33,7 @@ class InputOptions(TypedDict, total=False):
     preprocess: str | None
     size: int | str | Sequence[int] | None
     resize: int | str | Sequence[int] | None
+    interpolation: str | None
     channels: str | None
     scale: float | str | None
     mean: float | StrPath | Sequence[float] | None
@@ -47,6 +50,7 @@ class Feed:
     """What is subtracted in place of the mean in `preprocessing`, which is only that of each of its channels."""
     assumed_preset: str | None = None
     """Set if nothing says how to prepare the photo. Such a feed serves to compare and to time, but gives no answer."""
+    warnings: list[Problem] = field(default_factory=list)
 
 
 def load_feed(file: OnnxFile, options: InputOptions) -> Feed:
@@ -58,17 +62,20 @@ def load_feed(file: OnnxFile, options: InputOptions) -> Feed:
             message = f"the input {spec.name!r} is not a tensor of plain numbers, so it cannot be fed. Try `check`."
             raise UsageError("unsupported_input", message, file=file.path)
     if (image := options.get("image")) is not None:
-        feed = from_photo(image, specs, metadata, options)
+        feed = preparation_of(specs, metadata, options)
+        feed.arrays = from_photo(image, specs, metadata, feed)
     elif (data := options.get("data")) is not None:
-        arrays = read_recording(data).inputs
-        feed = Feed(origin="data", arrays=feed_from(arrays, input_specs(file.model, arrays), data, metadata.states))
+        recording, name = read_recording(data), os.fspath(data)
+        specs = input_specs(file.model, arrays := recording.runs[0].inputs)
+        feed = Feed(origin="data", arrays=feed_from(arrays, specs, data, metadata.states))
+        feed.warnings = unused_arrays([Sample(name, arrays, name, recording.others)], specs)
+        if recording.runs[1:]:
+            feed.warnings.append(
+                Problem("first_run", f"only the first of its {len(recording.runs)} runs was used.", name)
+            )
     else:
         feed = Feed(origin="random", arrays=_made_up(specs, metadata, options.get("dims") or {}))
-    labels = options.get("labels")
-    if labels is None:
-        feed.labels = metadata.labels
-    else:
-        feed.labels = labels if isinstance(labels, Sequence) and not isinstance(labels, str) else read_labels(labels)
+    feed.labels = labels_from(options.get("labels")) or metadata.labels
     return feed
 
 
@@ -101,12 +108,14 @@ def preparation_of(specs: Sequence[TensorSpec], metadata: Metadata, options: Map
     """A feed with no arrays yet, which says how a photo is prepared for this model."""
     from onnxport._inputs import photo, presets  # Pillow is slow to import
 
-    spec, feed = _photo_input(specs, metadata), Feed(origin="image", arrays={})
+    spec, feed = photo_input(specs, metadata), Feed(origin="image", arrays={})
     overrides = {key: value for key, value in options.items() if key in presets.OVERRIDES and value is not None}
     if "bgr" in str(spec.name).lower():
         overrides.setdefault("channels", "BGR")
     if isinstance(mean := options.get("mean"), str | os.PathLike) and _names_a_file(mean):
         feed.mean_image = read_mean_image(mean)
+    elif metadata.mean_image and mean is None and options.get("preprocess") is None:
+        feed.mean_image = from_text(metadata.mean_image)
     if (mean_image := feed.mean_image) is not None:
         overrides["mean"] = mean_image.mean(axis=(1, 2), dtype=np.float64).tolist()
     if (name := options.get("preprocess")) is not None:
@@ -124,34 +133,48 @@ def preparation_of(specs: Sequence[TensorSpec], metadata: Metadata, options: Map
     return feed
 
 
-def _photo_input(specs: Sequence[TensorSpec], metadata: Metadata) -> TensorSpec:
-    found = [spec for spec in specs if not _is_image_info(spec) and spec.name not in metadata.states]
+def with_preparation(
+    metadata: Metadata, specs: Sequence[TensorSpec], options: Mapping[str, Any], warnings: list[Problem]
+) -> Metadata:
+    """The metadata with the options for photos. `--size` alone leaves the rest to a guess, which is not stored."""
+    if not options:
+        return metadata
+    found = preparation_of(specs, metadata, options)
+    if found.assumed_preset:
+        message = "the preparation of photos was not stored, since nothing says how their pixels are scaled."
+        advice = "Add --preprocess, or --scale, --mean and --std."
+        add_new(warnings, [Problem("preprocessing_assumed", f"{message} {advice}")])
+        return metadata
+    mean_image = None if found.mean_image is None else as_text(found.mean_image)
+    return replace(metadata, preprocessing=found.preprocessing, mean_image=mean_image)
+
+
+def photo_input(specs: Sequence[TensorSpec], metadata: Metadata) -> TensorSpec:
+    found = [spec for spec in specs if not is_image_info(spec) and spec.name not in metadata.states]
     if len(found) != 1:
         names = listing(str(spec.name) for spec in specs) or "none"
         raise UsageError("not_an_image_model", f"a photo fills one input, but the inputs are {names}. Use --data.")
     return found[0]
 
 
-def from_photo(image: StrPath, specs: Sequence[TensorSpec], metadata: Metadata, options: Mapping[str, Any]) -> Feed:
+def from_photo(image: StrPath, specs: Sequence[TensorSpec], metadata: Metadata, preparation: Feed) -> Arrays:
     from onnxport._inputs import photo  # Pillow is slow to import
 
-    target, feed = _photo_input(specs, metadata), preparation_of(specs, metadata, options)
-    assert feed.preprocessing
-    opened, layout, dtype = photo.open_photo(image), photo.layout_of(target), str(target.dtype)
-    feed.arrays[str(target.name)] = photo.to_input(opened, feed.preprocessing, layout, dtype, feed.mean_image)
-    place = photo.placement(opened, feed.preprocessing)
+    target, steps, opened = photo_input(specs, metadata), preparation.preprocessing, photo.open_photo(image)
+    assert steps
+    pixels = photo.to_input(opened, steps, photo.layout_of(target), str(target.dtype), preparation.mean_image)
+    arrays, place = {str(target.name): pixels}, photo.placement(opened, steps)
     info = [*place.size[::-1], *[place.resized[1] / opened.height] * 4]
-    for spec in filter(_is_image_info, specs):
+    for spec in filter(is_image_info, specs):
         shape = [size if isinstance(size, int) else 1 for size in spec.shape or ()]
-        feed.arrays[str(spec.name)] = np.full(shape, info[: shape[-1]], spec.dtype)
-    feed.arrays = with_zeros(feed.arrays, specs)
-    return feed
+        arrays[str(spec.name)] = np.full(shape, info[: shape[-1]], spec.dtype)
+    return with_zeros(arrays, specs)
 
 
 def _names_a_file(mean: StrPath) -> bool:
     return os.path.exists(mean) or os.fspath(mean).endswith((".binaryproto", ".npy"))
 
 
-def _is_image_info(spec: TensorSpec) -> bool:
+def is_image_info(spec: TensorSpec) -> bool:
     """Faster R-CNN takes the height, width and scale of its image as a second input."""
     return "info" in str(spec.name).lower() and bool(spec.shape) and (spec.shape or ())[-1] in range(2, 7)

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import ast
 import json
+import os
 import re
+from collections.abc import Sequence
 from typing import Any
 
 from onnxport._base.problems import InvalidError, StrPath
@@ -13,13 +15,22 @@ from onnxport._formats.sniff import require_file
 from onnxport._formats.text import as_utf8
 
 _SYNSET = re.compile(r"n[0-9]{8}\s+(?=\S)")
+_NUMBERED = (
+    re.compile(r"(?P<number>[0-9]{1,7})(?:[\s:,;=]++|[.)]\s++)(?P<name>.+)"),
+    re.compile(r"(?P<name>.*[^\s:,;=])[\s:,;=]++(?P<number>[0-9]{1,7})"),
+)
 _LABEL_MAP = re.compile(r"^[ \t]*item[ \t]*:?\s?[ \t]*\{", re.MULTILINE)
 _LARGEST = 2**26
 _MOST_CLASSES = 2**20
 
 
+def labels_from(given: StrPath | Sequence[str] | None) -> Sequence[str] | None:
+    """`--labels`, which in Python may also be the names themselves."""
+    return read_labels(given) if isinstance(given, str | os.PathLike) else given
+
+
 def read_labels(path: StrPath) -> list[str]:
-    """One name a line, with or without a synset before it; a list or a table by index in JSON; or a label map."""
+    """One name a line, with or without its number or its synset; a list or a table by index in JSON; or a label map."""
     with open(require_file(path), "rb") as file:
         data = file.read(_LARGEST + 1)
     try:
@@ -39,11 +50,31 @@ def read_labels(path: StrPath) -> list[str]:
     if not any(names):
         message = 'holds no labels that can be read. Write one a line, or JSON like ["cat", "dog"] or {"0": "cat"}.'
         raise InvalidError("bad_labels", message, file=path)
-    numbers = [int(match[1]) for name in names if (match := re.match(r"(\d{1,7})[\s:,]+\S", name))]
-    if len(numbers) == len(names) and numbers != sorted(numbers) and max(numbers) - min(numbers) == len(names) - 1:
-        message = "its lines are numbered, but in another order. Sort them by number, or remove the numbers."
-        raise InvalidError("bad_labels", message, file=path)
+    names = _by_number(names, path)
     return [name[match.end() :] if (match := _SYNSET.match(name)) else name for name in names]
+
+
+def _by_number(lines: list[str], path: StrPath) -> list[str]:
+    """Numbered names in their order. From 1, they get an empty name for class 0, which the model may or may not have.
+
+    Numbers belong to the names if those would not differ without them, as in "2 stars".
+    """
+    for pattern in _NUMBERED:
+        matches = [match for line in lines if (match := pattern.fullmatch(line))]
+        numbers = [int(match["number"]) for match in matches]
+        if len(set(numbers)) != len(lines) - lines.count("") or len(numbers) < 2:
+            continue
+        are_named = len({match["name"] for match in matches}) > 0.9 * len(matches)
+        is_unbroken = max(numbers) - min(numbers) == len(numbers) - 1
+        if are_named and is_unbroken and min(numbers) < 2:
+            names = {number: match["name"].strip("\"',") for number, match in zip(numbers, matches, strict=True)}
+            return [names.get(number, "") for number in range(max(numbers) + 1)]
+        if is_unbroken and numbers != sorted(numbers) and pattern is _NUMBERED[0]:
+            message = (
+                "its lines are numbered, but in another order. Number them from 0, or put them in the model's order."
+            )
+            raise InvalidError("bad_labels", message, file=path)
+    return lines
 
 
 def _from_lines(text: str) -> list[str]:

@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+import os
 import warnings
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, replace
 
 import numpy as np
-from PIL import Image, ImageOps, UnidentifiedImageError
+from PIL import ExifTags, Image, UnidentifiedImageError
 
-from onnxport._base.limits import require_size
+from onnxport._base.limits import require_pixels, require_size
 from onnxport._base.problems import InvalidError, StrPath, UsageError
 from onnxport._base.specs import Array, Dim, TensorSpec
 from onnxport._formats.metadata import Preprocessing
@@ -17,6 +19,8 @@ from onnxport._formats.sniff import head, require_file
 
 _FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "GIF", "TIFF", "PPM", "AVIF", "JPEG2000")
 """Only these formats are opened, because Pillow passes some others, such as EPS, to outside programs."""
+TURNS = {orientation: Image.Transpose(turn) for orientation, turn in enumerate((0, 3, 1, 5, 4, 6, 2), 2)}
+"""What makes a photo upright, by its EXIF orientation."""
 
 
 @dataclass(frozen=True)
@@ -57,25 +61,60 @@ def layout_of(spec: TensorSpec) -> Layout:
     raise UsageError("not_an_image_model", message)
 
 
+def is_photo(path: str) -> bool:
+    """A file with a photo's extension counts whatever it holds, so that a damaged one is reported."""
+    if Image.registered_extensions().get(os.path.splitext(path)[1].lower()) in _FORMATS:
+        return True
+    with suppress(Exception), _unlimited():  # Pillow's decoders share no error class
+        if os.path.isfile(path):
+            Image.open(path, formats=_known_formats()).close()
+            return True
+    return False
+
+
 def open_photo(path: StrPath) -> Image.Image:
     """The photo in RGB as a viewer shows it: upright, and on white where it is transparent."""
     if not head(path).startswith((b"\x89PNG", b"\xff\xd8\xff")):
         require_file(path)
     try:
-        with warnings.catch_warnings(), Image.open(path, formats=_known_formats()) as stored:
-            warnings.simplefilter("ignore")  # about odd EXIF entries, which do not matter here
-            photo = ImageOps.exif_transpose(stored)
+        with _unlimited(), open(path, "rb") as file:
+            photo: Image.Image = Image.open(file, formats=_known_formats())
+            require_pixels(photo.width * photo.height, path)
+            photo.load()
+            photo = _upright(photo)
             if photo.mode.startswith("I"):  # converting 16-bit grey would clip it, not scale it
                 photo = Image.fromarray((np.asarray(photo) / 257).round().clip(0, 255).astype(np.uint8))
             if photo.has_transparency_data:
                 photo = Image.alpha_composite(Image.new("RGBA", photo.size, "white"), photo.convert("RGBA"))
-            return photo.convert("RGB")
+            return photo if photo.mode == "RGB" else photo.convert("RGB")
     except UnidentifiedImageError:
         message = "this is not a photo that can be read. Pass a JPEG, PNG, WebP, BMP, GIF or TIFF file."
         raise InvalidError("bad_image", message, file=path) from None
+    except (InvalidError, MemoryError):
+        raise
     except Exception as error:  # Pillow's decoders share no error class
         message = f"the photo cannot be read ({error}). Download or save it again."
         raise InvalidError("bad_image", message, file=path) from None
+
+
+@contextmanager
+def _unlimited() -> Iterator[None]:
+    """Pillow's limit on pixels is below what a phone takes, and its warnings about odd EXIF entries do not matter."""
+    limit, Image.MAX_IMAGE_PIXELS = Image.MAX_IMAGE_PIXELS, None
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            yield
+    finally:
+        Image.MAX_IMAGE_PIXELS = limit
+
+
+def _upright(photo: Image.Image) -> Image.Image:
+    """`ImageOps.exif_transpose` also writes the tags back, which fails on one of an odd type."""
+    try:
+        turn = TURNS.get(photo.getexif().get(ExifTags.Base.Orientation, 1))
+    except Exception:  # viewers pass over tags that they cannot read
+        return photo
+    return photo if turn is None else photo.transpose(turn)
 
 
 def _known_formats() -> list[str]:
@@ -95,8 +134,7 @@ def to_input(
     if layout.channels == 1:
         mean, std = mean.mean(keepdims=True), std.mean(keepdims=True)
     if mean_image is not None:
-        planes = [np.asarray(_resize_and_crop(Image.fromarray(plane), steps)) for plane in mean_image]
-        mean = np.stack(planes, -1) if layout.channels > 1 else np.mean(planes, axis=0)[..., None]
+        mean = fitted_mean(mean_image, steps, layout, photo.size)
     values = _cast((pixels * np.float32(steps.scale) - mean) / std, dtype)
     if layout.channels == 4:
         values = np.pad(values, [(0, 0), (0, 0), (0, 1)], constant_values=255)
@@ -104,6 +142,13 @@ def to_input(
     shape = (*layout.leading, *values.shape)
     require_size(shape, "the input")
     return np.ascontiguousarray(np.broadcast_to(values, shape))
+
+
+def fitted_mean(mean_image: Array, steps: Preprocessing, layout: Layout, size: Sequence[int]) -> Array:
+    """The mean image, resized and cropped as a photo is, with its channels last. `size` is (width, height)."""
+    steps = replace(steps, size=size[::-1])
+    planes = [np.asarray(_resize_and_crop(Image.fromarray(plane), steps)) for plane in mean_image]
+    return np.stack(planes, -1) if layout.channels > 1 else np.asarray(np.mean(planes, axis=0)[..., None])
 
 
 @dataclass(frozen=True)

@@ -8,6 +8,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
+from onnxport._base.options import INTERPOLATIONS
 from onnxport._base.problems import UsageError, did_you_mean
 from onnxport._formats.metadata import Metadata, Preprocessing
 from onnxport._inputs.photo import Layout
@@ -20,7 +21,7 @@ PRESETS = {
     "inception": Preprocessing(size=(299, 299), resize=(342,), scale=1 / 255, mean=(0.5,), std=(0.5,)),
     "none": Preprocessing(),
 }
-OVERRIDES = ("size", "resize", "channels", "scale", "mean", "std")
+OVERRIDES = ("size", "resize", "interpolation", "channels", "scale", "mean", "std")
 
 
 def usual_preset(metadata: Metadata) -> str:
@@ -103,10 +104,7 @@ def _validated(given: Mapping[str, Any]) -> dict[str, Any]:
         (values["scale"],) = _numbers("scale", values["scale"], (1,), "one number, like 0.017 or 1/255")
     if 0 in values.get("std", ()):
         raise UsageError("bad_preprocessing", "--std divides the pixels, so it cannot be 0.")
-    for key, choices in (
-        ("channels", ("RGB", "BGR")),
-        ("interpolation", ("nearest", "bilinear", "bicubic", "lanczos")),
-    ):
+    for key, choices in (("channels", ("RGB", "BGR")), ("interpolation", INTERPOLATIONS)):
         if values.get(key, choices[0]) not in choices:
             raise UsageError("bad_preprocessing", f"--{key} takes {' or '.join(choices)}, not {values[key]!r}.")
     return values

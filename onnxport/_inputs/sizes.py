@@ -41,6 +41,23 @@ def batch_axes(specs: Sequence[TensorSpec]) -> list[str]:
     return named or [axis for axis in dict.fromkeys(firsts) if isinstance(axis, str)]
 
 
+def batch_positions(specs: Sequence[TensorSpec]) -> dict[str, int]:
+    """Where the inputs have their dynamic batch axis."""
+    names = batch_axes(specs)
+    found = {str(s.name): s.shape.index(name) for s in specs for name in names if s.shape and name in s.shape}
+    for spec in (spec for spec in specs if found and spec.name not in found):  # a recurrent state has it second
+        nameless = [axis for axis, dim in enumerate(spec.shape or ()) if str(dim).startswith("?")]
+        found |= {str(spec.name): axis for axis in nameless[:1]}
+    return found
+
+
+def rows_in(feed: Arrays, axes: Mapping[str, int]) -> int:
+    """How many samples a feed holds. `axes` are the `batch_positions`."""
+    sizes = [feed[name].shape[axis] for name, axis in axes.items()]
+    sizes = sizes or [array.shape[0] for array in feed.values() if getattr(array, "ndim", 0) > 1]
+    return max(1, sizes[0]) if len(set(sizes)) == 1 else 1
+
+
 def sizes_in(feed: Arrays, specs: Sequence[TensorSpec]) -> dict[str, int]:
     """The size that a feed gives each dynamic axis."""
     axes = dynamic_axes(specs)

@@ -57,11 +57,12 @@ class Evaluation:
     def _on_samples(self, file: OnnxFile, warnings: list[Problem]) -> Verification:
         """Compare like with like: both files run as users will run them."""
         comparison, reference = Comparison([file], self.request.tolerance, warnings), self.original.optimised()
+        every = self.original.on_every_sample(self.samples, self.wanted, self.request.progress, "Verifying")
         try:
             session = Session(file.path, frugal=True)
             failed = comparison.first_failure(
-                Run(feed, session.run(feed), wanted, reference=reference, origin=origin_of(self.samples))
-                for feed, wanted in zip(self.samples.feeds, self.wanted, strict=True)
+                Run(batch.feed, session.run(batch.feed), wanted, reference=reference, origin=origin_of(self.samples))
+                for batch, wanted in every
             )
         except OrtError as error:
             raise InvalidError("does_not_run", f"ONNX Runtime cannot run the result: {error}.") from None

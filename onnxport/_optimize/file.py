@@ -17,8 +17,8 @@ from onnxport._optimize.request import OptimizeReport, Request
 
 def optimize_file(model: Path, target: Path, request: Request, report: OptimizeReport) -> None:
     file = open_model(model)
-    samples = [sample.name for sample in request.data if sample.is_file]
-    read = [*files_read(file, cast(InputOptions, request.photo_options)), *request.photos, *samples]
+    options = cast(InputOptions, {**request.photo_options, "labels": request.label_file})
+    read = [*files_read(file, options), *request.samples.files]
     refuse_model_overwrite(target, read)
     if request.external_data and target.name:  # before the slow part
         refuse_foreign_data(data_path(target), target)

@@ -19,8 +19,9 @@ from onnxport._formats.onnx_file import OnnxFile, input_specs
 from onnxport._formats.opening import open_model
 from onnxport._formats.ownership import refuse_overwrite
 from onnxport._formats.task_folder import TaskFolder, read_folder, refuse_foreign, replacing_folder, require_complete
-from onnxport._inputs.samples import real_samples
-from onnxport._optimize.pipeline import Pipeline
+from onnxport._inputs.data import UserSamples
+from onnxport._inputs.dataset import Dataset
+from onnxport._optimize.pipeline import MOST_HELD, Pipeline
 from onnxport._optimize.request import OptimizeReport, Request
 from onnxport._runtime.figures import Figures
 from onnxport._runtime.ort import Session
@@ -34,6 +35,9 @@ def optimize_folder(source: Path, target: Path, request: Request, report: Optimi
     refuse_overwrite(target, [source])
     if request.inputs or request.outputs or request.embed_preprocessing:
         message = "clients of a task folder rely on its inputs and outputs, so those cannot be changed."
+        raise UsageError("bad_option", message, advice="Name one ONNX file in the folder instead.")
+    if request.labels or request.samples.truth or (request.photo_options and not request.samples.photos):
+        message = "a task folder has its own labels and processor, and its accuracy cannot be measured."
         raise UsageError("bad_option", message, advice="Name one ONNX file in the folder instead.")
     if target.suffix == ".onnx":
         raise UsageError("bad_output_path", "a task folder gives a folder. Name one, like small/.", file=target)
@@ -60,7 +64,7 @@ def _optimize_one(
     with reporting(part), private_folder(path.parent, target) as scratch, writing(target):
         file = open_model(model)
         own = replace(_fitted(request, folder, file), progress=lambda stage: request.progress(f"{model.name}: {stage}"))
-        Pipeline(file, own, part, scratch).write(path)
+        Pipeline(file, own, part, scratch, stores_preparation=False).write(path)
     report.warnings += [replace(warning, file=warning.file or part.model) for warning in part.warnings]
     part.problems = [replace(problem, file=problem.file or part.model) for problem in part.problems]
     part.raise_for_status()
@@ -77,10 +81,11 @@ def _fitted(request: Request, folder: TaskFolder, file: OnnxFile) -> Request:
     specs = input_specs(file.model)
     axes = {term for spec in specs for dim in spec.shape or () for term in str(dim).split("+")}
     request = replace(request, dims={axis: size for axis, size in request.dims.items() if axis in axes})
-    data = request.data
-    if any(spec.name == "encoder_hidden_states" for spec in specs) and (data or request.photos):
-        data, request = _encoded(request, folder), replace(request, photos=(), photo_options={})
-    return replace(request, data=[replace(sample, arrays=_completed(sample.arrays, specs)) for sample in data])
+    data, photos = request.samples.data, request.samples.photos
+    if any(spec.name == "encoder_hidden_states" for spec in specs) and request.samples:
+        data, photos, request = _encoded(request, folder), (), replace(request, photo_options={})
+    completed = [replace(sample, arrays=_completed(sample.arrays, specs)) for sample in data]
+    return replace(request, samples=UserSamples(completed, photos))
 
 
 def _encoded(request: Request, folder: TaskFolder) -> list[Sample]:
@@ -88,18 +93,19 @@ def _encoded(request: Request, folder: TaskFolder) -> list[Sample]:
     encoder = open_model(folder.path / _ENCODER)
     specs, metadata, session = input_specs(encoder.model), read_metadata(encoder.model), Session(encoder.path)
     start = json.loads((folder.path / "config.json").read_bytes()).get("decoder_start_token_id") or 0
-    sources: list[tuple[list[Sample], list[str]]] = [([sample], []) for sample in request.data]
+    sources: list[tuple[list[Sample], list[str]]] = [([sample], []) for sample in request.samples.data]
     found = []
-    for data, photos in [*sources, ([], list(request.photos))]:
-        tokens, done = data[0].arrays.get("decoder_input_ids") if data else None, 0
+    for data, photos in [*sources, ([], list(request.samples.photos))]:
+        tokens = data[0].arrays.get("decoder_input_ids") if data else None
         data = [replace(sample, arrays=_completed(sample.arrays, specs)) for sample in data]
-        for feed in real_samples(specs, metadata, data, photos, request.photo_options).feeds:
+        dataset = Dataset(specs, metadata, UserSamples(data, photos), request.photo_options, [])
+        for batch in dataset.spread(MOST_HELD):
+            feed, done = batch.feed, batch.indices[0]
             states = next(iter(session.run(feed).values()))
             ids = np.full((len(states), 1), start) if tokens is None else tokens[done : done + len(states)]
             arrays = {"input_ids": ids, "encoder_hidden_states": states}
             arrays |= {"encoder_attention_mask": feed["attention_mask"]} if "attention_mask" in feed else {}
             found.append(Sample(data[0].name if data else "the photos", arrays))
-            done += len(states)
     return found
 
 

@@ -5,11 +5,14 @@ from __future__ import annotations
 import copy
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
-from onnxport._base.problems import InvalidError, MismatchError, UnsupportedError
+from onnxport._base.problems import InvalidError, MismatchError, Progress, UnsupportedError, UsageError
 from onnxport._base.specs import Arrays, TensorSpec
+from onnxport._inputs import dataset
+from onnxport._inputs.samples import Samples
 from onnxport._optimize.passes.interface import Batch, Embedding
 from onnxport._runtime.ort import OrtError, Session
 from onnxport._verify.file_reference import FileReference
@@ -58,6 +61,22 @@ class Original(FileReference):
                 raise axis_not_free(f"the output {name!r} has no axis that grows with it")
         return joined
 
+    def on_every_sample(
+        self, samples: Samples, wanted: Sequence[Mapping[str, Any]], progress: Progress, stage: str
+    ) -> Iterator[tuple[dataset.Batch, Mapping[str, Any]]]:
+        """Each batch with its results. `wanted` has those for the batches that are held, which may be all."""
+        held = [index for batch in samples.batches for index in batch.indices]
+        if not samples.dataset or (len(held) == samples.total and held == sorted(set(held))):
+            yield from zip(samples.batches, wanted, strict=True)
+            return
+        session = self.load()
+        for batch in samples.dataset.batches(progress, stage):
+            try:
+                results = self.results(session, batch.feed)
+            except OrtError as error:
+                raise fails_on_samples(error) from None
+            yield batch, results
+
     def timed_call(self, feed: Arrays) -> Callable[[], object]:
         session, parts = self.load(threads=1), list(self._batches(self._preprocessed(feed)))
         return lambda: [session.run(part) for part in parts]
@@ -75,6 +94,11 @@ class Original(FileReference):
         for start in range(0, size, batch.size):
             rows = np.arange(start, start + batch.size) % size  # a short last batch is filled up
             yield feed | {name: feed[name].take(rows, axis) for name, axis in batch.axes.items()}
+
+
+def fails_on_samples(error: OrtError) -> UsageError:
+    message = f"the original fails on the samples ({error})."
+    return UsageError("data_does_not_fit", message, advice="Pass data that it takes.")
 
 
 def axis_not_free(cause: str) -> MismatchError:

@@ -9,6 +9,8 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from onnxport._answers.accuracy import Scoring
+from onnxport._answers.classes import labels_to_store
 from onnxport._base.problems import (
     InvalidError,
     MismatchError,
@@ -18,11 +20,13 @@ from onnxport._base.problems import (
     counted,
     listing,
 )
-from onnxport._formats.metadata import read_metadata
 from onnxport._formats.onnx_file import OnnxFile, input_specs, output_specs
-from onnxport._inputs.samples import Samples, made_up_samples, real_samples
+from onnxport._inputs.dataset import Dataset
+from onnxport._inputs.feeding import with_preparation
+from onnxport._inputs.samples import Samples, made_up_samples
 from onnxport._optimize.evaluation import Evaluation
-from onnxport._optimize.original import Original, axis_not_free
+from onnxport._optimize.measuring import measure
+from onnxport._optimize.original import Original, axis_not_free, fails_on_samples
 from onnxport._optimize.passes.int8 import PER_CHANNEL_OPSET
 from onnxport._optimize.passes.network import Network, RewriteFailed, names_of
 from onnxport._optimize.passes.opset import at_opset
@@ -35,6 +39,9 @@ from onnxport._runtime.ort import OrtError, Session
 from onnxport._runtime.timing import latencies
 from onnxport._verify.similarity import similarity_of
 
+MOST_HELD = 512
+"""So many samples calibrate and choose the recipe. The result is then judged on all."""
+_SEARCHES = 3
 _ENOUGH_SAMPLES = 16
 _SLOWER = 1.05
 _RANDOM = ("RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike", "Multinomial", "Bernoulli")
@@ -47,6 +54,7 @@ class Pipeline:
     report: OptimizeReport
     scratch: Path
     """An empty private folder."""
+    stores_preparation: bool = True
 
     def write(self, path: Path) -> None:
         """Write the verified result at `path`, which is in a private folder, or raise."""
@@ -54,12 +62,13 @@ class Pipeline:
         report.before, report.precision = figures_of(self.file), request.precision
         request.progress("Reading")
         network, original = change_interface(self._read(), self.file, request, report, self.scratch)
+        self._store_users_metadata(network)
         request.progress("Running the original")
         samples, wanted = self._samples(network, original)
         network, written = self._simplified(network, Evaluation(original, samples, wanted, request, report))
         original.close()
         if request.precision:
-            network = self._lowered(Search(network, written, samples, wanted, request, report, self.scratch))
+            network = self._lowered(Search(network, written, samples, wanted, request, report, self.scratch), original)
         network.metadata = replace(network.metadata, optimized=[*network.metadata.optimized, *report.steps])
         request.progress("Measuring")
         self._measure(network.write(path, external=request.external_data), original, samples, wanted)
@@ -67,11 +76,19 @@ class Pipeline:
             message = f"the result keeps the original's {listing(sorted(foreign))}, which other runtimes may lack."
             report.warn("non_standard_operator", message)
 
+    def _store_users_metadata(self, network: Network) -> None:
+        request = self.request
+        if request.labels:
+            network.metadata = replace(network.metadata, labels=labels_to_store(request.labels, network.outputs))
+        if self.stores_preparation and not request.embed_preprocessing:
+            options, warnings = request.photo_options, self.report.warnings
+            network.metadata = with_preparation(network.metadata, network.inputs, options, warnings)
+
     def _read(self) -> Network:
         model, network = self.file.model, Network.read(self.file)
         fed = names_of(network.graph.inputs)
         defaults = [info.name for info in model.graph.input if info.name not in fed]
-        for sample in self.request.data:
+        for sample in self.request.samples.data:
             if given := [name for name in defaults if name in sample.arrays]:
                 message = f"it has a value for {listing(given)}, but the result keeps only that input's stored default."
                 advice = (
@@ -90,28 +107,30 @@ class Pipeline:
         request, report, metadata = self.request, self.report, network.metadata
         run = functools.partial(original.results, original.load())
         try:
-            if request.data or request.photos:
+            if request.samples:
                 options = {} if request.embed_preprocessing else request.photo_options
-                samples = real_samples(network.inputs, metadata, request.data, request.photos, options)
-                if request.precision:
-                    samples.require_known_preparation(f"the choice of {request.precision} ranges")
+                dataset = Dataset(network.inputs, metadata, request.samples, options, report.warnings)
+                if request.precision:  # it suits only the range of values that it was made for, and judged on
+                    dataset.require_known_preparation(f"the choice of {request.precision} ranges")
+                samples = Samples(dataset.spread(MOST_HELD), dataset)
             else:
                 samples = made_up_samples(network.proto(), request.dims, run)
             wanted: list[Mapping[str, Any]] = [run(feed) for feed in samples.feeds]
         except OrtError as error:
-            if request.data or request.photos:
-                message = f"the original fails on the samples ({error})."
-                raise UsageError("data_does_not_fit", message, advice="Pass data that it takes.") from None
+            if request.samples:
+                raise fails_on_samples(error) from None
             advice = "Pass real inputs with --data, or working sizes with --dim."
             raise InvalidError("does_not_run", f"it fails on made-up inputs ({error}).", advice=advice) from None
-        report.warnings += metadata.untrained_warnings(str(self.file.path)) + samples.warnings
-        report.input, report.samples = samples.origin, sum(samples.rows)
+        report.warnings += metadata.untrained_warnings(str(self.file.path))
+        report.input, report.samples = samples.origin, samples.total
         if (chance := next((node for node in network.graph.all_nodes() if node.op_type in _RANDOM), None)) is not None:
             again = similarity_of([run(samples.feeds[0])], wanted[:1], samples.rows[:1])
             if again.max_error:
                 message = f"its results change from run to run, because of {chance.op_type}, so none can be compared."
                 advice = "Pass --data on which the noise has no effect, or cut before that node with --output."
                 raise UnsupportedError("random_model", message, advice=advice, op=chance.op_type)
+        if samples.dataset and samples.dataset.truth:  # a truth that does not fit is reported before the slow part
+            Scoring(samples.dataset, metadata.labels).add(samples.batches[0], wanted[0])
         if request.precision == "int8":
             self._require_enough(samples)
         return samples, wanted
@@ -167,10 +186,20 @@ class Pipeline:
             result.name_nodes()
         return result
 
-    def _lowered(self, search: Search) -> Network:
+    def _lowered(self, search: Search, original: Original) -> Network:
+        """If the best recipe fails on a sample that the search did not hold, it is searched for again with that one."""
         request, report = self.request, self.report
         report.min_similarity = request.min_similarity
-        best = search.in_int8() if request.precision == "int8" else search.in_half()
+        for left in reversed(range(_SEARCHES)):
+            best = search.in_int8() if request.precision == "int8" else search.in_half()
+            assert best.file is not None
+            found = measure(best.file, original, search.samples, search.wanted, request, report)
+            if not found.similarity or found.similarity.meets(request.min_similarity):
+                break
+            if not (left and found.misses):
+                raise search.failure(replace(best, similarity=found.similarity))
+            search.samples = replace(search.samples, batches=[*search.samples.batches, *(b for b, _ in found.misses)])
+            search.wanted = [*search.wanted, *(results for _, results in found.misses)]
         assert best.file is not None
         report.recipe, report.kept_in_float = best.attempt.recipe, best.attempt.kept_in_float
         kept = f"; {counted(len(report.kept_in_float), 'node')} in float32" if report.kept_in_float else ""
@@ -181,13 +210,13 @@ class Pipeline:
         return Network.read(best.file)
 
     def _measure(self, file: OnnxFile, original: Original, samples: Samples, wanted: list[Mapping[str, Any]]) -> None:
-        """The figures are those of the very file that will be published."""
-        report, session = self.report, Session(file.path, threads=1)
-        labels = read_metadata(file.model).labels
-        with contextlib.suppress(UsageError):  # no cosine without finite values, as verification has reported
-            found = similarity_of(map(session.run, samples.feeds), wanted, samples.rows, labels)
-            report.similarity, report.max_error = found.similarity, found.max_error
-            report.top_class_agreement = found.top_class_agreement
+        """The figures are those of the very file that will be published, or of the recipe that it was read from."""
+        report = self.report
+        if not self.request.precision:
+            measure(file, original, samples, wanted, self.request, report)
+        if report.accuracy:
+            report.accuracy.require_kept(report.warnings)
+        session = Session(file.path, threads=1)
         report.inputs, report.outputs = input_specs(file.model), output_specs(file.model)
         before, after = figures_of(self.file), figures_of(file)
         times = latencies([original.timed_call(samples.feeds[0]), functools.partial(session.run, samples.feeds[0])])

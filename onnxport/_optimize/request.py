@@ -7,9 +7,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from onnxport._base.job import Sample
-from onnxport._base.problems import Problem, Progress, Report, add_new
+from onnxport._answers.accuracy import Accuracy
+from onnxport._base.problems import Problem, Progress, Report, StrPath, add_new
 from onnxport._base.specs import TensorSpec
+from onnxport._inputs.data import UserSamples
 from onnxport._runtime.figures import Figures
 from onnxport._verify.comparison import Verification
 
@@ -18,10 +19,11 @@ from onnxport._verify.comparison import Verification
 class Request:
     precision: str | None
     min_similarity: float
-    data: Sequence[Sample]
-    photos: Sequence[str]
+    samples: UserSamples
+    labels: Sequence[str] | None
     photo_options: Mapping[str, Any]
     """Those of `run` that were given."""
+    label_file: StrPath | None
     inputs: Sequence[TensorSpec]
     outputs: Sequence[str]
     dims: Mapping[str, int]
@@ -73,6 +75,7 @@ class OptimizeReport(Report):
     top_class_agreement: float | None = None
     max_error: float | None = None
     """The largest error on the samples, as a share of the original's largest value."""
+    accuracy: Accuracy | None = None
     recipe: str | None = None
     kept_in_float: list[str] = field(default_factory=list)
     attempts: list[Attempt] = field(default_factory=list)

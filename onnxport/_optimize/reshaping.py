@@ -13,6 +13,7 @@ from onnxport._base.problems import InvalidError, UsageError, listing
 from onnxport._base.specs import Arrays, Dim, TensorSpec, dynamic_axes, example_sizes, size_of, spell_input
 from onnxport._formats.metadata import Preprocessing
 from onnxport._formats.onnx_file import OnnxFile
+from onnxport._inputs.feeding import preparation_of
 from onnxport._inputs.samples import made_up_samples
 from onnxport._inputs.trials import Plan, Trial
 from onnxport._optimize.original import Original, axis_not_free
@@ -167,15 +168,16 @@ def _embed(network: Network, request: Request) -> Embedding:
     layout = photo.layout_of(specs[0])
     if specs[0].shape is None:
         raise UsageError("missing_shape", f"the input {specs[0].name!r} declares no shape. Give one with --input.")
-    base = presets.preset(options["preprocess"]) if "preprocess" in options else metadata.preprocessing
-    if base is None and not options.keys() & {"scale", "mean", "std"}:
+    found = preparation_of(specs, metadata, options)
+    if found.mean_image is not None:
+        message = "a mean image cannot be built into the model."
+        raise UsageError("bad_preprocessing", message, advice="Give --mean one number for each channel.")
+    if found.assumed_preset or not (steps := found.preprocessing):
         message = "the model does not say how to prepare a photo, and a guess must not be built into it."
         advice = f"Pass --preprocess with one of {', '.join(presets.PRESETS)}, or --scale, --mean and --std."
         raise UsageError("bad_preprocessing", message, advice=advice)
-    overrides = {key: value for key, value in options.items() if key in presets.OVERRIDES}
-    steps = presets.adapt(base or presets.preset("none"), layout, overrides)
     embedding = Embedding(steps, layout.channel_axis, layout.channels)
     embedding.add_to(network)
     left = Preprocessing(size=steps.size, resize=steps.resize, interpolation=steps.interpolation)
-    network.metadata = replace(metadata, preprocessing=left)
+    network.metadata = replace(metadata, preprocessing=left, mean_image=None)
     return embedding

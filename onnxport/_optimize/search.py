@@ -187,7 +187,7 @@ class Search:
         self.report.attempts = [candidate.attempt for candidate in tried]
         passed = [(candidate, candidate.file) for candidate in tried if candidate.attempt.passed and candidate.file]
         if not passed:
-            raise self._failure(max(tried, key=_merit))
+            raise self.failure(max(tried, key=_merit))
         if len(passed) == 1:
             return passed[0][0]
         self.request.progress(f"Timing {counted(len(passed), 'recipe')}")
@@ -197,7 +197,7 @@ class Search:
             candidate.attempt.latency_ms = time
         return next(pair[0] for pair, time in zip(passed, times, strict=True) if time <= _TIE * min(times))
 
-    def _failure(self, best: Candidate) -> MismatchError | UnsupportedError:
+    def failure(self, best: Candidate) -> MismatchError | UnsupportedError:
         precision, least, found = self.request.precision, self.request.min_similarity, best.similarity
         if found is None:
             message = f"no {precision} recipe gave a model that runs: {best.attempt.error}."

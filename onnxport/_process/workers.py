@@ -148,6 +148,10 @@ class Worker:
         self.send(function, request)
         return self.receive()
 
+    def renew(self, seconds: float | None = None) -> None:
+        """Let the time limit, or this one, start again. That suits work which is long because there is much of it."""
+        self._time_left = self._time_limit if seconds is None else seconds
+
     def restart(self) -> None:
         """Start a fresh process with the time that is left. Calls that have not been received are dropped."""
         self.close()

@@ -6,7 +6,7 @@ import tempfile
 import time
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal, TypedDict
@@ -156,40 +156,81 @@ def run_model(
     `outputs` replaces the model's own. Raises `UnavailableError` if the runtime or the device is missing, and
     `RuntimeFailed` if the runtime gives no result.
     """
-    if device not in DEVICES:
-        raise UsageError("bad_option", f"--device takes {' or '.join(DEVICES)}, not {device!r}.")
-    runtime = runtime_of(name)
-    if device not in runtime.devices:
-        message = f"{name} cannot use {device}: it runs only on {listing(runtime.devices)}. Leave out --device."
-        raise UnavailableError("no_device", message)
-    interpreter = _interpreter_for(runtime, device)
-    if threads:
-        limits = dict.fromkeys(_THREAD_VARIABLES, str(threads))
-        interpreter = workers.Interpreter(interpreter.python, {**interpreter.variables, **limits})
-    with tempfile.TemporaryDirectory(prefix="onnxport-") as scratch:
-        path, output_names, warnings = _prepare(name, model, outputs, Path(scratch, "model.onnx"))
-        task: dict[str, Any] = {"model": str(path), "feed": feed, "outputs": output_names, "scratch": scratch}
-        task |= {"device": device, "threads": threads, "optimise": optimise}
-        request = {"worker": str(runtime.worker), "task": task, "warmup": warmup, "repeats": repeats}
-        reply = _call(name, model, interpreter, request | {"profile": profile}, time_limits or TimeLimits())
-    if "obstacle" in reply:
-        raise UnavailableError("no_device", f"{name} cannot use {device}: {reply['obstacle']}")
-    if len(reply["outputs"]) != len(output_names):
-        reason = f"it gave {counted(len(reply['outputs']), 'output')}, not {len(output_names)}"
-        raise RuntimeFailed(name, "cannot_load", reason, model)
-    nodes = [NodeRun(**node) for node in reply["profile"]] if "profile" in reply else None
-    cpu_nodes = [] if device == "cpu" else _fallen_back(name, device, nodes or [])
-    if cpu_nodes:
-        message = f"{name} ran {counted(len(cpu_nodes), 'node')} on the CPU, not on {device}: {listing(cpu_nodes)}."
-        warnings.append(Problem("cpu_fallback", message, count=len(cpu_nodes), where=cpu_nodes[0]))
-    return Execution(
-        outputs=dict(zip(output_names, reply["outputs"], strict=True)),
-        version=reply["version"],
-        seconds=reply["seconds"],
-        profile=nodes,
-        cpu_nodes=cpu_nodes,
-        warnings=warnings,
-    )
+    with Loaded(name, model, device, threads, optimise, outputs) as loaded:
+        return loaded.run(feed, time_limits or TimeLimits(), warmup=warmup, repeats=repeats, profile=profile)
+
+
+class Loaded(ExitStack):
+    """A model in a runtime's process, for any number of feeds. The arguments and errors are those of `run_model`."""
+
+    def __init__(
+        self,
+        name: str,
+        model: StrPath,
+        device: str = "cpu",
+        threads: int | None = None,
+        optimise: bool = True,
+        outputs: Sequence[onnx.ValueInfoProto] | None = None,
+    ) -> None:
+        super().__init__()
+        if device not in DEVICES:
+            raise UsageError("bad_option", f"--device takes {' or '.join(DEVICES)}, not {device!r}.")
+        self._name, self._model, self._runtime = name, model, runtime_of(name)
+        if device not in self._runtime.devices:
+            message = f"{name} cannot use {device}: it runs only on {listing(self._runtime.devices)}."
+            raise UnavailableError("no_device", message, advice="Leave out --device.")
+        interpreter = _interpreter_for(self._runtime, device)
+        if threads:
+            limits = dict.fromkeys(_THREAD_VARIABLES, str(threads))
+            interpreter = workers.Interpreter(interpreter.python, {**interpreter.variables, **limits})
+        with ExitStack() as stack:
+            scratch = stack.enter_context(tempfile.TemporaryDirectory(prefix="onnxport-"))
+            path, names, self._warnings = _prepare(name, model, outputs, Path(scratch, "model.onnx"))
+            self._task: dict[str, Any] = {"model": str(path), "outputs": names, "scratch": scratch}
+            self._task |= {"device": device, "threads": threads, "optimise": optimise}
+            self._worker = stack.enter_context(workers.Worker(interpreter, _HARNESS))
+            self.enter_context(stack.pop_all())
+
+    def run(
+        self, feed: Arrays, limits: TimeLimits, *, warmup: int = 0, repeats: int = 0, profile: bool = False
+    ) -> Execution:
+        name, device, names = self._name, self._task["device"], self._task["outputs"]
+        request = {"worker": str(self._runtime.worker), "task": self._task | {"feed": feed}}
+        reply = self._call(request | {"warmup": warmup, "repeats": repeats, "profile": profile}, limits)
+        if "obstacle" in reply:
+            raise UnavailableError("no_device", f"{name} cannot use {device}: {reply['obstacle']}")
+        if len(reply["outputs"]) != len(names):
+            reason = f"it gave {counted(len(reply['outputs']), 'output')}, not {len(names)}"
+            raise RuntimeFailed(name, "cannot_load", reason, self._model)
+        nodes = [NodeRun(**node) for node in reply["profile"]] if "profile" in reply else None
+        cpu_nodes, warnings = [] if device == "cpu" else _fallen_back(name, device, nodes or []), [*self._warnings]
+        if cpu_nodes:
+            message = f"{name} ran {counted(len(cpu_nodes), 'node')} on the CPU, not on {device}: {listing(cpu_nodes)}."
+            warnings.append(Problem("cpu_fallback", message, count=len(cpu_nodes), where=cpu_nodes[0]))
+        return Execution(
+            outputs=dict(zip(names, reply["outputs"], strict=True)),
+            version=reply["version"],
+            seconds=reply["seconds"],
+            profile=nodes,
+            cpu_nodes=cpu_nodes,
+            warnings=warnings,
+        )
+
+    def _call(self, request: Any, limits: TimeLimits) -> _Reply:
+        name = self._name
+        try:
+            with limits.spending(name) as left:
+                self._worker.renew(left)
+                reply: _Reply = self._worker.call("main", request)
+        except workers.WorkerError as error:
+            if error.kind == "missing_module":
+                command = store.command_for(self._runtime.environment, force=True)
+                message = f"{name} is not completely installed ({error}). Run: {command}"
+                raise UnavailableError("not_installed", message) from None
+            kinds: dict[str, Failure] = {"crash": "crashed", "timeout": "timed_out", "error": "cannot_load"}
+            reason = f"no answer within {limits.seconds:g} s" if error.kind == "timeout" else str(error)
+            raise RuntimeFailed(name, kinds[error.kind], reason, self._model) from None
+        return reply
 
 
 def _interpreter_for(runtime: Runtime, device: str) -> workers.Interpreter:
@@ -216,21 +257,6 @@ def _prepare(
     )
     warnings = [Problem("adapted_copy", message, str(model))] if changes else []
     return copy if copy.exists() else Path(model).absolute(), [info.name for info in graph.output], warnings
-
-
-def _call(name: str, model: StrPath, interpreter: workers.Interpreter, request: Any, limits: TimeLimits) -> _Reply:
-    try:
-        with limits.spending(name) as left:
-            reply: _Reply = workers.call(interpreter, _HARNESS, request, time_limit=left)
-    except workers.WorkerError as error:
-        if error.kind == "missing_module":
-            environment = runtime_of(name).environment
-            message = f"{name} is not completely installed ({error}). Run: {store.command_for(environment, force=True)}"
-            raise UnavailableError("not_installed", message) from None
-        kinds: dict[str, Failure] = {"crash": "crashed", "timeout": "timed_out", "error": "cannot_load"}
-        reason = f"no answer within {limits.seconds:g} s" if error.kind == "timeout" else str(error)
-        raise RuntimeFailed(name, kinds[error.kind], reason, model) from None
-    return reply
 
 
 def _fallen_back(name: str, device: str, nodes: Sequence[NodeRun]) -> list[str]:

@@ -6,6 +6,9 @@ from typing import Any, Callable, Dict, List
 
 import numpy as np
 
+_kept: Dict[str, Any] = {}
+"""What serves from one request to the next, which are all for the same model."""
+
 
 def _import(script: str) -> Any:
     spec = importlib.util.spec_from_file_location("onnxport_runtime", script)
@@ -29,17 +32,25 @@ def time_calls(
 
 
 def main(request: Dict[str, Any]) -> Dict[str, Any]:
-    runtime, task = _import(request["worker"]), request["task"]
-    task["feed"] = {name: np.array(array) for name, array in task["feed"].items()}  # some runtimes refuse a mapped file
-    if task["device"] != "cpu":
+    """A runtime whose script sets FOLLOWS_FEED reads the task's feed at every run, so its model is loaded once."""
+    if not _kept:
+        _kept.update(runtime=_import(request["worker"]), task=request["task"])
+    runtime, task = _kept["runtime"], _kept["task"]
+    feed = request["task"]["feed"]
+    task["feed"] = {name: np.array(array) for name, array in feed.items()}  # some runtimes refuse a mapped file
+    if task["device"] != "cpu" and "profile" not in _kept:
         obstacle = runtime.device_obstacle(task)
         if obstacle:
             return {"obstacle": obstacle}
-    run = runtime.load(task)
+    run = _kept.pop("run", None) or runtime.load(task)
     reply: Dict[str, Any] = {"version": str(runtime.version())}
     reply["outputs"] = [np.array(output) for output in run()]  # copied, as the next run may reuse the buffers
     reply["seconds"] = time_calls(run, request["warmup"], request["repeats"])
-    del run
-    if (request["profile"] or task["device"] != "cpu") and hasattr(runtime, "profile"):
-        reply["profile"] = runtime.profile(task, request["repeats"] if request["profile"] else 1)
+    if (request["profile"] or task["device"] != "cpu") and hasattr(runtime, "profile") and "profile" not in _kept:
+        del run
+        _kept["profile"] = runtime.profile(task, request["repeats"] if request["profile"] else 1)
+    elif getattr(runtime, "FOLLOWS_FEED", False):
+        _kept["run"] = run
+    if "profile" in _kept:
+        reply["profile"] = _kept["profile"]
     return reply

@@ -9,18 +9,21 @@ import sys
 import unicodedata
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from onnxport._base.open_files import move
 from onnxport._base.options import PHOTO_OPTIONS
 from onnxport._base.problems import Problem, Report, listing, reporting, start_logging
-from onnxport._formats.sniff import looks_like_onnx
-from onnxport._formats.task_folder import is_task_folder, read_folder
-from onnxport._inputs.samples import photo_files
+from onnxport._exporting.jobs import parse_inputs
+from onnxport._formats.task_folder import read_folder
+from onnxport._inputs.data import first_rows, read_samples, user_samples
+from onnxport._inputs.photo_files import photo_files
 from onnxport._smoke.keys import KEYS, PATH_KEYS
 from onnxport._smoke.manifest import Model
 from onnxport._smoke.results import ModelReport
+from onnxport._smoke.shipped import guard
 
 _EXPORT_PHOTOS = 2
 """Of the photos that `optimize` calibrates on, `export` verifies on this many."""
@@ -54,7 +57,8 @@ class Task:
 class _Test:
     def __init__(self, task: Task) -> None:
         self._task, self._commands = task, task.commands
-        self._report = ModelReport(name=task.model.name, xfail=task.model.xfail)
+        self._report = ModelReport(name=task.model.name, source=task.model.source, xfail=task.model.xfail)
+        self._is_onnx = False
         self._opset = ""
         """The prefix that names the opset in messages, if the model has several."""
 
@@ -62,16 +66,30 @@ class _Test:
         model = self._task.model
         with reporting(self._report):
             os.chdir(self._task.home)
-            paths = {key: _on_disk(model.options[key]) for key in PATH_KEYS.values() if key in model.options}
-            for opset, file in model.files().items():
+            options = {
+                **model.options,
+                **{key: _on_disk(model.options[key]) for key in PATH_KEYS.values() if key in model.options},
+            }
+            self._is_onnx = dataclasses.replace(model, options=options).is_onnx_in(Path())
+            for index, (opset, file) in enumerate(model.files().items()):
                 self._opset = f"opset {opset}: " if len(model.opsets) > 1 else ""
-                self._test(self._task.out_dir / file, {**model.options, **paths, "opset": opset})
+                own = {**options, "opset": opset}
+                if model.records and not index:
+                    own["record"] = os.path.expanduser(own.pop("expect"))
+                self._test(self._task.out_dir / file, own)
+                if (self._is_onnx and model.optimize is None) or (model.records and not self._report.ok):
+                    break
         self._save(None)
 
     def _test(self, file: Path, options: dict[str, Any]) -> None:
         self._progress("Loading")
         model = self._task.model
-        document = self._export(file, options) if model.optimize is None else self._optimize(file, options)
+        if model.optimize is not None:
+            document = self._optimize(file, options)
+        elif self._is_onnx:
+            file, document = Path(options["source"]), self._export(None, options)
+        else:
+            document = self._export(file, options)
         if document is None:
             return
         self._progress("Checking")
@@ -80,7 +98,7 @@ class _Test:
             return
         self._progress("Comparing")
         # A recording holds the source's results, which a lower precision or another interface no longer gives.
-        data = None if model.optimize else options.get("expect")
+        data = None if model.optimize else options.get("expect") or options.get("record")
         for path in read_folder(file).models if file.is_dir() else [file]:
             compared = self._commands.compare(
                 path, runtimes=model.runtimes, data=data, tolerance=options.get("tolerance"), time_limit=model.timeout
@@ -88,9 +106,13 @@ class _Test:
             document["runtimes"] += compared.to_dict()["runtimes"]
             self._record(compared)
 
-    def _export(self, file: Path, options: dict[str, Any]) -> dict[str, Any] | None:
-        """The model's document, or None if this failed. A default for which the model has no use is left out."""
-        exported = self._commands.export(output=file, progress=self._progress, **options)
+    def _export(self, file: Path | None, options: dict[str, Any]) -> dict[str, Any] | None:
+        """The model's document, or None if this failed. A default for which the model has no use is left out.
+
+        With no `file`, the source is ONNX already, and is only verified.
+        """
+        export = partial(self._commands.export, output=file) if file else guard
+        exported = export(progress=self._progress, **options)
         unused = [str(problem.where) for problem in exported.problems if problem.code == "unused_option"]
         inherited = [option for option in unused if option in self._task.model.inherited]
         if inherited and (fewer := _without(options, inherited)) != options:
@@ -103,34 +125,29 @@ class _Test:
 
     def _optimize(self, file: Path, options: dict[str, Any]) -> dict[str, Any] | None:
         """Optimise a source that is ONNX already, or else what exporting it gives. Only the result is kept."""
-        source, shared = options.get("source"), ["data", "images", "tolerance", "external_data", *PHOTO_OPTIONS]
-        document: dict[str, Any] | None = None
-        if source and (is_task_folder(source) or (os.path.isfile(source) and looks_like_onnx(source))):
+        source, document = options.get("source"), None
+        accuracy = {key: options.pop(key) for key in ("truth", "max_accuracy_drop") if key in options}
+        shared = ["data", "images", "labels", "tolerance", "external_data", *PHOTO_OPTIONS]
+        if self._is_onnx:
             shared += ["inputs", "outputs", "dims", "opset"]
-            if "expect" in options and not self._record(self._against_recording(source, options)):
+            own = {key: value for key, value in options.items() if key in ("source", "expect", "verify", "tolerance")}
+            if "expect" in options and (document := self._export(None, own)) is None:
                 return None
         else:
             source = self._task.scratch / "exported" / file.name
-            photos = photo_files(options.get("images", ()))[:_EXPORT_PHOTOS]
-            for_optimize = dict.fromkeys(PHOTO_OPTIONS if "task" in options else ())  # a task prepares its own photos
-            if (document := self._export(source, options | for_optimize | {"images": photos})) is None:
+            if (document := self._export(source, options | _for_export(options, accuracy.get("truth")))) is None:
                 return None
         arguments = {key: options[key] for key in shared if key in options} | dict(self._task.model.optimize or {})
-        optimized = self._commands.optimize(source, file, progress=self._progress, **arguments)
+        optimized = self._commands.optimize(source, file, progress=self._progress, **arguments, **accuracy)
         found = optimized.to_dict()
         if document is None:
             verification = (found["files"] or [found])[-1]["verification"]
-            document = {"opset": (found["after"] or {}).get("opset"), "verification": verification, "runtimes": []}
-            self._report.exports.append(document)
-        document |= {"optimize": found, "output": found["output"], "data_file": found["data_file"]}
-        document["size_bytes"] = (found["after"] or {}).get("size_bytes")
+            self._report.exports.append(document := {"verification": verification, "runtimes": []})
+        after = found["after"] or {}
+        document |= {key: found[key] for key in ("output", "data_file", "accuracy")} | {"optimize": found}
+        document |= {key: found[key] or document.get(key, []) for key in ("inputs", "outputs")}
+        document |= {"size_bytes": after.get("size_bytes"), "opset": after.get("opset", document.get("opset"))}
         return document if self._record(optimized) else None
-
-    def _against_recording(self, source: str, options: dict[str, Any]) -> Report:
-        """`optimize` then verifies its result against this source."""
-        self._progress("Comparing")
-        arguments = {"data": options["expect"], "tolerance": options.get("tolerance")}
-        return self._commands.compare(source, runtimes="onnxruntime", time_limit=self._task.model.timeout, **arguments)
 
     def _record(self, step: Report) -> bool:
         report = self._report
@@ -155,11 +172,20 @@ class _Test:
         move(part, self._task.report_file)
 
 
+def _for_export(options: dict[str, Any], truth: str | None) -> dict[str, Any]:
+    """Of the many samples that `optimize` gets, `export` gets a few. A task prepares its own photos."""
+    changes: dict[str, Any] = dict.fromkeys(PHOTO_OPTIONS if "task" in options else ())
+    if truth and "data" in options:
+        labelled = user_samples(read_samples(options["data"]), (), truth, None, []).data
+        changes["data"] = [sample.arrays for sample in first_rows(labelled, parse_inputs(options.get("inputs", ())))]
+    return changes | {"images": photo_files(options.get("images", ()), [])[:_EXPORT_PHOTOS]}
+
+
 def _without(options: dict[str, Any], unwanted: list[str]) -> dict[str, Any]:
     """The arguments of `export` less some, which are spelt like `--weights` or `--arg KEY`."""
     options = dict(options)
     for flag, _, key in (option.removeprefix("--").partition(" ") for option in unwanted):
-        table = options.pop(KEYS[flag].parameter, {})
+        table = options.pop("opset" if flag == "opset" else KEYS[flag].parameter, {})
         if key:
             options[KEYS[flag].parameter] = {other: value for other, value in table.items() if other != key}
     return options

@@ -6,9 +6,21 @@ import re
 from collections import Counter
 from xml.etree import ElementTree
 
-from onnxport._base.problems import Problem, printable
-from onnxport._smoke.results import ModelReport, SmokeReport, describe, tally, verdict
+from onnxport._base.problems import Problem, printable, show_size
+from onnxport._base.specs import TensorSpec
+from onnxport._smoke.results import (
+    WORDS,
+    ModelReport,
+    SmokeReport,
+    describe,
+    error_of,
+    reference_of,
+    remarks,
+    tally,
+    verdict,
+)
 
+_MOST_TENSORS = 6
 _NOT_XML = re.compile("[\ufffe\uffff]")
 _MARKUP = re.compile(r"[\\`*\[\]<>&|~$#@]|(?<![^\W_])_|_(?![^\W_])|:(?=\S)|(?<=www)\.", re.IGNORECASE)
 """What Markdown, or GitHub's additions to it, would act on. An underscore inside a word is harmless."""
@@ -57,14 +69,40 @@ def _xml_text(text: str) -> str:
 
 
 def markdown(report: SmokeReport) -> str:
-    lines = [f"### onnxport smoke: {tally(report)}", "", "| Model | Result | Time | Details |", "|---|---|--:|---|"]
+    headings = "| Model | Result | Source | Inputs | Outputs | Size | Reference | Error | Time | Details |"
+    lines = [f"### onnxport smoke: {tally(report)}", "", headings, "|---|---|---|---|---|--:|---|--:|--:|---|"]
     for model in report.models:
-        outcome = "**failed**" if model.outcome == "failed" else model.outcome
-        details = _lines(model.problems) if model.outcome == "failed" else [verdict(model)]
-        details += [f"warning: {line}" for line in _lines(model.warnings)]
-        cells = _markdown_text(model.name), outcome, f"{model.seconds:.1f} s", "<br>".join(map(_markdown_text, details))
-        lines.append(f"| {' | '.join(cells)} |")
+        result = "**failed**" if model.outcome == "failed" else WORDS[model.evidence or model.outcome]
+        cells = ("<br>".join(map(_markdown_text, cell)) for cell in _cells(model))
+        lines.append(f"| {' | '.join([_markdown_text(model.name), result, *cells])} |")
     return "\n".join(lines) + "\n"
+
+
+def _cells(model: ModelReport) -> list[list[str]]:
+    """The lines of each cell that follows the result."""
+    export = model.exports[-1] if model.exports else {}
+    specs = ([str(TensorSpec(**spec)) for spec in export.get(side, ())] for side in ("inputs", "outputs"))
+    inputs, outputs = (
+        [*found[:_MOST_TENSORS], *[f"and {len(found) - _MOST_TENSORS} more"] * (len(found) > _MOST_TENSORS)]
+        for found in specs
+    )
+    if model.outcome == "passed":
+        details = [f"opset {', '.join(str(export['opset']) for export in model.exports)}", *remarks(model)]
+    else:
+        details = [model.xfail or ""] * (model.outcome == "xfailed") + _lines(model.problems)
+    details += [f"warning: {line}" for line in _lines(model.warnings)]
+    source = [text for text in (model.source, export.get("framework")) if text]
+    size = [show_size(export["size_bytes"])] if export.get("size_bytes") else []
+    return [
+        source,
+        inputs,
+        outputs,
+        size,
+        [reference_of(model) or "none"],
+        [error_of(model)],
+        [f"{model.seconds:.1f} s"],
+        details,
+    ]
 
 
 def _markdown_text(text: str) -> str:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import hashlib
+import os
 import re
 import unicodedata
 from collections.abc import Collection, Mapping, Sequence
@@ -12,6 +13,8 @@ from pathlib import Path
 from typing import Any
 
 from onnxport._base.problems import OnnxportError, Problem, StrPath, UsageError, did_you_mean
+from onnxport._formats.sniff import looks_like_onnx
+from onnxport._formats.task_folder import is_task_folder
 from onnxport._smoke.keys import KEYS, OPTIMIZE_PARAMETERS, PATH_KEYS
 from onnxport._smoke.text import read_toml
 
@@ -36,11 +39,27 @@ class Model:
     xfail: str | None = None
     timeout: float = DEFAULT_TIMEOUT
     memory: int | None = None
+    records: str | None = None
+    """Where `--record` saves its framework's results."""
+
+    @property
+    def source(self) -> str | None:
+        return self.options.get("source") or self.options.get("predict")
+
+    @property
+    def stem(self) -> str:
+        return _safe_stem(self.name)
+
+    def is_onnx_in(self, home: Path) -> bool:
+        """Whether the source is an ONNX file or a task folder. A file so named counts even if it is damaged."""
+        path = home / os.path.expanduser(self.options.get("source", ""))
+        is_named = path.suffix == ".onnx" and "framework" not in self.options
+        return "source" in self.options and (is_named or looks_like_onnx(str(path)) or is_task_folder(path))
 
     def files(self) -> dict[int | None, str]:
         """The file name for each opset. A task gives a folder."""
         is_folder = "task" in self.options
-        name = Path(self.file_name or _safe_stem(self.name) + ("" if is_folder else ".onnx"))
+        name = Path(self.file_name or self.stem + ("" if is_folder else ".onnx"))
         stem, suffix = (name.name, "") if is_folder else (name.stem, name.suffix)
         if len(self.opsets) > 1:
             return {opset: f"{stem}.opset{opset}{suffix}" for opset in self.opsets}

@@ -47,7 +47,12 @@ class ModelProcess:
         try:
             report: ModelReport = pickle.loads(patiently(self._task.report_file.read_bytes))
         except FileNotFoundError:
-            report = ModelReport(name=self._task.model.name, xfail=self._task.model.xfail, _stage="Starting")
+            report = ModelReport(
+                name=self._task.model.name,
+                source=self._task.model.source,
+                xfail=self._task.model.xfail,
+                _stage="Starting",
+            )
         report.seconds, report.peak_memory_bytes = round(time.monotonic() - self._started, 2), self._peak
         return report
 

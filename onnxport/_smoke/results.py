@@ -7,9 +7,21 @@ from collections import Counter
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
+from onnxport._answers.accuracy import show_accuracy
 from onnxport._base.problems import Problem, Report, Status
+from onnxport._verify.comparison import Verification
 
 Outcome = Literal["passed", "failed", "xfailed", "skipped"]
+Evidence = Literal["verified", "unchanged", "unverified"]
+"""A model is `unchanged` if it agrees only with a recording that was made from an ONNX file."""
+WORDS: dict[str, str] = {
+    "verified": "verified",
+    "unchanged": "unchanged",
+    "unverified": "not verified",
+    "failed": "failed",
+    "xfailed": "failed as expected",
+    "skipped": "not finished",
+}
 WAITING = "Waiting"
 """The stage of a model that has not started."""
 
@@ -19,7 +31,10 @@ class ModelReport(Report):
     """`status` is the model's result, and `outcome` is the verdict once `xfail` is taken into account."""
 
     name: str
+    source: str | None = None
     outcome: Outcome = "skipped"
+    evidence: Evidence | None = None
+    """For a model that passed."""
     xfail: str | None = None
     """Why the model is expected to fail."""
     seconds: float = 0.0
@@ -49,15 +64,16 @@ def stage_of(model: ModelReport) -> str | None:
     return model._stage
 
 
+def evidence_of(model: ModelReport) -> Evidence:
+    found = [Verification(**export["verification"]) for export in model.exports]
+    if any(verification.verdict != "agrees" for verification in found):
+        return "unverified"
+    return "unchanged" if any(verification.shows_only_no_change for verification in found) else "verified"
+
+
 def tally(report: SmokeReport) -> str:
-    counts = Counter(model.outcome for model in report.models)
-    words: dict[Outcome, str] = {
-        "passed": "passed",
-        "failed": "failed",
-        "xfailed": "failed as expected",
-        "skipped": "not finished",
-    }
-    return ", ".join(f"{counts[outcome]} {word}" for outcome, word in words.items() if counts[outcome]) or "no models"
+    counts = Counter[str](model.evidence or model.outcome for model in report.models)
+    return ", ".join(f"{counts[key]} {word}" for key, word in WORDS.items() if counts[key]) or "no models"
 
 
 def describe(problem: Problem) -> list[str]:
@@ -76,16 +92,30 @@ def verdict(model: ModelReport) -> str:
             return f"cannot export {', '.join(operators)}"
         return describe(model.problems[0])[0]
     opsets = ", ".join(str(export["opset"]) for export in model.exports)
-    runtimes = dict.fromkeys(runtime["name"] for export in model.exports for runtime in export["runtimes"])
-    parts = [f"opset {opsets}", _evidence([export["verification"] for export in model.exports])]
-    lowered = [found for export in model.exports if (found := export.get("optimize")) and found["precision"]]
-    if lowered:
+    compared = (
+        "not verified" if model.evidence == "unverified" else f"error {error_of(model)} against {reference_of(model)}"
+    )
+    return "; ".join([f"opset {opsets}", compared, *remarks(model)])
+
+
+def reference_of(model: ModelReport) -> str:
+    return "".join(Verification(**export["verification"]).against for export in model.exports[:1])
+
+
+def error_of(model: ModelReport) -> str:
+    errors = [error for export in model.exports if (error := export["verification"]["max_error"]) is not None]
+    return f"{max(errors):.1e}" if errors else ""
+
+
+def remarks(model: ModelReport) -> list[str]:
+    """What else was measured on a model that passed."""
+    parts = []
+    if lowered := [found for export in model.exports if (found := export.get("optimize")) and found["precision"]]:
         least = min(found["similarity"] for found in lowered)
         parts.append(f"{lowered[0]['precision']} with similarity {math.floor(least * 1e4) / 1e4:.4f}")
-    return "; ".join([*parts, f"agrees in {', '.join(runtimes)}"] if runtimes else parts)
-
-
-def _evidence(verifications: list[dict[str, Any]]) -> str:
-    if any(found["verdict"] != "agrees" for found in verifications):
-        return "not verified"
-    return f"error {max(found['max_error'] for found in verifications):.1e} against {verifications[0]['name']}"
+    if accuracies := [found for export in model.exports if (found := export.get("accuracy"))]:
+        worst = min(accuracies, key=lambda found: found["result"])
+        parts.append(f"accuracy {show_accuracy(worst['original'], worst['result'], worst['samples'])}")
+    if runtimes := dict.fromkeys(runtime["name"] for export in model.exports for runtime in export["runtimes"]):
+        parts.append(f"agrees in {', '.join(runtimes)}")
+    return parts + [f"recorded in {export['recording']}" for export in model.exports if export.get("recording")]

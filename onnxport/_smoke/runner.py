@@ -12,7 +12,7 @@ from contextlib import contextmanager
 from onnxport._base.signals import handling
 from onnxport._smoke.manifest import Model
 from onnxport._smoke.process import ModelProcess
-from onnxport._smoke.results import WAITING, ModelReport
+from onnxport._smoke.results import WAITING, ModelReport, evidence_of
 
 Watcher = Callable[[ModelReport], None]
 """Receives a model's report at the outset, again and again while it runs, and once when it has ended."""
@@ -46,7 +46,7 @@ def run_models(
     for name in running:
         watch(done[name])
     for model in waiting:
-        done[model.name] = ModelReport(name=model.name, xfail=model.xfail)
+        done[model.name] = ModelReport(name=model.name, source=model.source, xfail=model.xfail)
         done[model.name].fail("interrupted", "interrupted before it started.", "interrupted")
     return [done[model.name] for model in models]
 
@@ -56,6 +56,7 @@ def _judged(report: ModelReport) -> ModelReport:
         report.outcome = "skipped"
     elif report.xfail is None:
         report.outcome = "passed" if report.ok else "failed"
+        report.evidence = evidence_of(report) if report.ok else None
     elif report.ok:
         report.fail("unexpected_pass", f"it passes, but was expected to fail ({report.xfail}). Remove its xfail.")
         report.outcome = "failed"

@@ -19,6 +19,7 @@ from onnxport._smoke.child import Commands
 from onnxport._smoke.keys import KEYS, PATH_KEYS
 from onnxport._smoke.manifest import Model, read_manifest
 from onnxport._smoke.process import ModelProcess
+from onnxport._smoke.recordings import with_recordings
 from onnxport._smoke.results import SmokeReport
 from onnxport._smoke.runner import Watcher, run_models, stop_requests
 from onnxport._smoke.selection import matching, shard_of
@@ -34,6 +35,7 @@ class SmokeOptions:
     timeout: float | None = None
     memory: str | None = None
     out_dir: StrPath | None = None
+    record: bool = False
     junit: StrPath | None = None
     markdown: StrPath | None = None
 
@@ -57,9 +59,12 @@ def run_suite(options: SmokeOptions, commands: Commands, watch: Watcher) -> Smok
             refuse_other_kind(Path(options.markdown), "a Markdown report", [".md", ".markdown", ".txt", ""])
         started = time.monotonic()
         start = partial(ModelProcess, commands=commands, home=manifest.absolute().parent, out_dir=out_dir)
-        report.models = run_models(models, start, options.jobs, stop, watch)
+        models = with_recordings(models, manifest, options.record, report.warnings)
+        waves = ([model for model in models if bool(model.records) == is_first] for is_first in (True, False))
+        done = {found.name: found for wave in waves for found in run_models(wave, start, options.jobs, stop, watch)}
+        report.models = [done[model.name] for model in models]
         report.seconds = round(time.monotonic() - started, 2)
-        _conclude(report)
+        _conclude(report, options.record)
         if out_dir is None and any(model.file_name or model.options.get("keep_failed") for model in models):
             report.warnings.append(Problem("not_kept", "out and keep-failed keep nothing unless --out-dir is given."))
         _write(options.junit, documents.junit(report, manifest.stem))
@@ -87,7 +92,8 @@ def _require_writable(reports: list[Path], out_dir: Path | None, manifest: Path,
     named = [model.options[key] for model in models for key in PATH_KEYS.values() if key in model.options]
     named = [path for item in named for path in (item if isinstance(item, list) else [item])]
     inputs = [manifest, *(manifest.parent / os.path.expanduser(path.removeprefix("hf:")) for path in named)]
-    kept = [out_dir / file for model in models for file in model.files().values()] if out_dir else []
+    written = [model for model in models if model.optimize is not None or not model.is_onnx_in(manifest.parent)]
+    kept = [out_dir / file for model in written for file in model.files().values()] if out_dir else []
     for path in reports:
         refuse_overwrite(path, inputs)
     for path in kept:
@@ -99,10 +105,11 @@ def _require_writable(reports: list[Path], out_dir: Path | None, manifest: Path,
         out_dir.mkdir(parents=True, exist_ok=True)
 
 
-def _conclude(report: SmokeReport) -> None:
+def _conclude(report: SmokeReport, record: bool) -> None:
     total = counted(len(report.models), "model")
     if failed := [model.name for model in report.models if model.outcome == "failed"]:
-        report.status = "invalid"
+        causes = {model.status for model in report.models if model.outcome == "failed"}
+        report.status = "unavailable" if record and causes == {"unavailable"} else "invalid"
         report.problems.append(Problem("models_failed", f"{len(failed)} of {total} failed: {listing(failed)}."))
     if left := sum(model.outcome == "skipped" for model in report.models):
         report.status = "interrupted"

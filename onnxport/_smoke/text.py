@@ -20,17 +20,22 @@ _DEEP_KEY = re.compile(rf"(?:\.[ \t]*+{_KEY}[ \t]*+){{{MAX_NESTING}}}")
 _SEPARATOR = re.compile(r'\\\\|\\(?!"|u[0-9a-fA-F]{4}|U[0-9a-fA-F]{8})')
 
 
+def read_text(path: StrPath, warnings: list[Problem]) -> str:
+    with open(require_file(path), "rb") as file:
+        data = file.read(MAX_BYTES + 1)
+    if len(data) > MAX_BYTES or b"\0" in as_utf8(data, "replace"):
+        message = f"this is not a text file of up to {MAX_BYTES >> 20} MiB. Pass the TOML manifest."
+        raise InvalidError("bad_manifest", message, file=path)
+    return _decode(data, path, warnings).rstrip("\x1a")  # DOS tools end a file with Ctrl-Z
+
+
 def read_toml(path: StrPath, path_keys: Iterable[str], warnings: list[Problem]) -> dict[str, Any]:
     """The file's tables. In the values of `path_keys`, a backslash separates folders."""
 
     def refuse(cause: str) -> InvalidError:
         return InvalidError("bad_manifest", cause, file=path)
 
-    with open(require_file(path), "rb") as file:
-        data = file.read(MAX_BYTES + 1)
-    if len(data) > MAX_BYTES or b"\0" in as_utf8(data, "replace"):
-        raise refuse(f"this is not a text file of up to {MAX_BYTES >> 20} MiB. Pass the TOML manifest.")
-    text = _decode(data, path, warnings).rstrip("\x1a") + "\n"  # DOS tools end a file with Ctrl-Z
+    text = read_text(path, warnings) + "\n"
     if _DEEP_KEY.search(text):
         require_nesting(MAX_NESTING + 1, path)
     try:

@@ -13,6 +13,7 @@ from typing import Literal
 from onnxport._base.problems import Problem, UsageError, listing
 from onnxport._base.specs import Arrays
 from onnxport._formats.onnx_file import OnnxFile, input_specs
+from onnxport._formats.recording import ONNX_FILE
 from onnxport._inputs.roles import Role
 from onnxport._inputs.sizes import sizes_in
 from onnxport._verify.evidence import Evidence
@@ -42,6 +43,8 @@ class Verification:
     """The largest error as a share of the reference's largest value, without extreme inputs and values left out."""
     name: str | None = None
     """The framework and its version, or the recording's file name."""
+    origin: str | None = None
+    """Where a recording says that it came from, like "recorded from Caffe 1.0.0"."""
     tolerance: float | None = None
     runs: int = 0
     """On how many inputs the model ran."""
@@ -61,6 +64,17 @@ class Verification:
     """How many made-up inputs proved nothing about some output, because they are unstable or extreme."""
     limits: dict[str, int] = field(default_factory=dict)
     """For a dynamic axis, the size from which the source may compute something else, so that the model fails."""
+
+    @property
+    def against(self) -> str:
+        """The references, in words."""
+        recording = f"{self.name} ({self.origin})" if self.origin else self.name
+        return " and ".join(dict.fromkeys(filter(None, (recording, self.framework))))
+
+    @property
+    def shows_only_no_change(self) -> bool:
+        """Whether it agrees with nothing but a recording of an ONNX file, which may have been wrong too."""
+        return self.verdict == "agrees" and not self.framework and str(self.origin).endswith(ONNX_FILE)
 
 
 class Comparison:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import itertools
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import Any
@@ -11,31 +12,40 @@ from onnxport._base.problems import InvalidError, Problem, UsageError, listing
 from onnxport._base.specs import Arrays, TensorSpec, dynamic_axes, show_shape
 from onnxport._formats.metadata import read_metadata
 from onnxport._formats.onnx_file import OnnxFile, declare_shape, input_specs, output_specs
-from onnxport._inputs.data import read_samples
+from onnxport._inputs.data import UserSamples
+from onnxport._inputs.dataset import Batch, Dataset
 from onnxport._inputs.feeding import InputOptions
-from onnxport._inputs.samples import Samples, has_plain_inputs, made_up_samples, photo_files, real_samples
+from onnxport._inputs.samples import Samples, has_plain_inputs, made_up_samples
 from onnxport._inputs.sizes import chosen_sizes, sizes_in
 from onnxport._inputs.trials import InputHints, Plan
 from onnxport._runtime.ort import OrtError, Session
+
+_MOST_HELD = 4
 
 
 class Pair:
     """Everything goes by the first file's names. What a caller of the second must know is added to `warnings`."""
 
-    def __init__(self, first: OnnxFile, second: OnnxFile, options: InputOptions, warnings: list[Problem]) -> None:
+    def __init__(
+        self, first: OnnxFile, second: OnnxFile, options: InputOptions, given: UserSamples, warnings: list[Problem]
+    ) -> None:
         self.first, self.second, self._warnings = first, second, warnings
         self.outputs = self._paired_outputs()
         """For each output that is compared, its name in the second file."""
         self.lost = [info.name for info in first.model.graph.output if info.name not in self.outputs]
         """The outputs that the second file lacks."""
         self.sessions = [_load(first), _load(second)]
-        self.data = read_samples(options.get("data"))
-        fed = [name for item in self.data for name in item.arrays]
+        fed = [name for item in given.data for name in item.arrays]
         self.specs, self._second_specs = (input_specs(file.model, fed) for file in (first, second))
         self.plan: Plan | None = None
         """Of further inputs, unless the models get a photo or take something other than tensors."""
-        found = self._from_arrays(options) if options.get("image") is None else self._from_photos(options)
-        self.samples, self.second_feeds = found
+        self._second_photos: Dataset | None = None
+        self.samples = self._from_photos(options, given) if given.photos else self._from_arrays(options, given)
+        """If they are the user's, only the first few are held."""
+
+    def second_feed(self, batch: Batch) -> Arrays:
+        photos = self._second_photos
+        return photos.batch(batch.indices[0], 1).feed if photos else self.for_second(batch.feed)
 
     def results(self, feed: Arrays, second_feed: Arrays) -> tuple[Arrays, Arrays]:
         """The second file's and the first's."""
@@ -79,19 +89,19 @@ class Pair:
             message = f"the {kind} have other names in {second}, so they were paired in order: {listing(renamed)}."
             self._warnings.append(Problem("renamed", f"{message} A program that calls it must use the new names."))
 
-    def _from_photos(self, options: InputOptions) -> tuple[Samples, list[Arrays]]:
+    def _from_photos(self, options: InputOptions, given: UserSamples) -> Samples:
         """Each model prepares a photo in its own way."""
-        given, photos = {k: v for k, v in options.items() if v is not None}, photo_files([str(options["image"])])
         ours, theirs = self.specs, self._second_specs
         metadata, other_metadata = (read_metadata(file.model) for file in (self.first, self.second))
-        samples = real_samples(ours, metadata, (), photos, given)
+        dataset = Dataset(ours, metadata, given, options, self._warnings)
         takes_pixels = [spec.dtype for spec in theirs] == ["uint8"] != [spec.dtype for spec in ours]
         if not other_metadata.preprocessing and not takes_pixels:
             other_metadata = metadata
-        own = {} if takes_pixels and other_metadata.preprocessing else given
-        return samples, real_samples(theirs, other_metadata, (), photos, own).feeds
+        own = {} if takes_pixels and other_metadata.preprocessing else options
+        self._second_photos = Dataset(theirs, other_metadata, given, own, [])
+        return Samples([dataset.batch(0, 1)], dataset)
 
-    def _from_arrays(self, options: InputOptions) -> tuple[Samples, list[Arrays]]:
+    def _from_arrays(self, options: InputOptions, given: UserSamples) -> Samples:
         names = _paired([str(spec.name) for spec in self._second_specs], [str(spec.name) for spec in self.specs])
         if missing := [str(spec.name) for spec in self._second_specs if spec.name not in names]:
             message = f"it takes {listing(missing)}, which {self.first.path} does not."
@@ -101,14 +111,16 @@ class Pair:
         pairs = [(spec, self._partners.get(str(spec.name), spec)) for spec in self.specs]
         self.specs = [_common(*pair) for pair in pairs]
         self._note_changes("inputs", pairs)
-        model, dims, data = copy.deepcopy(self.first.model), options.get("dims") or {}, self.data
+        model, dims, data = copy.deepcopy(self.first.model), options.get("dims") or {}, given.data
         metadata, shapes = read_metadata(model), {spec.name: spec.shape for spec in self.specs}
         for info in model.graph.input:
             if (shape := shapes.get(info.name)) is not None:
                 declare_shape(info, shape)
         try:
-            run = self.sessions[0].run
-            samples = real_samples(self.specs, metadata, data, (), {}) if data else made_up_samples(model, dims, run)
+            if dataset := Dataset(self.specs, metadata, given, {}, self._warnings) if data else None:
+                samples = Samples(list(itertools.islice(dataset.batches(), _MOST_HELD)), dataset)
+            else:
+                samples = made_up_samples(model, dims, self.sessions[0].run)
         except OrtError as error:
             raise _fails(self.first, error) from None
         if has_plain_inputs(model) and None not in shapes.values():
@@ -117,7 +129,7 @@ class Pair:
             if data or not any(found.items() <= sizes.items() for found in seen):  # start from sizes that work
                 sizes |= {axis: size for axis, size in seen[0].items() if size}
             self.plan = Plan(model, InputHints(), sizes)
-        return samples, [self.for_second(feed) for feed in samples.feeds]
+        return samples
 
 
 def _paired(ours: Sequence[str], theirs: Sequence[str]) -> dict[str, str]:

@@ -91,6 +91,7 @@ class WorkerReference(Reference):
                 self.name = f"{self._title} {self._worker.receive()}".strip()
                 self._is_loaded = True
             arrays: list[Array] = self._worker.receive()
+            self._worker.renew()
         except WorkerError as error:
             if not self._is_loaded:
                 self.close()

@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import Literal
 
+from onnxport._answers.accuracy import Accuracy
 from onnxport._answers.classes import Prediction
 from onnxport._base.problems import Report
 from onnxport._runtime.execution import Failure
@@ -51,5 +52,6 @@ class CompareReport(Report):
     min_similarity: float | None = None
     top_class_agreement: float | None = None
     max_error: float | None = None
+    accuracy: Accuracy | None = None
     parting: Divergence | None = None
     """The first tensor that both files name and at which they differ."""

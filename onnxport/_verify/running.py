@@ -67,8 +67,7 @@ class Runner:
         """Yield each feed that runs, with nothing to compare. Each dynamic axis must take a size far from its own."""
         for name, feed in real.items():
             if isinstance(error := self._first_that_runs([feed]), OrtError):
-                message = f"ONNX Runtime cannot run the result on this input: {error}. Pass data that the model takes."
-                raise InvalidError("does_not_run", message, file=name)
+                raise fails_on(name, error)
             yield feed
         axes = FreeAxes()
         for index, trial in enumerate(filter(axes.needs, plan.trials(brief=True))):
@@ -108,6 +107,11 @@ def _blame(plan: Plan, valid: Sequence[Arrays], cause: OrtError) -> MismatchErro
 def axis_fails(axis: str, size: int, cause: str) -> MismatchError:
     message = f"the axis {axis!r} cannot be dynamic: at size {size}, {cause}."
     return MismatchError("dynamic_axis_fails", message, advice="Give it a fixed size in --input.", where=axis)
+
+
+def fails_on(sample: str, error: OrtError) -> InvalidError:
+    message = f"ONNX Runtime cannot run the result on this input: {error}. Pass data that the model takes."
+    return InvalidError("does_not_run", message, file=sample)
 
 
 def does_not_run(error: object) -> InvalidError:

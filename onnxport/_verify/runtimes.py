@@ -12,27 +12,19 @@ import numpy as np
 import onnx
 
 from onnxport._answers.classes import Prediction, top_classes
-from onnxport._base.problems import (
-    InvalidError,
-    Problem,
-    Progress,
-    Status,
-    StrPath,
-    UnavailableError,
-    UsageError,
-    listing,
-)
+from onnxport._base.problems import InvalidError, Problem, Progress, Status, UnavailableError, add_new, listing
 from onnxport._base.specs import Arrays
 from onnxport._formats.onnx_file import OnnxFile, computed_from, input_specs, opset_of
 from onnxport._formats.opening import open_model
-from onnxport._formats.recording import by_name, read_recording
 from onnxport._inputs.feeding import Feed, InputOptions, load_feed
 from onnxport._inputs.sizes import sizes_in
 from onnxport._inputs.trials import InputHints, Plan
-from onnxport._runtime.execution import BUILT_IN, RuntimeFailed, TimeLimits, all_runtimes, run_model, runtime_of
+from onnxport._runtime.execution import BUILT_IN, Loaded, RuntimeFailed, TimeLimits, all_runtimes, run_model, runtime_of
+from onnxport._verify.cases import Case
 from onnxport._verify.comparison import Comparison
 from onnxport._verify.divergence import Divergence, beyond, first_divergence
 from onnxport._verify.file_reference import FileReference
+from onnxport._verify.replay import Replay
 from onnxport._verify.results import CompareReport, RuntimeResult
 from onnxport._verify.runs import Run
 
@@ -53,9 +45,8 @@ def compare_runtimes(
     feed = load_feed(file, inputs)
     table = _Table(report, file, feed, Comparison([file], tolerance, report.warnings), time_limits, progress)
     report.input, report.tolerance = feed.origin, table.comparison.tolerance
-    table.take_reference(inputs.get("data"))
     report.verification = table.comparison.result
-    report.verification.reference = "recorded" if report.reference == "recorded" else "model"
+    table.take_reference(None if (data := inputs.get("data")) is None else Replay.of(data))
     report.verification.tolerance = report.tolerance
     for name in named or all_runtimes():
         # With a device other than the CPU, a failure in a runtime that supports the device is an error.
@@ -75,14 +66,22 @@ class _Table:
     time_limits: TimeLimits
     progress: Progress
 
-    def take_reference(self, data: StrPath | None) -> None:
-        recorded = {} if data is None else read_recording(data).outputs
-        if recorded:
-            self.report.reference, self._expected = "recorded", self._recorded_outputs(recorded, data)
+    def take_reference(self, replay: Replay | None) -> None:
+        report = self.report
+        if replay and replay.recording.runs[0].outputs:
+            report.reference, self._cases = "recorded", replay.cases(self.file, report.warnings)
+            replay.describe(report.verification, report.warnings)
+            report.warnings += [warning for warning in self.feed.warnings if warning.code != "first_run"]
+            self._expected = self._cases[0].want
+            if missing := [info.name for info in self.file.model.graph.output if info.name not in self._expected]:
+                message = f"{listing(missing)} went uncompared, because the data has no out/ array of that name."
+                report.warnings.append(Problem("output_not_compared", message, str(replay.path)))
         else:
-            self.report.reference, self._expected = BUILT_IN, self._plain_outputs()
+            report.reference, report.verification.reference, self._expected = BUILT_IN, "model", self._plain_outputs()
+            report.warnings += self.feed.warnings
             if self.feed.origin == "random" and not self._proves(self.feed.arrays, self._expected):
                 self._find_better_input()
+            self._cases = [Case(self.feed.arrays, self._expected, ())]
         self.report.top_class = self._top_class(self._expected)
         if spoilt := [name for name, array in self._expected.items() if np.isnan(array).any()]:
             message = f"the reference has NaN in {listing(spoilt)}, so agreement means little. Use a realistic input."
@@ -104,17 +103,6 @@ class _Table:
                 if self._proves(feed, results):
                     self.feed.arrays, self._expected = feed, results
                     return
-
-    def _recorded_outputs(self, recorded: Arrays, data: StrPath | None) -> Arrays:
-        names = [info.name for info in self.file.model.graph.output]
-        found = by_name(recorded, names)
-        if not found:
-            message = f"it records {listing(recorded)}, but the outputs are {listing(names)}. Rename or remove those."
-            raise UsageError("data_does_not_fit", message, file=data)
-        if missing := [name for name in names if name not in found]:
-            message = f"{listing(missing)} went uncompared, because the data has no out/ array of that name."
-            self.report.warnings.append(Problem("output_not_compared", message, str(data)))
-        return found
 
     def _plain_outputs(self) -> Arrays:
         """Without optimisations each node is computed as written, so the usual ONNX Runtime is tested too."""
@@ -143,23 +131,24 @@ class _Table:
 
     def _run(self, name: str) -> RuntimeResult:
         self.progress(f"Running {name}")
-        device = self.report.device
-        done = run_model(name, self.file.path, self.feed.arrays, device=device, time_limits=self.time_limits)
-        self.report.warnings += done.warnings
         reference = None if self.report.reference == "recorded" else FileReference(self.file.path, optimise=False)
-        run = Run(self.feed.arrays, done.outputs, self._expected, reference=reference)
-        failed = self.comparison.first_failure([run])
-        row = RuntimeResult(
-            name=name,
-            status="differs" if failed else "matches",
-            max_error=run.verdict.error,
-            version=done.version,
-            top_class=self._top_class(done.outputs),
-            cpu_nodes=done.cpu_nodes,
-        )
+        row = RuntimeResult(name=name, status="matches")
+        with Loaded(name, self.file.path, self.report.device) as loaded:
+            for case in self._cases:
+                done = loaded.run(case.feed, self.time_limits)
+                add_new(self.report.warnings, done.warnings)
+                run = Run(case.feed, done.outputs, case.want, case.labels, reference=reference)
+                failed = self.comparison.first_failure([run])
+                row.max_error = max(row.max_error or 0.0, run.verdict.error)
+                row.version, row.cpu_nodes, row.top_class = done.version, done.cpu_nodes, self._top_class(done.outputs)
+                if failed:
+                    break
         if failed:
             self.progress(f"Finding where {name} diverges")
-            row.error = failed.failure.description
+            row.status, row.error = "differs", failed.failure.description
+            if failed.feed is not self.feed.arrays:
+                self.feed.arrays = failed.feed
+                vars(self).pop("_inner_tensors", None)
             self._explain(row)
         return row
 

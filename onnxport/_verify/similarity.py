@@ -69,33 +69,42 @@ def similarity_of(
     labels: Sequence[str] | None = None,
 ) -> Similarity:
     """`got` and `want` have the results of each feed. `rows` is the number of samples in each."""
-    tally = _Tally()
-    for ours, theirs, count in zip(map(flattened, got), map(flattened, want), rows, strict=True):
-        scores = class_output(theirs, labels, count)
-        for name in dict.fromkeys([*theirs, *ours]):
-            if name in ours and name in theirs and ours[name].shape == theirs[name].shape:
-                tally.add(name, ours[name], theirs[name], count, is_scores=name == scores)
-            else:
-                tally.cosines[name], tally.error = 0.0, math.inf
-    return tally.result(sum(rows))
+    tally = Tally(labels)
+    for ours, theirs, count in zip(got, want, rows, strict=True):
+        tally.add(ours, theirs, count)
+    return tally.result()
 
 
-class _Tally:
-    def __init__(self) -> None:
+class Tally:
+    """The similarity of results that come a batch at a time."""
+
+    def __init__(self, labels: Sequence[str] | None = None) -> None:
+        self._labels, self._samples = labels, 0
         self.cosines: dict[str, float] = {}
         self.error, self._scale = 0.0, 1.0
-        self._equal: dict[str, list[Array]] = {}
+        self._equal: dict[str, Array] = {}
+        """How many values are equal, and how many there are."""
         self._scalars: dict[str, list[tuple[Array, Array]]] = {}
         self._agreed: list[Array] = []
         self._columns = ColumnSums()
 
-    def add(self, name: str, got: Array, want: Array, rows: int, *, is_scores: bool) -> None:
+    def add(self, got: Mapping[str, Any], want: Mapping[str, Any], rows: int) -> None:
+        ours, theirs = flattened(got), flattened(want)
+        scores = class_output(theirs, self._labels, rows)
+        self._samples += rows
+        for name in dict.fromkeys([*theirs, *ours]):
+            if name in ours and name in theirs and ours[name].shape == theirs[name].shape:
+                self._add_array(name, ours[name], theirs[name], rows, is_scores=name == scores)
+            else:
+                self.cosines[name], self.error = 0.0, math.inf
+
+    def _add_array(self, name: str, got: Array, want: Array, rows: int, *, is_scores: bool) -> None:
         if not want.size:
             return
         if want.dtype.kind in "biuf":
             self.error = max(self.error, relative_error(got, want))
         if want.dtype.kind != "f" and want.dtype != np.uint8:  # bytes are pixels, and other integers are labels
-            self._equal.setdefault(name, []).append((got == want).reshape(-1))
+            self._equal[name] = np.array([np.sum(got == want), want.size]) + self._equal.get(name, 0)
             return
         rows = rows if want.shape[:1] == (rows,) else 1
         self._columns.add(name, got, want, rows, is_scores=is_scores and want.size > rows)
@@ -113,11 +122,11 @@ class _Tally:
             self.cosines[name] = min(self.cosines.get(name, 1.0), found[0])
             self._scale = max(self._scale, found[1], key=lambda ratio: abs(math.log(ratio)))
 
-    def result(self, samples: int) -> Similarity:
+    def result(self) -> Similarity:
         for name, pairs in self._scalars.items():
             self._add_vectors(name, *(np.concatenate(side) for side in zip(*pairs, strict=True)))
-        for name, parts in self._equal.items():
-            self.cosines[name] = min(self.cosines.get(name, 1.0), float(np.concatenate(parts).mean()))
+        for name, (equal, count) in self._equal.items():
+            self.cosines[name] = min(self.cosines.get(name, 1.0), float(equal / count))
         if not self.cosines:
             raise unproven_error("the model gave no finite values on these inputs, so nothing could be compared")
         worst = min(self.cosines, key=self.cosines.__getitem__)
@@ -127,7 +136,7 @@ class _Tally:
             scale=self._scale,
             max_error=self.error,
             top_class_agreement=float(np.concatenate(self._agreed).mean()) if self._agreed else None,
-            samples=samples,
+            samples=self._samples,
             columns=self._columns.worst(),
         )
 

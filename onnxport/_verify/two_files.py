@@ -4,18 +4,21 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import replace
-from typing import Any
+from dataclasses import dataclass, replace
 
+from onnxport._answers.accuracy import Scoring
+from onnxport._answers.classes import labels_to_store
 from onnxport._base.limits import out_of_time
-from onnxport._base.problems import InvalidError, MismatchError, UsageError, listing, reporting
+from onnxport._base.problems import InvalidError, MismatchError, Progress, UsageError, listing, reporting
 from onnxport._base.specs import Arrays
 from onnxport._formats.metadata import read_metadata
+from onnxport._formats.onnx_file import output_specs
 from onnxport._formats.opening import open_model
-from onnxport._inputs.feeding import InputOptions, check_input_options
-from onnxport._inputs.samples import every_feed
+from onnxport._inputs.data import samples_in
+from onnxport._inputs.feeding import InputOptions
+from onnxport._inputs.labels import labels_from
 from onnxport._inputs.sizes import sizes_in
 from onnxport._inputs.trials import Trial
 from onnxport._process.apart import call_apart
@@ -35,18 +38,28 @@ from onnxport._verify.parting import first_parting, show_parting
 from onnxport._verify.reference import ReferenceFailed
 from onnxport._verify.results import CompareReport
 from onnxport._verify.runs import Run, origin_of
-from onnxport._verify.similarity import similarity_of
+from onnxport._verify.similarity import Tally
 
-Results = Sequence[Arrays]
-_LABELS = {"data": "your data", "image": "your photos", "random": "made-up values"}
+Feeds = tuple[Arrays, Arrays]
+"""One input, as each of the files takes it."""
+
+
+@dataclass(frozen=True)
+class Limits:
+    """The options of `compare` that say how alike two files must be."""
+
+    tolerance: float | None
+    min_similarity: float | None
+    truth: str | None
+    max_accuracy_drop: float | None
 
 
 def compare_files(
-    report: CompareReport, options: InputOptions, tolerance: float | None, min_similarity: float | None, seconds: float
+    report: CompareReport, options: InputOptions, limits: Limits, seconds: float, progress: Progress
 ) -> CompareReport:
     """Compare the two files that the report names, in a process that the time limit can stop."""
     try:
-        return call_apart(functools.partial(_compare_here, report, options, tolerance, min_similarity), seconds)
+        return call_apart(functools.partial(_compare_here, report, options, limits), seconds, progress)
     except WorkerError as error:
         if error.kind == "timeout":
             raise out_of_time(seconds, str(report.model)) from None
@@ -54,13 +67,18 @@ def compare_files(
         raise InvalidError("crashed", message, advice=advice) from None
 
 
-def _compare_here(
-    report: CompareReport, options: InputOptions, tolerance: float | None, min_similarity: float | None
-) -> CompareReport:
+def _compare_here(report: CompareReport, options: InputOptions, limits: Limits, progress: Progress) -> CompareReport:
     with reporting(report):
         first, second = (open_model(str(path)) for path in (report.model, report.other))
-        check_input_options(options)
-        _TwoFiles(Pair(first, second, options, report.warnings), report, tolerance, min_similarity).compare()
+        given = samples_in(options, limits.truth, limits.max_accuracy_drop, report.warnings)
+        own = labels_from(options.get("labels"))
+        stored = (read_metadata(file.model).labels for file in (first, second))
+        labels = labels_to_store(own, output_specs(first.model)) if own else next(filter(None, stored), None)
+        pair = Pair(first, second, options, given, report.warnings)
+        _TwoFiles(pair, report, limits.tolerance, limits.min_similarity).compare(labels, progress)
+    if report.accuracy:
+        with reporting(report):
+            report.accuracy.require_kept(report.warnings)
     return report
 
 
@@ -69,7 +87,7 @@ class _TwoFiles:
 
     def __init__(self, pair: Pair, report: CompareReport, tolerance: float | None, least: float | None) -> None:
         self._pair, self._report, self._samples = pair, report, pair.samples
-        self._real = pair.samples.feeds if pair.data else []
+        self._real = pair.samples.feeds if pair.samples.dataset else []
         self._limits = dict.fromkeys(pair.outputs, least) if least else {}
         """The least similarity of each output that is judged by that."""
         if tolerance is None and least is None:
@@ -77,29 +95,26 @@ class _TwoFiles:
         self._strict = [name for name in pair.outputs if tolerance is not None or name not in self._limits]
         self._reference = FileReference(pair.first.path, optimise=True, session=pair.sessions[0])
         self._comparison = Comparison([pair.first], tolerance, report.warnings)
-        report.input, report.reference, report.samples = pair.samples.origin, "model", sum(pair.samples.rows)
+        report.input, report.reference, report.samples = pair.samples.origin, "model", pair.samples.total
         report.verification = found = self._comparison.result
         found.reference, found.name = "model", pair.first.path.name
         report.tolerance = found.tolerance = self._comparison.tolerance if self._strict else None
         report.min_similarity = min(self._limits.values(), default=None)
 
-    def compare(self) -> None:
-        pair, report, samples = self._pair, self._report, self._samples
-        if self._limits or not pair.data:  # otherwise all of the data is compared
-            report.warnings += samples.warnings
-        if self._limits:
-            samples.require_known_preparation("the similarity")
-        got, want = zip(*map(pair.results, samples.feeds, pair.second_feeds), strict=True)
-        self._measure(got, want)
-        worst = max(range(len(got)), key=lambda index: _error(got[index], want[index]))
-        feeds = samples.feeds[worst], pair.second_feeds[worst]
-        if fault := _shortfall(got, want, samples.rows, self._limits) or self._shortfall_at_other_sizes():
+    def compare(self, labels: Sequence[str] | None, progress: Progress) -> None:
+        pair, report = self._pair, self._report
+        if self._limits and self._samples.dataset:
+            self._samples.dataset.require_known_preparation("the similarity")
+        fault, failed, feeds = self._on_samples(labels, progress)
+        if fault := fault or self._shortfall_at_other_sizes():
             raise self._mismatch(fault, feeds, report.min_similarity, "lower --min-similarity")
-        if failed := self._comparison.first_failure(self._runs(got, want)):
-            fault, error = self._comparison.cause(failed.failure), failed.failure.error
-            if not any(failed.feed is feed for feed in samples.feeds):
-                fault = f"on {failed.labels[0]}{self._show_sizes(failed.feed)}, {fault}"
-                feeds = failed.feed, pair.for_second(failed.feed)
+        if not failed and (failed := self._comparison.first_failure(self._further_runs())):
+            fault, feeds = (
+                f"on {failed.labels[0]}{self._show_sizes(failed.feed)}, ",
+                (failed.feed, pair.for_second(failed.feed)),
+            )
+        if failed:
+            fault, error = (fault or "") + self._comparison.cause(failed.failure), failed.failure.error
             report.max_error = max(report.max_error or 0, error)
             raise self._mismatch(fault, feeds, None, "pass --tolerance or --min-similarity" * math.isfinite(error))
         if len(self._strict) == len(pair.outputs):
@@ -111,14 +126,40 @@ class _TwoFiles:
             self._find_parting(feeds, None)
         self._comparison.require_proof()
 
-    def _measure(self, got: Results, want: Results) -> None:
-        pair, report = self._pair, self._report
+    def _on_samples(self, labels: Sequence[str] | None, progress: Progress) -> tuple[str | None, Run | None, Feeds]:
+        """Go through all of them once, for every figure. Of the outputs with a limit, it counts whether they vary.
+
+        Returns how the similarity falls short, the first run that differs, and the input with the largest error.
+        """
+        pair, report, samples, dataset = self._pair, self._report, self._samples, self._samples.dataset
+        whole, each = Tally(labels), {name: Tally() for name in self._limits}
+        scoring = Scoring(dataset, labels) if dataset and dataset.truth else None
+        failed, worst, kinds = None, None, [dataset.label if dataset else "made-up values"]
+        for batch in dataset.batches(progress, "Running both models") if dataset else samples.batches:
+            feeds, error = (batch.feed, pair.second_feed(batch)), whole.error
+            got, want = pair.results(*feeds)
+            whole.add(got, want, batch.rows)
+            worst = feeds if worst is None or whole.error > error else worst
+            for name, tally in each.items():
+                tally.add({name: got[name]}, {name: want[name]}, batch.rows)
+            if scoring:
+                scoring.add(batch, got, want)
+            strict = {name: got[name] if name in self._strict else want[name] for name in want}
+            run = Run(batch.feed, strict, want, kinds, reference=self._reference, origin=origin_of(samples))
+            failed = failed or self._comparison.first_failure([run])
+        report.accuracy = scoring.accuracy() if scoring else None
+        self._measure(whole)
+        assert worst is not None
+        return _shortfall(each, self._limits), failed, worst
+
+    def _measure(self, tally: Tally) -> None:
+        pair, report, first = self._pair, self._report, self._samples.batches[0]
         with suppress(UsageError):  # there is no cosine without finite values
-            found = similarity_of(got, want, self._samples.rows, read_metadata(pair.first.model).labels)
+            found = tally.result()
             report.similarity, report.max_error = found.similarity, found.max_error
             report.top_class_agreement = found.top_class_agreement
         report.before, report.after = figures_of(pair.first), figures_of(pair.second)
-        timed = zip(pair.sessions, (self._samples.feeds[0], pair.second_feeds[0]), strict=True)
+        timed = zip(pair.sessions, (first.feed, pair.second_feed(first)), strict=True)
         times = latencies([functools.partial(session.run, feed) for session, feed in timed])
         report.before.latency_ms, report.after.latency_ms = times
 
@@ -132,7 +173,10 @@ class _TwoFiles:
             try:
                 case = self._case_like_samples(source, trial)
                 got = self._pair.results_of_second(case.feed)
-                fault = _shortfall([got], [case.want], [1], wider, by_columns=False)
+                tallies = {name: Tally() for name in wider}
+                for name, tally in tallies.items():
+                    tally.add({name: got[name]}, {name: case.want[name]}, 1)
+                fault = _shortfall(tallies, wider, by_columns=False)
             except (ReferenceFailed, UsageError):
                 continue
             except OrtError as error:
@@ -148,15 +192,9 @@ class _TwoFiles:
             return Case(feed, source.ask(feed), [label])
         return source.case(replace(trial, kinds=["normal"]))
 
-    def _runs(self, got: Results, want: Results) -> Iterator[Run]:
-        """The samples, and then other sizes and values. Of the other outputs, it only counts whether they vary."""
-        pair, strict, labels = self._pair, self._strict, [_LABELS[self._samples.origin]]
-        results: Iterable[tuple[Arrays, Arrays, Arrays]] = zip(self._samples.feeds, got, want, strict=True)
-        if strict and pair.data:
-            results = ((feed, *pair.results(feed, pair.for_second(feed))) for feed in every_feed(pair.specs, pair.data))
-        for feed, ours, theirs in results:
-            ours = {name: ours[name] if name in strict else theirs[name] for name in theirs}
-            yield Run(feed, ours, theirs, labels, reference=self._reference, origin=origin_of(self._samples))
+    def _further_runs(self) -> Iterator[Run]:
+        """Other sizes and values."""
+        pair, strict = self._pair, self._strict
         if strict and pair.plan:
             source, warnings = Source(self._reference, strict, pair.plan, self._real), self._report.warnings
             exploring = Exploration(source, lambda case: pair.results_of_second(case.feed), self._comparison, warnings)
@@ -183,19 +221,9 @@ class _TwoFiles:
         return MismatchError("mismatch", message, advice=advice, file=self._pair.second.path, where=where)
 
 
-def _shortfall(
-    got: Results, want: Results, rows: Sequence[int], limits: Mapping[str, float], *, by_columns: bool = True
-) -> str | None:
+def _shortfall(tallies: Mapping[str, Tally], limits: Mapping[str, float], *, by_columns: bool = True) -> str | None:
     for name, least in limits.items():
-        ours, theirs = ([{name: results[name]} for results in side] for side in (got, want))
-        found = similarity_of(ours, theirs, rows)
+        found = tallies[name].result()
         if not (found if by_columns else replace(found, columns=Columns())).meets(least):
             return found.shortfall(least)
     return None
-
-
-def _error(got: Mapping[str, Any], want: Mapping[str, Any]) -> float:
-    try:
-        return similarity_of([got], [want], [1]).max_error
-    except UsageError:
-        return 0.0

@@ -13,22 +13,28 @@ from pathlib import Path
 
 import numpy as np
 
+from onnxport._answers.accuracy import Accuracy, Scoring
 from onnxport._base.job import Job
-from onnxport._base.problems import MismatchError, OnnxportError, UnavailableError, UsageError, listing
+from onnxport._base.problems import MismatchError, OnnxportError, UnavailableError, UsageError, add_new, listing
 from onnxport._base.specs import Arrays, example_sizes
 from onnxport._formats.metadata import read_metadata
 from onnxport._formats.onnx_file import OnnxFile, input_specs, output_specs
-from onnxport._formats.recording import Recording, by_name, feed_from, with_zeros
-from onnxport._inputs.data import real_feeds
+from onnxport._formats.recording import Recording
+from onnxport._inputs.data import UserSamples, real_feeds
+from onnxport._inputs.dataset import Dataset
+from onnxport._inputs.matching import unused_arrays, with_zeros
 from onnxport._inputs.sizes import batch_axes, resized, shapes_at
 from onnxport._inputs.trials import Plan, Trial
 from onnxport._inputs.values import KINDS
+from onnxport._runtime.ort import OrtError
 from onnxport._verify.cases import Case, Source
 from onnxport._verify.comparison import Comparison
 from onnxport._verify.exploring import Exploration, run_of
 from onnxport._verify.measure import Difference
+from onnxport._verify.recorder import Recorder
 from onnxport._verify.reference import Hints, Reference, ReferenceFailed
-from onnxport._verify.running import Runner, axis_fails, does_not_run
+from onnxport._verify.replay import Replay
+from onnxport._verify.running import Runner, axis_fails, does_not_run, fails_on
 from onnxport._verify.runs import Run
 
 _CALLS = 3
@@ -38,7 +44,8 @@ class Verifier:
     """Verifies one written file. `result` holds what was found so far, also after `verify` has raised.
 
     With `may_pin`, an axis that the reference itself does not let vary is a warning, and not an error. With `brief`,
-    the trials that only look for rare mistakes are left out.
+    the trials that only look for rare mistakes are left out. `samples` are all of the user's, if the job holds only
+    a few. With `records`, the framework's results are kept.
     """
 
     def __init__(
@@ -50,13 +57,23 @@ class Verifier:
         *,
         may_pin: bool = False,
         brief: bool = False,
+        samples: UserSamples | None = None,
+        records: bool = False,
     ) -> None:
+        self._file, self._tolerance, self._records = file, tolerance, records
         self._hints, self._job, self._may_pin, self._brief = hints, job, may_pin, brief
         specs, metadata = input_specs(file.model), read_metadata(file.model)
         self._outputs = [str(spec.name) for spec in output_specs(file.model)]
         self._plan = Plan(file.model, hints, example_sizes(specs, metadata.sizes))
         self._real = real_feeds(job, specs, metadata)
         self._valid = list(self._real.values())
+        add_new(job.warnings, unused_arrays(job.data, specs))
+        self._dataset = Dataset(specs, metadata, samples, job.photo_options, job.warnings) if samples else None
+        self._scoring = Scoring(self._dataset, metadata.labels) if self._dataset and self._dataset.truth else None
+        self._real = {} if samples else self._real
+        self.accuracy: Accuracy | None = None
+        self.recording: Recording | None = None
+        """With `records`, the framework's results."""
         self._comparison = Comparison([file], tolerance, job.warnings, roles=self._plan.roles, every_output=True)
         self._logits = self._logits_of(hints.reference) if hints.reference else []
         self.runner = Runner(file.path, self._logits)
@@ -70,47 +87,83 @@ class Verifier:
         nearest = (next((x for x in out.logits if x in reference.layers), None) for out in self._comparison.outputs)
         return [name for name in dict.fromkeys(nearest) if name and name not in self._outputs]
 
-    def verify(self, recording: tuple[Recording, Path] | None, *, required: bool) -> None:
+    def verify(self, replay: Replay | None, *, required: bool) -> None:
         with self.runner:
-            self._verify(recording, required)
+            self._verify(replay, required)
 
-    def _verify(self, recording: tuple[Recording, Path] | None, required: bool) -> None:
-        recorded = self._recorded_case(*recording) if recording else None
-        reference, advice = self._hints.reference, self._hints.reference_hint
-        names = self._outputs + self._logits
-        source = Source(reference, names, self._plan, self._valid, self._start) if reference else None
-        if source:
-            try:
-                self._require_agreement(self._once_unoptimised(self._against_framework(source)), source)
-            except ReferenceFailed as error:
-                source, advice = None, f"the source framework could not run the model ({error})."
-                if recorded:
-                    self._job.warn("framework_failed", f"only the recording was compared, because {advice}")
-                advice += " Pass --expect IO.npz instead."
-        if recorded:
-            runs = [self._run(recorded, None)]
+    def _verify(self, replay: Replay | None, required: bool) -> None:
+        warnings = self._job.warnings
+        recorded = replay.cases(self._file, warnings) if replay else []
+        self._real.pop(os.fspath(replay.path) if replay else "", None)
+        source, advice = self._with_framework()
+        if replay:
+            if self._hints.reference and not source:
+                self._job.warn("framework_failed", f"only the recording was compared, because {advice}")
+            replay.describe(self.result, warnings)
+            self.result.tolerance = self._comparison.tolerance
+            runs = (self._run(case, None) for case in recorded)
             self._require_agreement(runs if source else self._once_unoptimised(runs), None)
-        advice = advice[:1].upper() + advice[1:]
+        advice = advice[:1].upper() + advice[1:] + " Pass --expect IO.npz instead." * bool(self._hints.reference)
         if required and not (source or recorded):
             raise UnavailableError("no_reference", f"--verify require has nothing to compare with. {advice}")
         for feed in () if source else self.runner.run_alone(self._plan, self._real, self._valid):
             self.result.runs += 1
             if not recorded:
                 self._comparison.note_sizes(feed)
+        if not source:
+            self._run_samples_alone(replay)
+        if self._scoring:
+            self.accuracy = self._scoring.accuracy(replay.recording.answers if replay else None)
+            self.accuracy.require_kept(warnings)
         if source or recorded:
-            self._require_proof(required, recorded)
+            self._require_proof(required, recorded[0] if recorded else None)
         else:
             self._job.warn("not_verified", f"the model ran, but its results were not verified. {advice}")
 
-    def _recorded_case(self, recording: Recording, path: Path) -> Case:
-        want = by_name(recording.outputs, self._outputs)
-        if not want:
-            advice = f"Add arrays named {listing(f'out/{name}' for name in self._outputs)}."
-            raise UsageError("data_does_not_fit", "records none of the model's outputs.", advice=advice, file=path)
-        self.result.reference, self.result.name = "recorded", path.name
-        self.result.tolerance = self._comparison.tolerance
-        self._real.pop(os.fspath(path), None)
-        return Case(feed_from(recording.inputs, self._plan.specs, path, self._hints.states), want, [path.name])
+    def _with_framework(self) -> tuple[Source | None, str]:
+        """Compare with the source framework, and record it. If it cannot run, there is no source, and a reason."""
+        reference, advice = self._hints.reference, self._hints.reference_hint
+        if reference:
+            source = Source(reference, self._outputs + self._logits, self._plan, self._valid, self._start)
+            runs = self._once_unoptimised(self._against_framework(source))
+            try:
+                self._require_agreement(self._recording_of(runs, source) if self._records else runs, source)
+                return source, advice
+            except ReferenceFailed as error:
+                advice = f"the source framework could not run the model ({error})."
+        if self._records:
+            reason = advice.partition(", or pass --expect")[0].rstrip(".")
+            raise UnavailableError("no_reference", f"--record needs the source framework, but {reason}.")
+        return None, advice
+
+    def _recording_of(self, runs: Iterable[Run], source: Source) -> Iterator[Run]:
+        def ask(run: Run, feed: Arrays) -> Run | None:
+            want = source.answer(feed)
+            again = want and self._run(Case(feed, want, run.labels, run.origin), source)
+            return again if again and not again.error else None
+
+        recorder = Recorder(self._file, self._tolerance, ask)
+        for run in runs:
+            yield run
+            recorder.offer(run)
+        answers = self._scoring.original_answers() if self._scoring else {}
+        self.recording = Recording(
+            recorder.runs(self.result.outputs, self._job.warnings), source.reference.name, answers
+        )
+
+    def _run_samples_alone(self, replay: Replay | None) -> None:
+        """If the samples are the recording's own, its outputs are the original's."""
+        for batch in self._dataset.batches(self._job.progress, "Running") if self._dataset else ():
+            assert self._dataset
+            name = self._dataset.name(batch.indices[0])
+            try:
+                results = self.runner.run(batch.feed)
+            except OrtError as error:
+                raise fails_on(name, error) from None
+            self.result.runs += 1
+            is_recorded = replay and [sample.file for sample in self._job.data[:-1]] == [os.fspath(replay.path)]
+            if self._scoring:
+                self._scoring.add(batch, results, replay.outputs_on(batch) if replay and is_recorded else None)
 
     def _require_agreement(self, runs: Iterable[Run], source: Source | None) -> None:
         """Raise the error that best explains the first run that fails."""
@@ -131,12 +184,27 @@ class Verifier:
         if self._hints.states:
             yield from self._try_several_calls(source)
         for name, feed in self._real.items():
-            try:
-                yield self._run(Case(feed, source.ask(feed), [Path(name).name]), source)
-            except ReferenceFailed as error:
-                message = f"the source model itself fails on this input ({error}). Pass data that it takes."
-                raise UsageError("data_does_not_fit", message, file=name) from None
+            yield self._own_run(name, feed, Path(name).name, source)
+        yield from self._runs_on(self._dataset, source) if self._dataset else ()
         yield from exploration.until_proven()
+
+    def _runs_on(self, dataset: Dataset, source: Source) -> Iterator[Run]:
+        for batch in dataset.batches(self._job.progress, "Verifying"):
+            name = dataset.name(batch.indices[0])
+            run = self._own_run(name, batch.feed, Path(name).name, source)
+            yield run
+            self.result.inputs[:] = dict.fromkeys(dataset.label if x in run.labels else x for x in self.result.inputs)
+            if self._scoring:
+                self._scoring.add(
+                    batch, *({name: side[name] for name in self._outputs} for side in (run.got, run.want))
+                )
+
+    def _own_run(self, name: str, feed: Arrays, label: str, source: Source) -> Run:
+        try:
+            return self._run(Case(feed, source.ask(feed), [label]), source)
+        except ReferenceFailed as error:
+            message = f"the source model itself fails on this input ({error}). Pass data that it takes."
+            raise UsageError("data_does_not_fit", message, file=name) from None
 
     def _first_runs(self, source: Source, exploration: Exploration, trial: Trial) -> Iterator[Run]:
         try:
@@ -201,6 +269,7 @@ class Verifier:
             return does_not_run(run.error)
         layer, is_usual = run.verdict.layer, not source or run.labels[0] == KINDS["normal"]
         other = source.reference.name if source else self.result.name
+        is_usual = is_usual and (source is not None or run.labels == [other])
         cause = f"the result differs from {other}{'' if is_usual else ' on ' + ' and '.join(run.labels)}"
         cause += f": {self._comparison.cause(run.failure)}." + (f" It first diverges at {layer}." if layer else "")
         if self.result.framework and not source:

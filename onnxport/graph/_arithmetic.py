@@ -10,7 +10,7 @@ import numpy as np
 from onnxport._base.limits import require_size
 from onnxport._base.specs import Dim
 from onnxport.graph._sizes import Sizes
-from onnxport.graph._values import InvalidNode, Value
+from onnxport.graph._values import InvalidNode, Value, WrongSize
 
 Term = Value | float
 """A plain number takes the type of the value beside it."""
@@ -129,7 +129,8 @@ class Arithmetic(Sizes):
             raise InvalidNode(f"{x} and {weight} are not both matrices")
         inner, outer = reversed(weight.shape) if transposed else weight.shape
         if isinstance(inner, int) and isinstance(x.shape[1], int) and inner != x.shape[1]:
-            raise InvalidNode(f"the weights expect {inner} values per sample, but the input has {x.shape[1]}")
+            message = f"the weights expect {inner} values per sample, but the input has {x.shape[1]}"
+            raise WrongSize(message, x.shape[1], inner)
         if bias is not None and bias.rank and isinstance(outer, int) and bias.shape[-1] not in (1, outer):
             raise InvalidNode(f"the bias {bias} does not fit {outer} outputs")
         if bias is None and not transposed:

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
-from onnxport.graph._values import InvalidNode, Value
+from onnxport.graph._values import InvalidNode, Value, WrongSize
 from onnxport.graph._windows import Window, Windows
 
 Step = Callable[[list[Value], list[Value]], tuple[Sequence[Value], Sequence[Value]]]
@@ -18,7 +18,8 @@ class Builder(Windows):
         """Fixed statistics, one per channel (axis 1)."""
         statistics = (scale, bias, mean, variance)
         if x.rank < 2 or any(isinstance(x.shape[1], int) and part.shape != (x.shape[1],) for part in statistics):
-            raise InvalidNode(f"the statistics {mean} and scale {scale} do not fit the channels of {x}")
+            message = f"the statistics {mean} and scale {scale} do not fit the channels of {x}"
+            raise WrongSize(message, x.size(1), mean.size(0)) if x.rank > 1 and mean.rank else InvalidNode(message)
         return self.op("BatchNormalization", x, *statistics, epsilon=epsilon)
 
     def standardise(self, x: Value, axes: Sequence[int], epsilon: float) -> Value:

@@ -15,7 +15,7 @@ from numpy.typing import DTypeLike
 from onnxport._base.limits import require_size
 from onnxport._base.specs import Array, Dim, show_shape
 from onnxport.graph._base import GraphBase
-from onnxport.graph._values import InvalidNode, Unsupported, Value
+from onnxport.graph._values import InvalidNode, Unsupported, Value, WrongSize
 
 _END = 2**63 - 1
 _RESHAPES = ("Reshape", "Flatten", "Squeeze", "Unsqueeze")
@@ -272,12 +272,12 @@ def _resolve(x: Value, dims: Sequence[Dim]) -> list[Dim | None]:
         if not borrowed and spare and not all(name.startswith("?") for name in spare):
             raise InvalidNode(f"{fault}, which fixes the dynamic axis {spare[0]!r}")
         if not borrowed and not spare and have != want:
-            raise fault
+            raise WrongSize(str(fault), have, want)
         return list(dims)
     rest: Dim | None = None
     if not borrowed and not spare:
         if have % want:
-            raise fault
+            raise WrongSize(str(fault), have, want)
         rest = have // want
     elif not borrowed and len(spare) == 1 and have == want:
         rest = spare[0]

@@ -33,6 +33,14 @@ class InvalidNode(Exception):
     """The source model is wrong here, or the input shapes do not fit it."""
 
 
+class WrongSize(InvalidNode):
+    """A tensor has `found` of something where the node needs `wanted`. That guides the search for an input's shape."""
+
+    def __init__(self, message: str, found: int, wanted: int) -> None:
+        super().__init__(message)
+        self.found, self.wanted = found, wanted
+
+
 class Value:
     """A tensor. Every axis has a size or a name; a name that starts with `?` stands for a size found at run time."""
 

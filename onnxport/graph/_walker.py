@@ -146,8 +146,7 @@ class Walker:
             elif isinstance(error, Unsupported):
                 self.refuse(node, str(error), error.code)
             else:
-                advice = "Check the input shapes, and that the weights are this model's."
-                self._fault("does_not_fit", f"{node.type} {node.name!r}: {error}.", advice, node.where or node.name)
+                self._does_not_fit(node, error)
             return None
         except InvalidError as error:
             if error.problems[0].code == "limit_exceeded":
@@ -162,6 +161,10 @@ class Walker:
         if not blind:
             self.refuse(node, "the shape of its result cannot be worked out")
         return None
+
+    def _does_not_fit(self, node: SourceNode, error: InvalidNode) -> None:
+        advice = "Check the input shapes, and that the weights are this model's."
+        self._fault("does_not_fit", f"{node.type} {node.name!r}: {error}.", advice, node.where or node.name)
 
     def _unread_when_blind(self, key: str, op: Op) -> list[str]:
         """A converter stops at the first unknown shape, so it is run again on guessed ones to see what it reads."""

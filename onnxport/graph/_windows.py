@@ -13,7 +13,7 @@ import numpy as np
 from onnxport._base.limits import require_size
 from onnxport._base.specs import Array, Dim
 from onnxport.graph._arithmetic import Arithmetic
-from onnxport.graph._values import InvalidNode, Unsupported, Value
+from onnxport.graph._values import InvalidNode, Unsupported, Value, WrongSize
 
 
 @dataclass(frozen=True)
@@ -80,7 +80,7 @@ class Windows(Arithmetic):
         if x.rank != len(window.kernel) + 2:
             raise InvalidNode(f"a {len(window.kernel)}-D window cannot slide over {x}")
         if any(isinstance(size, int) and not window.starts(axis, size) for axis, size in enumerate(x.shape[2:])):
-            raise InvalidNode(f"the input {x} is smaller than the window {window.spans}")
+            raise WrongSize(f"the input {x} is smaller than the window {window.spans}", 0, 1)
         if min(*window.begin, *window.end) >= 0:
             return x, window
         x = self.pad(x, [min(pad, 0) for pad in window.begin], [min(pad, 0) for pad in window.end])
@@ -237,7 +237,8 @@ def _check_filters(x: Value, weight: Value, bias: Value | None, window: Window, 
         )
     takes, gives = (weight.size(0), weight.size(1) * groups)[:: 1 if transposed else -1]
     if isinstance(x.shape[1], int) and x.shape[1] != takes:
-        raise InvalidNode(f"the weights expect {takes} input channels, but the input {x} has {x.shape[1]}")
+        message = f"the weights expect {takes} input channels, but the input {x} has {x.shape[1]}"
+        raise WrongSize(message, x.shape[1], takes)
     if bias is not None and bias.shape != (gives,):
         raise InvalidNode(f"the bias {bias} does not fit {gives} output channels")
 

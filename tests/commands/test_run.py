@@ -53,7 +53,7 @@ def test_saved_recording_can_be_replayed(folder):
     np.save(folder / "x.npy", data)
     report = onnxport.run(folder / "model.onnx", data=folder / "x.npy", save=folder / "io.npz").raise_for_status()
     np.testing.assert_allclose(report.arrays["y"], data.mean((2, 3)), rtol=1e-5)
-    assert_computes(folder / "model.onnx", [vars(read_recording(folder / "io.npz"))])
+    assert_computes(folder / "model.onnx", [vars(read_recording(folder / "io.npz").runs[0])])
     assert onnxport.run(folder / "model.onnx", data=folder / "io.npz").outputs == report.outputs
 
 

@@ -19,7 +19,7 @@ STORED = Path(__file__).with_name("stored")
 
 
 def test_a_recording_verifies_a_new_export(tmp_path):
-    recording = read_recording(STORED / "recording.npz")
+    (recording,) = read_recording(STORED / "recording.npz").runs
     with np.load(STORED / "recording.npz") as arrays:
         np.testing.assert_equal(recording.inputs, {"image": arrays["in/image"]})
         np.testing.assert_equal(recording.outputs, {"prob": arrays["out/prob"]})

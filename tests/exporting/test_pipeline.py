@@ -6,7 +6,6 @@ import pytest
 
 import onnxport
 from onnxport._formats.metadata import read_metadata
-from onnxport._formats.recording import Recording, write_recording
 from onnxport._runtime.ort import Session, newest_opset
 from tests.support.running import codes
 
@@ -93,12 +92,10 @@ def test_a_recording_catches_an_error_that_softmax_hides(toy):
     x = np.zeros((1, 32), np.float32)
     x[0, 0] = 30
     y = Session("right.onnx").run({"x": x})["y"]
-    with open("io.npz", "wb") as file:
-        write_recording(file, Recording({"any name": x}, {"another": y}))
+    np.savez("io.npz", **{"in/any name": x, "out/another": y})
     assert onnxport.export("net.toy", expect="io.npz").verification.reference == "recorded"
     hidden = np.where(y < 1e-6, y * 50, y)
-    with open("io.npz", "wb") as file:
-        write_recording(file, Recording({"x": x}, {"y": hidden}))
+    np.savez("io.npz", **{"in/x": x, "out/y": hidden})
     assert np.abs(hidden - y).max() < 1e-4
     assert "logits" in onnxport.export("net.toy", expect="io.npz").problems[0].message
 

@@ -174,7 +174,10 @@ class _Export:
 
     def _input_advice(self) -> str:
         name = next(iter(self._reply["arguments"]), "x")
-        return f"a Chainer model does not know its inputs. Describe each, like --input {name}=batch,3,224,224."
+        return (
+            "a Chainer model does not know its inputs. Describe each,"
+            + f" like --input {name}=batch,C,H,W with numbers for the capitals, or pass --data FILE."
+        )
 
     def _read(self) -> TracedGraph:
         job, constants, first = self._job, self._reply["constants"], self._reply["traces"][0]

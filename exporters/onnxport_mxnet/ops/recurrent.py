@@ -6,7 +6,7 @@ import math
 
 import numpy as np
 
-from onnxport.graph import Array, Builder, InvalidNode, Op, Unsupported, Value, require_nodes
+from onnxport.graph import Array, Builder, InvalidNode, Op, Unsupported, Value, WrongSize, require_nodes
 from onnxport_mxnet.ops.table import Context, choice, ops, require_rank
 
 _CELLS = {
@@ -40,7 +40,8 @@ def _unpack(op: Op, vector: Array, width: int) -> list[Array]:
     shapes, order = parameter_shapes(op, width), list(_CELLS[op.text("mode")][1])
     ends = np.cumsum([math.prod(shape) for shape in shapes], dtype=object)
     if vector.size != ends[-1]:
-        raise InvalidNode(f"it has {vector.size:,} weights, but an input of width {width} needs {ends[-1]:,}")
+        message = f"it has {vector.size:,} weights, but an input of width {width} needs {ends[-1]:,}"
+        raise WrongSize(message, ends[-1], vector.size)
     parts = np.split(vector.ravel(), ends[:-1].tolist())
     return [part.reshape(shape)[order].reshape(-1, *shape[2:]) for part, shape in zip(parts, shapes, strict=True)]
 
@@ -53,7 +54,8 @@ def _first_states(b: Builder, op: Op, state: Value, x: Value) -> list[Value | No
     is_open = state.shape[1] == 1 and op.context(Context).has_open_sizes
     for axis, (have, want) in enumerate(zip(state.shape, wanted, strict=True)):
         if isinstance(have, int) and have != want and not (axis == 1 and (is_open or isinstance(want, str))):
-            raise InvalidNode(f"the first state {state} does not fit {layers} layers on the input {x}")
+            message = f"the first state {state} does not fit {layers} layers on the input {x}"
+            raise WrongSize(message, have, want) if isinstance(want, int) else InvalidNode(message)
     if state.is_constant and not state.array.any():
         return [None] * layers
     if isinstance(state.shape[1], int) and not is_open and isinstance(x.shape[1], str) and x.shape[1][0] != "?":

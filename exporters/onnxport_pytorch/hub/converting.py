@@ -14,7 +14,7 @@ from typing import Any
 import torch
 
 from onnxport._exporting import contract
-from onnxport._formats.recording import feed_from
+from onnxport._inputs.matching import feed_from
 from onnxport._inputs.photo import open_photo
 from onnxport._runtime.task_graphs import FolderGraphs
 from onnxport._verify.runs import Run

@@ -9,13 +9,14 @@ import zipfile
 from importlib.machinery import PathFinder
 from typing import Literal
 
+from onnxport._formats.sniff import is_safetensors
+from onnxport._formats.torch_files import is_torch_file
 from onnxport.graph import head
-from onnxport.plugin import Job
+from onnxport.plugin import FileKind, Job
 
 Kind = Literal["torchscript", "program", "zip", "pickle", "safetensors", "python"]
 """`zip` and `pickle` are the new and the old format of `torch.save`; `program` is a .pt2 file."""
 
-_OLD_MAGIC = bytes.fromhex("8a0a6cfc9c46f9206aa85019")
 _LIBRARIES = (
     "torch",
     "torchvision",
@@ -30,6 +31,8 @@ _LIBRARIES = (
     "monai",
 )
 _IMPORT = re.compile(rf"^[ \t]*(?:from|import)[ \t]+(?:[\w. ]+,[ \t]*)*(?:{'|'.join(_LIBRARIES)})\b".encode(), re.M)
+_ARCHIVE_MEMBER = re.compile(rb"/(?:data|version|code/|models/|extra/|archive_|constants|byteorder)|serialized_")
+_ARCHIVES: dict[Kind | None, FileKind] = {"program": "model", "torchscript": "code", "zip": "checkpoint"}
 _CODE_BYTES = 1 << 18
 
 
@@ -52,6 +55,19 @@ def is_pytorch(job: Job) -> bool:
     return place.split(".")[0] in _LIBRARIES or kind_of(place if os.path.isfile(place) else _file_of(place)) == "python"
 
 
+def identify(path: str, start: bytes) -> FileKind | None:
+    """TorchScript counts as code, since it does not store its inputs."""
+    if path.endswith(".py"):
+        return "code" if kind_of(path) == "python" else None
+    if path.endswith("config.json") and os.path.basename(path) == "config.json":
+        return "folder" if is_hf_folder(os.path.dirname(path)) else None
+    if is_safetensors(start) or (is_torch_file(start) and b"__torch__" not in start):
+        return "checkpoint"
+    if start.startswith(b"PK\x03\x04") and _ARCHIVE_MEMBER.search(start[:512]):
+        return _ARCHIVES.get(kind_of(path))
+    return None
+
+
 def is_zoo_model(job: Job) -> bool:
     """Whether the source is built by torchvision, timm or Transformers, with none of the user's code."""
     source = str(job.source)
@@ -72,9 +88,9 @@ def kind_of(path: str | os.PathLike[str] | None) -> Kind | None:
     start = head(path, _CODE_BYTES)
     if path is not None and start.startswith(b"PK\x03\x04"):
         return _archive_kind(path, start)
-    if start.startswith(b"\x80") and _OLD_MAGIC in start[:32]:
+    if is_torch_file(start):
         return "pickle"
-    if start[8:10] == b'{"' and start[4:8] == bytes(4):
+    if is_safetensors(start):
         return "safetensors"
     return "python" if b"\0" not in start and _IMPORT.search(start.removeprefix(b"\xef\xbb\xbf")) else None
 

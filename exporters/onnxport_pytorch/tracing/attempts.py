@@ -12,7 +12,7 @@ import torch
 from onnxport._base.conditions import SizeCondition
 from onnxport._base.problems import log, raise_together
 from onnxport._formats.onnx_file import opset_of
-from onnxport._formats.recording import feed_from
+from onnxport._inputs.matching import feed_from
 from onnxport._inputs.sizes import sizes_in
 from onnxport.graph import BATCH, Arrays, listing
 from onnxport.plugin import (

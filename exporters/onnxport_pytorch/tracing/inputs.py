@@ -13,13 +13,15 @@ from typing import Any
 import torch
 
 from onnxport._base.specs import concrete, dynamic_axes
-from onnxport._formats.recording import POSITION, by_name, feed_from
-from onnxport._inputs.data import specs_from_data
+from onnxport._formats.arrays import POSITION
+from onnxport._inputs.data import only_inputs, specs_from_data
+from onnxport._inputs.matching import by_name, feed_from
 from onnxport._inputs.sizes import resized, sizes_in
 from onnxport._user_code import named_parameters
 from onnxport.graph import BATCH, Arrays, Dim, did_you_mean, listing
 from onnxport.plugin import Job, TensorSpec, UsageError
 from onnxport_pytorch.loading.loaded_model import Arguments, Arranger, LoadedModel
+from onnxport_pytorch.tracing.shapes import shape_that_runs
 
 _Slot = tuple[str, bool, Sequence[str]]
 """Where a tensor goes: a parameter, whether that is passed by keyword, and the keys that lead into it."""
@@ -61,6 +63,10 @@ def signature_of(job: Job, loaded: LoadedModel) -> Signature:
     """The user's data gives the shapes and types that `--input` leaves out, unless it fits the source's own."""
     if not job.data and (job.inputs or loaded.inputs or not job.images):
         return bind(loaded, job.inputs, job.call)
+    parameters, required, takes_more = ([], [], True) if loaded.arrange else _parameters(loaded.module)
+    if not takes_more:
+        names = [*parameters, *(spec.name for spec in job.inputs if spec.name)]
+        job = only_inputs(job, names, max(len(job.inputs), len(set(required) - set(job.call))))
     if job.inputs:
         return bind(loaded, _completed(job, loaded), job.call)
     if loaded.inputs:
@@ -124,7 +130,9 @@ def bind(loaded: LoadedModel, given: Sequence[TensorSpec], call: Mapping[str, ob
     chosen = _assign(whole, free, needed, takes_more)
     missing = [name for name in needed if name not in chosen and name not in known]
     if missing or not (chosen or known or parts):
-        raise _missing_input(missing or free[:1] or ["input"])
+        raise _missing_input(
+            missing or free[:1] or ["input"], None if chosen or known or parts else loaded.module, call
+        )
 
     new_axes = _resized_axes(known, chosen)
     order = [name for name in dict.fromkeys([*parameters, *known, *chosen]) if name in (*known, *chosen, *parts)]
@@ -144,9 +152,13 @@ def bind(loaded: LoadedModel, given: Sequence[TensorSpec], call: Mapping[str, ob
     return Signature(specs, partial(_arrange, slots, call), wish)
 
 
-def _missing_input(names: Sequence[str]) -> UsageError:
-    example = " ".join(f"--input {name}=batch,3,224,224" for name in names)
-    advice = f"Give each its own, like {example}, or pass --data FILE. For a constant, write --call {names[-1]}=VALUE."
+def _missing_input(names: Sequence[str], module: torch.nn.Module | None, call: Mapping[str, object]) -> UsageError:
+    """`module` is given if it has no other inputs, so that a shape can be tried on it."""
+    if module is not None and len(names) == 1 and (shape := shape_that_runs(module, call)):
+        example = f"Give the one that it was trained at, like --input {names[0]}={shape}"
+    else:
+        example = f"Give each its own, like --input {names[0]}=batch,C,H,W with numbers for the capitals"
+    advice = f"{example}, or pass --data FILE. For a constant, write --call {names[-1]}=VALUE."
     return UsageError("missing_input", f"the model does not know the shape of {listing(names)}.", advice=advice)
 
 

@@ -8,6 +8,7 @@ import onnxruntime
 
 onnxruntime.disable_telemetry_events()
 
+FOLLOWS_FEED = True
 _PROVIDERS = {"cpu": "CPUExecutionProvider", "cuda": "CUDAExecutionProvider"}
 _KERNEL_EVENT = "_kernel_time"
 

@@ -8,6 +8,8 @@ sys.modules.update(dict.fromkeys(["openvino.tools.ovc", "openvino_telemetry"])) 
 
 import openvino  # noqa: E402
 
+FOLLOWS_FEED = True
+
 
 def version() -> str:
     return str(openvino.__version__).split("-")[0]
@@ -22,10 +24,10 @@ def load(task: Dict[str, Any]) -> Callable[[], List[Any]]:
     request = model.create_infer_request()
     # Names are lost where it removes a node, so positions are used.
     names = {name for port in model.inputs for name in port.names}
-    feed = task["feed"] if names.issuperset(task["feed"]) else list(task["feed"].values())
+    are_named = names.issuperset(task["feed"])
 
     def run() -> List[Any]:
-        results = request.infer(feed)
+        results = request.infer(task["feed"] if are_named else list(task["feed"].values()))
         return [results[output] for output in model.outputs]
 
     return run

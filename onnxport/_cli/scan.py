@@ -1,0 +1,68 @@
+"""`onnxport scan`."""
+
+from __future__ import annotations
+
+import click
+
+import onnxport
+from onnxport._cli.options import FILE, report_options
+
+_STATES = {
+    "ready": "ready",
+    "blocked": "blocked",
+    "incomplete": "to complete",
+    "alternative": "alternative",
+    "listed": "listed",
+}
+
+
+@click.command("scan")
+@click.argument("folder", type=FILE)
+@click.option("-o", "--out", "output", type=FILE, metavar="MANIFEST.toml", help="Write a manifest, or add to this one.")
+@report_options
+def command(as_json: bool, verbose: bool, folder: str, output: str | None) -> None:
+    """Find the models under a folder, say what each needs, and write a manifest for smoke.
+
+    Files are told by their content, and no code among them is run.
+
+    \b
+    onnxport scan models/ -o models.toml
+    """
+    from onnxport._cli.terminal import execute
+
+    execute(
+        lambda progress: onnxport.scan(folder, output, progress=progress), _render, as_json=as_json, verbose=verbose
+    )
+
+
+def _render(report: onnxport.ScanReport) -> None:
+    from onnxport._base.problems import counted
+    from onnxport._base.shell import shell_words
+    from onnxport._cli.terminal import say, table
+    from onnxport._scan.writing import NEEDS
+
+    if not report.ok:
+        return
+    rows = [("name", "framework", "state", "needs", "files")]
+    for model in report.models:
+        needs = ", ".join(dict.fromkeys(NEEDS[need.code] for need in model.needs)) or "nothing"
+        files = " + ".join(filter(None, (model.source, model.weights)))
+        rows.append((model.name, model.framework, _STATES[model.state], needs, files))
+    table(rows, indent="")
+    details: dict[str, list[str]] = {}
+    for model in (model for model in report.models if model.state not in ("incomplete", "alternative")):
+        for need in model.needs:
+            about = model.framework if need.code == "environment" else model.name
+            details[f"{about}: " + ": ".join(filter(None, (need.file, need.lines()[0])))] = need.lines()[1:]
+    for line in [""] * bool(details) + [
+        x for first, rest in details.items() for x in (first, *(f"  {y}" for y in rest))
+    ]:
+        say(line)
+    say()
+    found = f"Found {counted(len(report.models), 'model')} among {counted(report.files, 'file')}."
+    if report.manifest is None:
+        say(f"{found} To write a manifest, add -o models.toml.")
+        return
+    added = sum(model.state != "listed" for model in report.models)
+    say(f"{found} Added {added:,} to {report.manifest}." if added else f"{found} {report.manifest} has them all.")
+    say(f"Next: {shell_words(['onnxport', 'smoke', report.manifest, '--record', '--out-dir', 'onnx'])}")

@@ -1,0 +1,33 @@
+"""Finding the photos in a folder."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable
+
+from onnxport._base.problems import Problem, UsageError, counted, listing
+from onnxport._base.tree import folders_under
+
+
+def photo_files(given: Iterable[str], warnings: list[Problem]) -> list[str]:
+    """Each folder becomes the photos in it and below it, in order of name."""
+    files = [file for name in given for file in (_photos_in(name, warnings) if os.path.isdir(name) else [name])]
+    return list(dict.fromkeys(files))
+
+
+def _photos_in(root: str, warnings: list[Problem]) -> list[str]:
+    from onnxport._inputs.photo import is_photo  # Pillow is slow to import
+
+    photos, others = list[str](), list[str]()
+    for folder, names in folders_under(root, warnings):
+        for path in (os.path.join(folder, name) for name in names):
+            (photos if is_photo(path) else others).append(path)
+    if not photos:
+        raise UsageError("no_photos", "the folder holds no photos. Name one with JPEG or PNG files.", file=root)
+    if others:
+        names = [os.path.relpath(path, root) for path in others]
+        message = (
+            f"{counted(len(others), 'file')} in it cannot be read as photos, and did not count: {listing(names, 4)}."
+        )
+        warnings.append(Problem("files_left_out", message, root, count=len(others)))
+    return sorted(photos)

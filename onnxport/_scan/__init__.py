@@ -1,0 +1,1 @@
+"""Finding the models under a folder, and writing a manifest for them."""
