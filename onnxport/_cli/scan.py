@@ -47,7 +47,8 @@ def _render(report: onnxport.ScanReport) -> None:
     for model in report.models:
         needs = ", ".join(dict.fromkeys(NEEDS[need.code] for need in model.needs)) or "nothing"
         files = " + ".join(filter(None, (model.source, model.weights)))
-        rows.append((model.name, model.framework, _STATES[model.state], needs, files))
+        is_open = model.state == "ready" and any(need.code != "environment" for need in model.needs)
+        rows.append((model.name, model.framework, "to check" if is_open else _STATES[model.state], needs, files))
     table(rows, indent="")
     details: dict[str, list[str]] = {}
     for model in (model for model in report.models if model.state not in ("incomplete", "alternative")):

@@ -73,8 +73,6 @@ class SourceGraph:
     """Whether to find, by extra walks at fixed sizes, an example height and width that the network can take."""
     states: dict[str, str] = field(default_factory=dict)
     """Set by `walk` if the model carries state between calls: see `Conversion.states`."""
-    fitting: FittingInputs | None = None
-    """Shapes to suggest for the inputs that have none."""
 
     def convert(self) -> Conversion:
         """Convert with a dynamic batch if the graph allows, or raise an error that lists everything in the way."""
@@ -232,8 +230,6 @@ class SourceGraph:
         return errors
 
     def _missing_shapes(self, specs: Sequence[TensorSpec]) -> list[UsageError]:
-        if self.fitting:
-            return self.fitting.questions(self.job)
         templates = {item.name: item.example for item in self.inputs}
         return [ask_for_shape(str(s.name), templates[str(s.name)], self._file) for s in specs if s.shape is None]
 
@@ -250,10 +246,9 @@ class GraphExporter(Exporter):
     def convert(self, job: Job) -> Conversion:
         """The weights decide a shape that neither the source nor the user gives, if only one fits."""
         graph = self.read(job)
-        if not job.data and any(spec.shape is None for spec in graph.input_specs(False)):
-            graph.fitting = fit_inputs(self.read, job)
-        if graph.fitting and graph.fitting.is_only:
-            return self._convert_with(graph.fitting, job)
+        is_open = not job.data and any(spec.shape is None for spec in graph.input_specs(False))
+        if found := fit_inputs(self.read, job) if is_open else None:
+            return self._convert_with(found, job)
         try:
             return graph.convert()
         except InvalidError as error:
@@ -263,6 +258,8 @@ class GraphExporter(Exporter):
             raise
 
     def _convert_with(self, found: FittingInputs, job: Job) -> Conversion:
+        """If other shapes fit too, the user is asked, and also learns what else is in the way."""
+
         def convert(dynamic_batch: bool) -> Conversion:
             specs = found.specs if dynamic_batch else found.fixed
             conversion = self.read(replace(job, inputs=[*job.inputs, *specs])).convert()
@@ -270,7 +267,13 @@ class GraphExporter(Exporter):
             conversion.warnings.append(Problem("shape_from_weights", f"{message} By them, {found.choice}."))
             return conversion
 
-        return convert(False) if found.specs == found.fixed else prefer_dynamic_batch(convert)
+        errors: list[OnnxportError] = [] if found.is_only else [*found.questions(job)]
+        try:
+            conversion = convert(False) if found.specs == found.fixed else prefer_dynamic_batch(convert)
+        except OnnxportError as error:
+            errors.append(error)
+        raise_together(errors)
+        return conversion
 
     def inspect(self, job: Job) -> Inspection:
         return self.read(job).inspect()

@@ -68,8 +68,11 @@ class _TrialWalker(Walker):
         sizes = (error.found, error.wanted) if isinstance(error, WrongSize) else ()
         raise _Stopped(Misfit(self._count, *sizes))
 
+
+class _StrictWalker(_TrialWalker):
+    """It also stops at an operator that does not convert at these sizes, since it may at others."""
+
     def refuse(self, node: SourceNode, reason: str, code: str = Unsupported.code, *, apart: bool = False) -> None:
-        """An operator that does not convert at these sizes may do so at others."""
         if code == Unsupported.code:
             raise _Stopped(Misfit(self._count))
         super().refuse(node, reason, code, apart=apart)
@@ -79,13 +82,17 @@ def fit_inputs(read: Callable[[Job], SourceGraph], job: Job) -> FittingInputs | 
     """Shapes for those inputs that neither the source nor the job describes. None if there are none, or none fit."""
     job = replace(job, warnings=[], wants_reference=False)
     graph = read(job)
-    specs = graph.input_specs(False)
+    return _fit_inputs(read, graph, _StrictWalker) or _fit_inputs(read, graph, _TrialWalker)
+
+
+def _fit_inputs(read: Callable[[Job], SourceGraph], graph: SourceGraph, kind: type[Walker]) -> FittingInputs | None:
+    job, specs = graph.job, graph.input_specs(False)
     templates = {x.name: x.example for x in graph.inputs if any(s.name == x.name and s.shape is None for s in specs)}
 
     def walk(shapes: Shapes) -> tuple[SourceGraph, Walker, bool]:
         trial = [replace(spec, shape=shapes.get(str(spec.name), spec.shape)) for spec in specs]
         own = graph.with_inputs(trial)
-        walker, outputs = own._walk(trial, _TrialWalker)
+        walker, outputs = own._walk(trial, kind)
         return own, walker, all(value.known for value in outputs.values())
 
     def attempt(shapes: Shapes) -> Misfit | None:
@@ -101,7 +108,7 @@ def fit_inputs(read: Callable[[Job], SourceGraph], job: Job) -> FittingInputs | 
     if not templates or not (fit := search.fit(has_weights=graph.trained != "untrained")):
         return None
     own, walker, is_whole = walk(fit.shapes)
-    if own.obstacles(walker) or not (is_whole or fit.is_only):  # layers that were not tried may want other shapes
+    if own.obstacles(walker) or not (is_whole or fit.was_mended):  # no layer has had a say
         return None
     named = fit.with_axes()
     doubled = {

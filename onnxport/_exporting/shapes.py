@@ -40,8 +40,10 @@ class Fit:
     shapes: Shapes
     """At the batch size for which they were found."""
     templates: Mapping[str, str]
-    is_only: bool
-    sides: tuple[int, int | None] | None
+    was_mended: bool
+    """Whether the first guess did not fit."""
+    is_only: bool = False
+    sides: tuple[int, int | None] | None = None
     """The least and the largest side of a square image that fits. The largest is None if there seems to be none."""
 
     def with_axes(self) -> Shapes:
@@ -102,10 +104,11 @@ class ShapeSearch:
         """Without weights, any size is as good as the first that fits."""
         guess = _Guess({name: _LAYOUTS[0] if text == ANY else text for name, text in self._templates.items()}, {})
         try:
-            for _ in range(_MOST_REPAIRS):
+            for repairs in range(_MOST_REPAIRS):
                 if (misfit := self._misfit(guess)) is None:
                     self._spent = 0
-                    return self._described(guess) if has_weights else Fit(guess.shapes, guess.templates, False, None)
+                    found = Fit(guess.shapes, guess.templates, was_mended=repairs > 0)
+                    return self._described(guess, found) if has_weights else found
                 if not (better := next((x for x in self._repairs(guess, misfit) if self._mends(x, misfit)), None)):
                     break
                 guess = better
@@ -126,7 +129,7 @@ class ShapeSearch:
         new = self._misfit(guess)
         if new is None or new.position != old.position:
             return new is None or new.position > old.position
-        return new.wanted not in (None, old.wanted) and new.found != 0
+        return new.wanted not in (None, old.wanted) and (new.found != 0 or old.wanted is None)
 
     def _repairs(self, guess: _Guess, misfit: Misfit) -> Iterator[_Guess]:
         """The likeliest first."""
@@ -185,7 +188,7 @@ class ShapeSearch:
                 yield flatter
                 yield from self._bisected(flatter, _SIDES[1:], found or misfit)
 
-    def _described(self, guess: _Guess) -> Fit:
+    def _described(self, guess: _Guess, found: Fit) -> Fit:
         """The usual one of the sizes that fit, and whether any other does."""
         unknowns, sides = guess.unknowns, None
         if _SIDES in unknowns and guess[_SIDES[0]] == guess[_SIDES[1]]:
@@ -200,7 +203,8 @@ class ShapeSearch:
             others += [longer] * (template == _LAYOUTS[0])
         is_square = _SIDES not in unknowns or sides is not None
         is_open = any(not any(word.isupper() for word in text.split(",")) for text in guess.templates.values())
-        return Fit(guess.shapes, guess.templates, is_square and not is_open and all(map(self._misfit, others)), sides)
+        is_only = is_square and not is_open and all(map(self._misfit, others))
+        return replace(found, shapes=guess.shapes, is_only=is_only, sides=sides)
 
     def _range_of_sides(self, guess: _Guess) -> tuple[int, int | None]:
         def edge(good: int, bad: int) -> int:

@@ -11,7 +11,7 @@ import os
 import re
 import zipfile
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -38,6 +38,8 @@ class RecordedRun:
     label: str | None = None
     """What the input is."""
     is_made_up: bool = False
+    jumps: Mapping[str, float] = field(default_factory=dict)
+    """For an output in which the framework excused some values, as lying on a boundary, how far off those were."""
 
 
 @dataclass(frozen=True)
@@ -78,13 +80,16 @@ def read_recording(path: StrPath) -> Recording:
 
 def _notes_of(path: StrPath) -> dict[str, Any]:
     """What onnxport wrote in the archive's comment. Any other comment gives nothing."""
-    with suppress(OSError, zipfile.BadZipFile, ValueError, TypeError, KeyError, RecursionError):
+    with suppress(OSError, zipfile.BadZipFile, ValueError, TypeError, KeyError, AttributeError, RecursionError):
         with zipfile.ZipFile(path) as archive:
             notes = json.loads(archive.comment)
         if notes["onnxport"] > FORMAT:
             advice = "Upgrade onnxport, or record it again."
             raise InvalidError("bad_recording", "a later release of onnxport wrote it.", advice=advice, file=path)
-        runs = [(label and str(label), bool(is_made_up)) for label, is_made_up in notes["runs"]]
+        runs = [
+            (label and str(label), bool(made), {str(k): float(v) for k, v in jumps.items()})
+            for label, made, jumps in notes["runs"]
+        ]
         return {"source": notes["source"] and str(notes["source"]), "runs": runs}
     return {}
 
@@ -116,7 +121,7 @@ def write_recording(path: Path, recording: Recording) -> None:
     for number, run in reversed(list(enumerate(recording.runs, 1))):
         prefix, sides = f"{number}/" if number > 1 else "", (("in", run.inputs), ("out", run.outputs))
         arrays = {f"{prefix}{side}/{name}": array for side, own in sides for name, array in own.items()} | arrays
-    runs = [(run.label, run.is_made_up) for run in recording.runs]
+    runs = [(run.label, run.is_made_up, dict(run.jumps)) for run in recording.runs]
     with zipfile.ZipFile(path, "w") as archive:
         archive.comment = json.dumps({"onnxport": FORMAT, "source": recording.source, "runs": runs}).encode()
         for name, array in arrays.items():

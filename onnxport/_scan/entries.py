@@ -189,14 +189,18 @@ def _environment(framework: str) -> Sequence[Problem]:
 
 
 def give_names(models: Sequence[FoundModel], root: str, taken: Sequence[str]) -> None:
-    """The shortest that tells each from the others: its files' own words, its folder, and then the folders above."""
+    """The first that tells each from the others: a folder of its own, its files' words, or both."""
+
+    crowding = Counter(os.path.dirname(model._file) for model in models if model.state != "alternative")
 
     def choices(model: FoundModel) -> list[str]:
         folders = Path(os.path.basename(os.path.abspath(root)), os.path.relpath(model._file, root)).parts[:-1]
         own = "-".join(words_of(model.weights or model._file) or words_of(model._file))
         stems = [Path(path).stem for path in filter(None, (model._file, model.weights))]
         paths = ["-".join([*folders[-depth:], own]).strip("-") for depth in range(1, len(folders) + 1)]
-        words = [own, *paths, *("-".join([*folders[1:], *dict.fromkeys(stems[start:])]) for start in (-1, 0))]
+        is_alone = crowding[os.path.dirname(model._file)] <= 1 and folders[1:] and words_of(f"{folders[-1]}.folder")
+        nested = ["-".join(folders[-depth:]) for depth in (1, 2)] if is_alone else []
+        words = [*nested, own, *paths, *("-".join([*folders[1:], *dict.fromkeys(stems[start:])]) for start in (-1, 0))]
         return list(dict.fromkeys(re.sub(r"[^\w.+-]+", "_", word).lstrip("._-")[:50] for word in words if word))
 
     options = {id(model): choices(model) for model in models}

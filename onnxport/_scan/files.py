@@ -85,7 +85,8 @@ def _add_onnx(path: str, start: bytes, tree: Tree) -> None:
         open_model(path, will_run=False)
     except OnnxportError as error:
         problem = error.problems[0]
-        is_other_text = problem.code == "not_onnx" and "this is text" in problem.message and not name.endswith(".onnx")
+        is_text = problem.code == "other_framework" or "this is text" in problem.message  # such as Caffe's solver
+        is_other_text = is_text and not name.endswith(".onnx")
         if problem.code in ("corrupt_file", "truncated_file", "no_graph") and not starts_like_onnx(start):
             problem = Problem("unknown_format", "it is damaged, or in a format that onnxport does not read.", path)
         if _MODEL_NAME.search(name) and not _TEST_DATA.fullmatch(name) and not is_other_text:

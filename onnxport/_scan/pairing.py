@@ -13,7 +13,20 @@ from onnxport._scan.examining import Examination
 
 Examiner = Callable[[str, str | None], Examination]
 _SNAPSHOT = re.compile(r"(?:_iter_([0-9]{1,12})|-([0-9]{4})(?=\.params))")
-_COMMON_WORDS = {"deploy", "final", "init", "model", "net", "predict", "symbol", "test", "train", "val", "weights"}
+_COMMON_WORDS = {
+    "deploy",
+    "final",
+    "init",
+    "model",
+    "models",
+    "net",
+    "predict",
+    "symbol",
+    "test",
+    "train",
+    "val",
+    "weights",
+}
 _MOST_TRIED = 12
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import sys
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -22,7 +23,8 @@ def with_recordings(models: Sequence[Model], manifest: Path, record: bool, warni
     for model in models:
         options = model.options
         name = options.get("expect", f"{manifest.stem}.recordings/{model.stem}.npz")
-        path = os.path.realpath(manifest.parent / os.path.expanduser(name))
+        on_disk = os.fsdecode(name.encode()) if sys.getfilesystemencoding() == "ascii" else name
+        path = os.path.realpath(manifest.parent / os.path.expanduser(on_disk))
         can_expect = "task" not in options and options.get("verify") != "off"
         if record and path not in made:
             if not can_expect or model.is_onnx_in(manifest.parent):

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Future
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -31,6 +31,8 @@ class Case:
     origin: Origin = "own"
     running: Future[Arrays] | None = None
     """The written model's own run, if that has been started."""
+    jumps: Mapping[str, float] = field(default_factory=dict)
+    """Those that a recorded run has: see `RecordedRun`."""
 
 
 class Source:

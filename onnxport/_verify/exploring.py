@@ -23,7 +23,7 @@ _MOST_REPLACED = 3
 
 def run_of(case: Case, candidate: Callable[[Case], Arrays], reference: Reference | None) -> Run:
     """Add the candidate's side to a case. `candidate` raises `OrtError` if it fails."""
-    run = Run(case.feed, {}, {}, case.labels, reference=reference, origin=case.origin)
+    run = Run(case.feed, {}, {}, case.labels, reference=reference, origin=case.origin, jumps=case.jumps)
     try:
         run.got = got = candidate(case)
     except OrtError as error:

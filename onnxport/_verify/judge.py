@@ -159,6 +159,8 @@ class _Examination:
         """Why these places may differ, if they may."""
         output, limit = self._judge.outputs[name], excuses.most_jumps(want)
         tied = apart & tied_places(name, self._want, self._judge.outputs)
+        if name in self._run.jumps and got.shape == self._want[name].shape:
+            tied |= apart & (gaps(self._got[name], self._want[name]) <= self._run.jumps[name])
         if not (rest := apart & ~tied).any():
             found = excuses.Excuse()
         elif self._run.reference:
@@ -236,7 +238,7 @@ class _Examination:
 
     @cached_property
     def _side(self) -> Reference:
-        return self._run.reference or FileReference(self._judge.file.path, optimise=True)
+        return self._run.reference or FileReference(self._judge.file.path, optimise=not self._run.is_repeat)
 
     @cached_property
     def _stretches(self) -> Stretches:

@@ -14,6 +14,7 @@ from onnxport._formats.onnx_file import OnnxFile
 from onnxport._formats.recording import RecordedRun
 from onnxport._verify.cases import has_nan
 from onnxport._verify.comparison import Comparison
+from onnxport._verify.measure import gaps
 from onnxport._verify.runs import Run
 
 _MADE_UP_BYTES, _OWN_BYTES = 400_000, 4_000_000
@@ -27,7 +28,7 @@ _PERIOD = 4099
 class Recorder:
     """Offer it each run that has agreed. `ask` gives both sides' results on another feed, or None.
 
-    A recording cannot be nudged, so a run is kept only if it agrees with no such excuse.
+    A recording cannot be nudged, so a run is kept only if it agrees with no excuse but those that are stored.
     """
 
     def __init__(self, file: OnnxFile, tolerance: float | None, ask: Callable[[Run, Arrays], Run | None]) -> None:
@@ -69,38 +70,48 @@ class Recorder:
             small = found
         if self._made_up and self._made_up_bytes + _stored_size(small) > _MADE_UP_BYTES:
             self._too_large += 1
-        elif small.verdict.error <= self._judging.tolerance / 2 and not small.verdict.left_out:
+        elif small.verdict.error <= self._judging.tolerance / 2 and all(
+            x.name in small.jumps for x in small.verdict.left_out
+        ):
             self._made_up.append(small)
             self._made_up_bytes += _stored_size(small)
 
     def _bare(self, run: Run) -> Run | None:
         """The run as it would be replayed, if it passes like that."""
         got, want = ({name: np.array(side[name]) for name in self._names} for side in (run.got, run.want))
-        bare = Run(run.feed, got, want, run.labels)
+        excused = {x.name for x in run.verdict.left_out if x.name in want and got[x.name].shape == want[x.name].shape}
+        jumps = {name: gap for name in sorted(excused) if np.isfinite(gap := float(gaps(got[name], want[name]).max()))}
+        bare = Run(run.feed, got, want, run.labels, jumps=jumps)
         bare.verdict = verdict = self._judging.judge(bare)
         if verdict.failure and np.isfinite(verdict.error):
             self._error = max(self._error, verdict.error)
         return None if verdict.failure or (run.origin != "own" and any(map(has_nan, want.values()))) else bare
 
     def runs(self, proven: Sequence[str], warnings: list[Problem]) -> list[RecordedRun]:
-        """The user's own first. They must prove the outputs that the verification has `proven`."""
+        """The user's own first. They are to prove the outputs that the verification has `proven`."""
         made_up = list(self._made_up)
         lacking = self._unproven(made_up, proven)
         for spare in self._spares:
             if not (self._own or made_up) or (lacking and self._unproven([*made_up, spare], proven) < lacking):
                 made_up.append(spare)
                 lacking = self._unproven(made_up, proven)
-        if lacking or not (self._own or made_up):
+        if (lacking and self._error) or not (self._own or made_up):
             message = f"no recording would prove {listing(sorted(lacking or self._names))}, since only the framework"
             advice = f"Add --tolerance {self._error * 3:.0e}, or pass" if self._error else "Pass"
             advice += " real inputs with --data or --image."
             raise UsageError("cannot_record", f"{message} can tell its noise or ties from a fault.", advice=advice)
+        if lacking:
+            message = f"the recording alone does not prove {listing(sorted(lacking))}, which hardly varies in it."
+            warnings.append(Problem("weak_reference", f"{message} Pass real inputs with --data or --image."))
         if self._left_out:
             message = f"the recording lacks {counted(self._left_out, 'run')} on your own inputs"
             reason = "to stay small, or because only the framework can tell their noise or ties from a fault"
             warnings.append(Problem("not_recorded", f"{message}, {reason}.", count=self._left_out))
         sides = ((run, is_made_up) for is_made_up, runs in enumerate((self._own, made_up)) for run in runs)
-        return [RecordedRun(run.feed, dict(run.want), " and ".join(run.labels), bool(made)) for run, made in sides]
+        return [
+            RecordedRun(run.feed, dict(run.want), " and ".join(run.labels), bool(made), run.jumps)
+            for run, made in sides
+        ]
 
     def _unproven(self, made_up: Sequence[Run], names: Sequence[str]) -> set[str]:
         comparison = Comparison([self._file], self._tolerance, [], every_output=True)

@@ -38,7 +38,9 @@ class Replay:
                     raise
                 misfits.append(error)
                 continue
-            found.append(Case(feed, self._outputs_for(file, run.outputs), [run.label or self.path.name]))
+            found.append(
+                Case(feed, self._outputs_for(file, run.outputs), [run.label or self.path.name], jumps=run.jumps)
+            )
         if not found:
             raise misfits[0]
         if misfits:

@@ -61,8 +61,10 @@ class Run:
     reference: Reference | None = None
     """What gave `want`. With none, that is a recording."""
     origin: Origin = "own"
+    jumps: Mapping[str, float] = field(default_factory=dict)
+    """Those that a recorded run has: see `RecordedRun`."""
     is_repeat: bool = False
-    """Whether an earlier run had the same feed, so that this one is not counted."""
+    """Whether this repeats an earlier run without the optimiser, so that it is not counted."""
     error: str | None = None
     """Why the candidate gave no results."""
     verdict: Verdict = field(default_factory=Verdict)

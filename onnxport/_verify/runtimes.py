@@ -137,7 +137,7 @@ class _Table:
             for case in self._cases:
                 done = loaded.run(case.feed, self.time_limits)
                 add_new(self.report.warnings, done.warnings)
-                run = Run(case.feed, done.outputs, case.want, case.labels, reference=reference)
+                run = Run(case.feed, done.outputs, case.want, case.labels, reference=reference, jumps=case.jumps)
                 failed = self.comparison.first_failure([run])
                 row.max_error = max(row.max_error or 0.0, run.verdict.error)
                 row.version, row.cpu_nodes, row.top_class = done.version, done.cpu_nodes, self._top_class(done.outputs)

@@ -139,8 +139,10 @@ class Verifier:
     def _recording_of(self, runs: Iterable[Run], source: Source) -> Iterator[Run]:
         def ask(run: Run, feed: Arrays) -> Run | None:
             want = source.answer(feed)
-            again = want and self._run(Case(feed, want, run.labels, run.origin), source)
-            return again if again and not again.error else None
+            if not (again := want and self._run(Case(feed, want, run.labels, run.origin), source)):
+                return None
+            again.verdict = self._comparison.judge(again)
+            return None if again.verdict.failure or again.verdict.unstable else again
 
         recorder = Recorder(self._file, self._tolerance, ask)
         for run in runs:
@@ -248,7 +250,9 @@ class Verifier:
             if not run.verdict.unstable:
                 feed, started = self._unoptimised or ({}, None)
                 self._unoptimised = {}, None
-                case = Case(run.feed, dict(run.want), run.labels, run.origin, started if feed is run.feed else None)
+                case = Case(
+                    run.feed, dict(run.want), run.labels, run.origin, started if feed is run.feed else None, run.jumps
+                )
                 yield replace(run_of(case, partial(self._results, optimise=False), run.reference), is_repeat=True)
                 del run, case
                 break

@@ -40,8 +40,25 @@ def test_an_encoding_that_cannot_be_told_is_not_guessed(tmp_path, encoding):
         read_labels(tmp_path / "labels")
 
 
-def test_numbered_labels_in_another_order_are_refused(tmp_path):
-    (tmp_path / "labels").write_text("1 dog\n0 cat\n")
+@pytest.mark.parametrize(
+    ("text", "names"),
+    [
+        ("2 bird\n0 cat\n1 big dog\n", ["cat", "big dog", "bird"]),
+        ("0: cat\n1: dog\n", ["cat", "dog"]),
+        ("dog,1\ncat,0\n", ["cat", "dog"]),
+        ("2. dog\n1. cat\n", ["", "cat", "dog"]),
+        ("1 star\n2 stars\n3 stars\n", ["1 star", "2 stars", "3 stars"]),
+        ("class 1\nclass 0\n", ["class 1", "class 0"]),
+        ("30 zone\n10 limit\n", ["30 zone", "10 limit"]),
+    ],
+)
+def test_numbered_labels(tmp_path, text, names):
+    (tmp_path / "labels").write_text(text)
+    assert read_labels(tmp_path / "labels") == names
+
+
+def test_numbers_that_may_be_part_of_the_names_are_not_sorted(tmp_path):
+    (tmp_path / "labels").write_text("3 stars\n1 stars\n2 stars\n")
     with pytest.raises(InvalidError, match="another order"):
         read_labels(tmp_path / "labels")
 

@@ -119,7 +119,7 @@ def test_onnx_test_models_keep_their_results(folder):
         ({"precision": "int8", "data": normal(1, 3, 16, 16)}, "too_few_samples"),
         ({"precision": "fp16", "min_similarity": 1.5}, "bad_option"),
         ({"min_similarity": 0.9}, "bad_option"),
-        ({"mean": 0.5}, "bad_option"),
+        ({"mean": "half"}, "bad_preprocessing"),
         ({"data": normal(4, 3, 8, 8)}, "data_does_not_fit"),
         ({"images": "."}, "no_photos"),
         ({"outputs": "feature"}, "unknown_output"),

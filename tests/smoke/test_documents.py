@@ -31,6 +31,6 @@ def test_junit_keeps_text_as_text(text):
 @pytest.mark.parametrize("text", AWKWARD)
 def test_markdown_keeps_text_as_text(text):
     page = MarkdownIt("commonmark").enable(["table", "strikethrough"]).render(markdown(failed(text)))
-    name, _, _, details = ElementTree.fromstring(f"<page>{page}</page>").iter("td")
+    name, *_, details = ElementTree.fromstring(f"<page>{page}</page>").iter("td")
     assert (name.text, len(name)) == (printable(text), 0)
     assert (details.text, len(details)) == (printable(text.replace("\n", " ")), 0)

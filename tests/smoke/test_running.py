@@ -141,11 +141,11 @@ def test_a_log_has_plain_lines(manifest):
     assert good.split()[:2] == ["passed", "good"]
     assert good.endswith("opset 18; error 0.0e+00 against Doubler 1.0")
     assert bad.split()[:2] == ["failed", "bad\\x1b[2J"]
-    assert total.startswith("1 passed, 1 failed in ")
+    assert total.startswith("1 verified, 1 failed in ")
     assert "Warp  2 nodes, first w1: no <b>converter</b>" in done.stderr
     assert "\x1b" not in done.stdout + done.stderr
     assert "library noise" not in done.stdout + done.stderr
-    assert "1 passed, 1 failed" in Path("summary.md").read_text()
+    assert "1 verified, 1 failed" in Path("summary.md").read_text()
 
 
 def test_a_terminal_has_a_live_table(manifest):
@@ -161,7 +161,7 @@ def test_a_terminal_has_a_live_table(manifest):
     os.close(ours)
     assert process.wait() == 0
     assert any("running" in line and "[red]a[/red]" in line for line in screen.decode().splitlines())
-    assert "1 passed" in screen.decode()
+    assert "1 verified" in screen.decode()
 
 
 @pytest.mark.parametrize(
