@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from PIL import Image
 from sklearn.datasets import load_digits
 from sklearn.model_selection import train_test_split
 
@@ -21,6 +22,7 @@ from onnxport._process.envs import store
 
 EXAMPLES = Path(__file__).resolve().parent
 FRAMEWORKS = ("caffe", "caffe2", "chainer", "cntk", "mxnet", "pytorch")
+NAMES = ("zero", "one", "two", "three", "four", "five", "six", "seven", "eight", "nine")
 STEPS, BATCH, RECORDED = 1500, 32, 16
 
 
@@ -44,6 +46,15 @@ def train(framework: str) -> None:
     print(f"{framework}: {right} of {len(labels)} test images right ({right / len(labels):.1%})")
 
 
+def save_samples(images: Any, labels: Any) -> None:
+    """The true digits of the recorded images, their names, and a seven as a photo."""
+    np.save(EXAMPLES / "truth.npy", np.int32(labels[:RECORDED]))
+    (EXAMPLES / "labels.txt").write_text("\n".join(NAMES) + "\n")
+    Image.fromarray(np.uint8((images[list(labels).index(7), 0] * 255).round())).save(EXAMPLES / "seven.png")
+
+
 if __name__ == "__main__":
+    request, labels = make_request()
+    save_samples(request["test"], labels)
     for name in sys.argv[1:] or FRAMEWORKS:
         train(name)

@@ -52,6 +52,7 @@ NEEDS = {
     "examples/README.md": ["chainer"],
     "docs/chainer.md": ["chainer"],
     "docs/ci.md": ["chainer"],
+    "docs/migrating.md": ["caffe", "caffe2", "cntk", "mxnet"],
     "docs/run.md": ["openvino"],
     "docs/runtimes.md": ["openvino", "mxnet"],
 }

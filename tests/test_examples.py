@@ -15,7 +15,7 @@ from tests.support.running import assert_computes, cli_json
 EXAMPLES = Path(__file__).parent.parent / "examples"
 EXPORTS = re.findall(r"^onnxport (export examples/(\w+).*)", (EXAMPLES / "README.md").read_text(), re.MULTILINE)
 FRAMEWORKS = ["caffe", "caffe2", pytest.param("chainer", marks=pytest.mark.live("chainer")), "cntk", "mxnet", "pytorch"]
-LABELS = [2, 8, 2, 6, 6, 7, 1, 9, 8, 5, 2, 8, 6, 6, 6, 6]
+LABELS = np.load(EXAMPLES / "truth.npy")
 
 
 @pytest.fixture

@@ -32,6 +32,7 @@ class Misfit:
     position: int
     """How many nodes fit before this one."""
     found: int | None = None
+    """It is 0 if the input is smaller than a window."""
     wanted: int | None = None
 
 
@@ -129,7 +130,9 @@ class ShapeSearch:
         new = self._misfit(guess)
         if new is None or new.position != old.position:
             return new is None or new.position > old.position
-        return new.wanted not in (None, old.wanted) and (new.found != 0 or old.wanted is None)
+        if new.found == 0 or old.found == 0:  # a window comes after the rank, and before all else
+            return bool(new.found) or (old.found, new.found) == (None, 0)
+        return new.wanted not in (None, old.wanted)
 
     def _repairs(self, guess: _Guess, misfit: Misfit) -> Iterator[_Guess]:
         """The likeliest first."""

@@ -39,7 +39,7 @@ class RecordedRun:
     """What the input is."""
     is_made_up: bool = False
     jumps: Mapping[str, float] = field(default_factory=dict)
-    """For an output in which the framework excused some values, as lying on a boundary, how far off those were."""
+    """For an output in which the framework excused some values, as lying on a boundary, how far off such are."""
 
 
 @dataclass(frozen=True)

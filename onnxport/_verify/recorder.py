@@ -68,11 +68,10 @@ class Recorder:
             if not ((again := self._ask(run, feed)) and (found := self._bare(again))):
                 return
             small = found
+        is_exact = all(x.name in small.jumps and small.want[x.name].dtype.kind != "f" for x in small.verdict.left_out)
         if self._made_up and self._made_up_bytes + _stored_size(small) > _MADE_UP_BYTES:
             self._too_large += 1
-        elif small.verdict.error <= self._judging.tolerance / 2 and all(
-            x.name in small.jumps for x in small.verdict.left_out
-        ):
+        elif is_exact and small.verdict.error <= self._judging.tolerance / 2:
             self._made_up.append(small)
             self._made_up_bytes += _stored_size(small)
 
@@ -81,6 +80,7 @@ class Recorder:
         got, want = ({name: np.array(side[name]) for name in self._names} for side in (run.got, run.want))
         excused = {x.name for x in run.verdict.left_out if x.name in want and got[x.name].shape == want[x.name].shape}
         jumps = {name: gap for name in sorted(excused) if np.isfinite(gap := float(gaps(got[name], want[name]).max()))}
+        jumps = {name: gap * (2 if want[name].dtype.kind == "f" else 1) for name, gap in jumps.items()}
         bare = Run(run.feed, got, want, run.labels, jumps=jumps)
         bare.verdict = verdict = self._judging.judge(bare)
         if verdict.failure and np.isfinite(verdict.error):

@@ -58,6 +58,12 @@ def photos(path):
         photo(path / f"{seed}.png", seed)
 
 
+def labelled_photos(path):
+    for seed in range(CLASSES):
+        (path / str(seed)).mkdir(parents=True)
+        photo(path / str(seed) / "photo.png", seed)
+
+
 def classifier(path, size=224, **metadata):
     text = f"""g (float[batch, 3, {size}, {size}] data) => (float[batch, {CLASSES}] scores) {{
         conv = Conv <kernel_shape = [3, 3]> (data, kernel, bias)
@@ -141,6 +147,7 @@ WRITERS = {
     "cat.png": photo,
     "street.jpg": photo,
     "photos/": photos,
+    "val/": labelled_photos,
     "labels.txt": LABELS,
     "synset_words.txt": LABELS,
     "labelmap.prototxt": write('item { label: 0 display_name: "background" }\nitem { label: 1 display_name: "car" }\n'),
