@@ -18,7 +18,9 @@ _DEPLOY = re.compile(r"[._-]deploy$|^deploy[._-]", re.IGNORECASE)
 _STRINGS_AND_COMMENTS = re.compile(r"\"[^\"\n]*\"|'[^'\n]*'|#[^\n]*")
 _FIRST_FIELD = re.compile(r"\s*+\w++\s*+[:{<]")
 _NET_FIELD = re.compile(r"(?<![\w.])(?:(?:layers?|input_shape)\s*+(?::\s*+\[?\s*+)?[{<]|input_dim\s*+:\s*+[\[0-9])")
-_MAY_BE_TEXT = re.compile(rb"[\s\xef\xbb\xbf\xfe\xff]*+(?:#|\w++\s*+[:{<])")
+_STARTS_AS_TEXT = re.compile(rb"[\s\xef\xbb\xbf\xfe\xff]*+(?:#|\w++\s*+[:{<])")
+_NET_SIGN = re.compile(rb"layers?[\s:\[]*+[{<]|input_(?:dim|shape)")
+_ONLY_COMMENTS = re.compile(rb"[\xef\xbb\xbf\xfe\xff]*+(?:\s*+(?:#|name\b)[^\n]*+)++\s*+")
 _FIRST_TAGS = (b"\x0a", b"\x12", b"\x1a", b"\xa2\x06")
 """Of a .caffemodel: its name, an old layer, an input or a layer."""
 _SOLVER_FIELD = re.compile(r"\b(?:base_lr|lr_policy)\s*+:")
@@ -42,9 +44,8 @@ def identify(path: str, start: bytes) -> FileKind | None:
     if path.endswith(_SUFFIXES):
         return "weights"
     text = start.replace(b"\0", b"")
-    may_be_text = b"layer" in text or b"input" in text or (len(start) >= 4096 and b"#" in text[:8])
-    kind = kind_of(path) if _MAY_BE_TEXT.match(text) and may_be_text else None
-    kind = kind or (kind_of(path) if start.startswith(_FIRST_TAGS) and b"\0" in start else None)
+    may_be_text = _STARTS_AS_TEXT.match(text) and (_NET_SIGN.search(text) or _ONLY_COMMENTS.fullmatch(text))
+    kind = kind_of(path) if may_be_text or (start.startswith(_FIRST_TAGS) and text != start) else None
     return "graph" if kind == "prototxt" else "weights" if kind == "caffemodel" else None
 
 

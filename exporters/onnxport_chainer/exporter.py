@@ -21,7 +21,8 @@ class ChainerExporter(Exporter):
 
     def identify(self, path: str, start: bytes) -> FileKind | None:
         if path.endswith(".py"):
-            return "code" if is_chainer_source(Job(source=path)) else None
+            may_import = b"chainer" in start or len(start) >= 4096
+            return "code" if may_import and is_chainer_source(Job(source=path)) else None
         return "checkpoint" if _SAVED_LINK.match(start) else None
 
     def convert(self, job: Job) -> Conversion:

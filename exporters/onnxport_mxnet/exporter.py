@@ -4,7 +4,7 @@ from pathlib import Path
 
 from onnxport.graph import head
 from onnxport.plugin import FileKind, GraphExporter, Job, SourceGraph
-from onnxport_mxnet.recognition import is_archive, is_params, is_symbol
+from onnxport_mxnet.recognition import is_archive, is_params, is_symbol, may_be_tar
 
 _MOST_SEARCHED = 1 << 24
 """Of an archive in a folder, which may as well be a large data set."""
@@ -21,7 +21,7 @@ class MxnetExporter(GraphExporter):
 
     def identify(self, path: str, start: bytes) -> FileKind | None:
         """A file with the name of weights counts whatever it holds, so that a damaged one is reported."""
-        if is_archive(start):
+        if is_archive(start) and may_be_tar(start):
             from onnxport_mxnet.archive import holds_a_model
 
             return "model" if holds_a_model(Path(path), _MOST_SEARCHED) else None

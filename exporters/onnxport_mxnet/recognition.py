@@ -1,6 +1,8 @@
 """Telling MXNet's files by their first bytes."""
 
 import re
+import zlib
+from contextlib import suppress
 
 PARAMS_MAGIC = (0x112).to_bytes(8, "little") + bytes(8)
 GZIP_MAGIC = b"\x1f\x8b\x08"
@@ -20,3 +22,10 @@ def is_params(start: bytes, name: str = "") -> bool:
 
 def is_archive(start: bytes) -> bool:
     return start.startswith(GZIP_MAGIC) or start.startswith(b"ustar", 257)
+
+
+def may_be_tar(start: bytes) -> bool:
+    """Of an archive. A gzip file holds a tar archive if a header comes first."""
+    with suppress(zlib.error):
+        return zlib.decompressobj(wbits=31).decompress(start, 512).startswith(b"ustar", 257)
+    return True

@@ -52,7 +52,7 @@ def _render(report: onnxport.ScanReport) -> None:
     table(rows, indent="")
     details: dict[str, list[str]] = {}
     for model in (model for model in report.models if model.state not in ("incomplete", "alternative")):
-        for need in model.needs:
+        for need in (need for need in model.needs if model.state != "listed" or need.code in ("environment", "repair")):
             about = model.framework if need.code == "environment" else model.name
             details[f"{about}: " + ": ".join(filter(None, (need.file, need.lines()[0])))] = need.lines()[1:]
     for line in [""] * bool(details) + [
@@ -66,4 +66,7 @@ def _render(report: onnxport.ScanReport) -> None:
         return
     added = sum(model.state != "listed" for model in report.models)
     say(f"{found} Added {added:,} to {report.manifest}." if added else f"{found} {report.manifest} has them all.")
+    if all(model.state in ("incomplete", "alternative") for model in report.models):
+        say("Next: complete an entry there, and remove the # before its lines.")
+        return
     say(f"Next: {shell_words(['onnxport', 'smoke', report.manifest, '--record', '--out-dir', 'onnx'])}")

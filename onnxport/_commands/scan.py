@@ -64,6 +64,7 @@ def scan(folder: StrPath, output: StrPath | None = None, *, progress: Progress =
         for model, name in zip(report.models, names, strict=True):
             if name is not None:
                 model.name, model.state = name or model.name, "listed"
+            if manifest and name in manifest.settled:
                 model.needs = [need for need in model.needs if need.code in ("environment", "repair")]
         if manifest and output is not None:
             manifest.add(new)

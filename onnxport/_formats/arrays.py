@@ -58,15 +58,17 @@ def is_numeric(array: Array | None) -> bool:
     return array is not None and array.dtype.kind in "biuf"
 
 
-def leaves(item: Any, path: str = "", depth: int = 0) -> Iterator[tuple[str, Any]]:
+def leaves(
+    item: Any, is_leaf: Callable[[Any], bool] = lambda _: False, path: str = "", depth: int = 0
+) -> Iterator[tuple[str, Any]]:
     """Nested parts get dotted names, like `batch.a` and `parts.0`. Those of an outermost tuple go by position."""
     require_nesting(depth)
     if isinstance(item, Mapping):
         for key, part in item.items():
-            yield from leaves(part, f"{path}.{key}" if path else str(key), depth + 1)
-    elif isinstance(item, tuple | list) and not _is_plain_list(item):
+            yield from leaves(part, is_leaf, f"{path}.{key}" if path else str(key), depth + 1)
+    elif isinstance(item, tuple | list) and not is_leaf(item):
         for index, part in enumerate(item):
-            yield from leaves(part, f"{path}.{index}" if path else f"{POSITION}{index}", depth + 1)
+            yield from leaves(part, is_leaf, f"{path}.{index}" if path else f"{POSITION}{index}", depth + 1)
     else:
         yield path, item
 
@@ -78,7 +80,7 @@ def _is_plain_list(item: tuple[Any, ...] | list[Any]) -> bool:
 
 def _as_arrays(saved: object) -> Contents:
     found: Contents = {}
-    for count, (name, item) in enumerate(leaves(saved)):
+    for count, (name, item) in enumerate(leaves(saved, _is_plain_list)):
         require_nodes(count)
         array = np.asarray(item) if isinstance(item, np.ndarray | list | str | int | float) else None
         found[name] = array if array is not None and array.dtype.kind in "biufU" else None

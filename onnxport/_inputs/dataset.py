@@ -61,6 +61,7 @@ class Dataset:
     ) -> None:
         self.origin: Literal["data", "image"] = "data" if given.data else "image"
         self.label = "your data" if given.data else "your photos"
+        self.files = [sample.file for sample in given.data]
         self.truth, photos = given.truth, given.photos
         self._parts = [_rows_of(sample, specs, metadata) for sample in given.data]
         add_new(warnings, unused_arrays(given.data, specs))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import threading
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -19,7 +20,8 @@ from onnxport._formats.sniff import head, require_file
 
 _FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "GIF", "TIFF", "PPM", "AVIF", "JPEG2000")
 """Only these formats are opened, because Pillow passes some others, such as EPS, to outside programs."""
-TURNS = {orientation: Image.Transpose(turn) for orientation, turn in enumerate((0, 3, 1, 5, 4, 6, 2), 2)}
+_LIMIT_LOCK = threading.Lock()
+_TURNS = {orientation: Image.Transpose(turn) for orientation, turn in enumerate((0, 3, 1, 5, 4, 6, 2), 2)}
 """What makes a photo upright, by its EXIF orientation."""
 
 
@@ -100,18 +102,18 @@ def open_photo(path: StrPath) -> Image.Image:
 @contextmanager
 def _unlimited() -> Iterator[None]:
     """Pillow's limit on pixels is below what a phone takes, and its warnings about odd EXIF entries do not matter."""
-    limit, Image.MAX_IMAGE_PIXELS = Image.MAX_IMAGE_PIXELS, None
-    try:
-        with warnings.catch_warnings(action="ignore"):
+    with _LIMIT_LOCK, warnings.catch_warnings(action="ignore"):
+        limit, Image.MAX_IMAGE_PIXELS = Image.MAX_IMAGE_PIXELS, None
+        try:
             yield
-    finally:
-        Image.MAX_IMAGE_PIXELS = limit
+        finally:
+            Image.MAX_IMAGE_PIXELS = limit
 
 
 def _upright(photo: Image.Image) -> Image.Image:
     """`ImageOps.exif_transpose` also writes the tags back, which fails on one of an odd type."""
     try:
-        turn = TURNS.get(photo.getexif().get(ExifTags.Base.Orientation, 1))
+        turn = _TURNS.get(photo.getexif().get(ExifTags.Base.Orientation, 1))
     except Exception:  # viewers pass over tags that they cannot read
         return photo
     return photo if turn is None else photo.transpose(turn)

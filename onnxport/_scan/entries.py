@@ -68,10 +68,11 @@ def models_in(tree: Tree, exporters: Mapping[str, Exporter], progress: Progress)
         elif exporter:
             models += _code_models(framework, own)
     models += _onnx_models(files.get(ONNX, ()), tree)
+    environments = {framework: _environment(framework) for framework in files}
     for model in models:
         labels = tree.labels.get(os.path.dirname(model._file), ())
         model.labels = labels[0] if len(labels) == 1 and model.framework != ONNX else None
-        model.needs += _environment(model.framework) if model.state != "alternative" and not model.expect else ()
+        model.needs += environments[model.framework] if model.state != "alternative" and not model.expect else ()
     return sorted(models, key=lambda model: (model.state in ("incomplete", "alternative"), model._file))
 
 
@@ -180,7 +181,6 @@ def _onnx_models(files: Sequence[File], tree: Tree) -> Iterator[FoundModel]:
             yield FoundModel(framework=ONNX, source=file.path, _file=file.path)
 
 
-@functools.cache
 def _environment(framework: str) -> Sequence[Problem]:
     if framework not in registry.names("environments") or store.find(framework):
         return ()

@@ -57,6 +57,8 @@ class Manifest:
             self._files_of(table): str(table.get("name", "")) for table in tables if isinstance(table, dict)
         }
         self.names = [str(table.get("name", "")) for table in tables if isinstance(table, dict)]
+        self.settled = {str(x.get("name")) for x in tables if isinstance(x, dict) and "xfail" not in x}
+        """The names of the entries that are expected to work."""
         for line in _SEEN.findall(self._text):
             with suppress(ValueError):
                 self._listed.setdefault(

@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Mapping
 from typing import Any
 
-from onnxport._answers.accuracy import Scoring
 from onnxport._answers.classes import labels_to_store
 from onnxport._base.options import PHOTO_OPTIONS
 from onnxport._base.problems import (
@@ -33,7 +31,7 @@ from onnxport._verify.comparison import Comparison
 from onnxport._verify.exploring import run_of
 from onnxport._verify.measure import check_tolerance
 from onnxport._verify.replay import Replay
-from onnxport._verify.running import fails_on
+from onnxport._verify.sample_runs import SampleRuns
 
 USED = (
     "source",
@@ -107,15 +105,8 @@ def _run_samples(
         return
     metadata, own = read_metadata(file.model), labels_from(options.get("labels"))
     dataset = Dataset(report.inputs, metadata, given, options, report.warnings)
-    scoring = Scoring(dataset, labels_to_store(own, report.outputs) if own else metadata.labels) if truth else None
-    is_recorded = replay and [sample.file for sample in data] == [os.fspath(replay.path)]
-    for batch in dataset.batches(progress):
-        try:
-            results = session.run(batch.feed)
-        except OrtError as error:
-            raise fails_on(dataset.name(batch.indices[0]), error) from None
-        if scoring:
-            scoring.add(batch, results, replay.outputs_on(batch) if replay and is_recorded else None)
-    if scoring:
-        report.accuracy = scoring.accuracy(replay.recording.answers if replay else None)
+    samples = SampleRuns(dataset, labels_to_store(own, report.outputs) if own else metadata.labels, progress)
+    samples.alone(session.run, replay)
+    report.accuracy = samples.accuracy(replay)
+    if report.accuracy:
         report.accuracy.require_kept(report.warnings)

@@ -90,13 +90,13 @@ class Pair:
             self._warnings.append(Problem("renamed", f"{message} A program that calls it must use the new names."))
 
     def _from_photos(self, options: InputOptions, given: UserSamples) -> Samples:
-        """Each model prepares a photo in its own way."""
+        """Each model prepares a photo in its own way, or else in the other's."""
         ours, theirs = self.specs, self._second_specs
         metadata, other_metadata = (read_metadata(file.model) for file in (self.first, self.second))
-        dataset = Dataset(ours, metadata, given, options, self._warnings)
         takes_pixels = [spec.dtype for spec in theirs] == ["uint8"] != [spec.dtype for spec in ours]
-        if not other_metadata.preprocessing and not takes_pixels:
-            other_metadata = metadata
+        if not (takes_pixels or (metadata.preprocessing and other_metadata.preprocessing)):
+            metadata = other_metadata = other_metadata if other_metadata.preprocessing else metadata
+        dataset = Dataset(ours, metadata, given, options, self._warnings)
         own = {} if takes_pixels and other_metadata.preprocessing else options
         self._second_photos = Dataset(theirs, other_metadata, given, own, [])
         return Samples([dataset.batch(0, 1)], dataset)

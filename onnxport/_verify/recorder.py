@@ -28,10 +28,15 @@ _PERIOD = 4099
 class Recorder:
     """Offer it each run that has agreed. `ask` gives both sides' results on another feed, or None.
 
+    `has_many` says that the user's samples are a whole data set, of which a few will do.
+
     A recording cannot be nudged, so a run is kept only if it agrees with no excuse but those that are stored.
     """
 
-    def __init__(self, file: OnnxFile, tolerance: float | None, ask: Callable[[Run, Arrays], Run | None]) -> None:
+    def __init__(
+        self, file: OnnxFile, tolerance: float | None, ask: Callable[[Run, Arrays], Run | None], *, has_many: bool
+    ) -> None:
+        self._own_room = _MADE_UP_BYTES if has_many else _OWN_BYTES
         self._file, self._tolerance, self._ask = file, tolerance, ask
         self._judging = Comparison([file], tolerance, [])
         self._names = [info.name for info in file.model.graph.output]
@@ -49,7 +54,7 @@ class Recorder:
             self._offer_made_up(run, bare)
 
     def _offer_own(self, run: Run) -> None:
-        bare = self._bare(run) if self._own_bytes < _OWN_BYTES and len(self._own) < _MOST_RUNS else None
+        bare = self._bare(run) if self._own_bytes < self._own_room and len(self._own) < _MOST_RUNS else None
         if bare:
             self._own.append(bare)
             self._own_bytes += _stored_size(bare)
@@ -108,15 +113,16 @@ class Recorder:
             reason = "to stay small, or because only the framework can tell their noise or ties from a fault"
             warnings.append(Problem("not_recorded", f"{message}, {reason}.", count=self._left_out))
         sides = ((run, is_made_up) for is_made_up, runs in enumerate((self._own, made_up)) for run in runs)
-        return [
-            RecordedRun(run.feed, dict(run.want), " and ".join(run.labels), bool(made), run.jumps)
-            for run, made in sides
-        ]
+        return [RecordedRun(run.feed, dict(run.want), _label(run), bool(made), run.jumps) for run, made in sides]
 
     def _unproven(self, made_up: Sequence[Run], names: Sequence[str]) -> set[str]:
         comparison = Comparison([self._file], self._tolerance, [], every_output=True)
         failed = comparison.first_failure(replace(run) for run in (*self._own, *made_up))
         return set(names) if failed else set(names) & set(comparison.unproven)
+
+
+def _label(run: Run) -> str:
+    return " and ".join(run.labels) if len(run.labels) < 3 else "made-up values of several kinds"
 
 
 def _arrays(run: Run) -> list[Array]:

@@ -13,7 +13,7 @@ from pathlib import Path
 
 import numpy as np
 
-from onnxport._answers.accuracy import Accuracy, Scoring
+from onnxport._answers.accuracy import Accuracy
 from onnxport._base.job import Job
 from onnxport._base.problems import MismatchError, OnnxportError, UnavailableError, UsageError, add_new, listing
 from onnxport._base.specs import Arrays, example_sizes
@@ -26,7 +26,6 @@ from onnxport._inputs.matching import unused_arrays, with_zeros
 from onnxport._inputs.sizes import batch_axes, resized, shapes_at
 from onnxport._inputs.trials import Plan, Trial
 from onnxport._inputs.values import KINDS
-from onnxport._runtime.ort import OrtError
 from onnxport._verify.cases import Case, Source
 from onnxport._verify.comparison import Comparison
 from onnxport._verify.exploring import Exploration, run_of
@@ -34,8 +33,9 @@ from onnxport._verify.measure import Difference
 from onnxport._verify.recorder import Recorder
 from onnxport._verify.reference import Hints, Reference, ReferenceFailed
 from onnxport._verify.replay import Replay
-from onnxport._verify.running import Runner, axis_fails, does_not_run, fails_on
+from onnxport._verify.running import Runner, axis_fails, does_not_run
 from onnxport._verify.runs import Run
+from onnxport._verify.sample_runs import SampleRuns
 
 _CALLS = 3
 
@@ -68,8 +68,8 @@ class Verifier:
         self._real = real_feeds(job, specs, metadata)
         self._valid = list(self._real.values())
         add_new(job.warnings, unused_arrays(job.data, specs))
-        self._dataset = Dataset(specs, metadata, samples, job.photo_options, job.warnings) if samples else None
-        self._scoring = Scoring(self._dataset, metadata.labels) if self._dataset and self._dataset.truth else None
+        dataset = Dataset(specs, metadata, samples, job.photo_options, job.warnings) if samples else None
+        self._samples = dataset and SampleRuns(dataset, metadata.labels, job.progress)
         self._real = {} if samples else self._real
         self.accuracy: Accuracy | None = None
         self.recording: Recording | None = None
@@ -110,10 +110,10 @@ class Verifier:
             self.result.runs += 1
             if not recorded:
                 self._comparison.note_sizes(feed)
-        if not source:
-            self._run_samples_alone(replay)
-        if self._scoring:
-            self.accuracy = self._scoring.accuracy(replay.recording.answers if replay else None)
+        if self._samples:
+            self.result.runs += 0 if source else self._samples.alone(self.runner.run, replay)
+            self.accuracy = self._samples.accuracy(replay)
+        if self.accuracy:
             self.accuracy.require_kept(warnings)
         if source or recorded:
             self._require_proof(required, recorded[0] if recorded else None)
@@ -144,28 +144,14 @@ class Verifier:
             again.verdict = self._comparison.judge(again)
             return None if again.verdict.failure or again.verdict.unstable else again
 
-        recorder = Recorder(self._file, self._tolerance, ask)
+        recorder = Recorder(self._file, self._tolerance, ask, has_many=bool(self._samples))
         for run in runs:
             yield run
             recorder.offer(run)
-        answers = self._scoring.original_answers() if self._scoring else {}
+        answers = self._samples.answers() if self._samples else {}
         self.recording = Recording(
             recorder.runs(self.result.outputs, self._job.warnings), source.reference.name, answers
         )
-
-    def _run_samples_alone(self, replay: Replay | None) -> None:
-        """If the samples are the recording's own, its outputs are the original's."""
-        for batch in self._dataset.batches(self._job.progress, "Running") if self._dataset else ():
-            assert self._dataset
-            name = self._dataset.name(batch.indices[0])
-            try:
-                results = self.runner.run(batch.feed)
-            except OrtError as error:
-                raise fails_on(name, error) from None
-            self.result.runs += 1
-            is_recorded = replay and [sample.file for sample in self._job.data[:-1]] == [os.fspath(replay.path)]
-            if self._scoring:
-                self._scoring.add(batch, results, replay.outputs_on(batch) if replay and is_recorded else None)
 
     def _require_agreement(self, runs: Iterable[Run], source: Source | None) -> None:
         """Raise the error that best explains the first run that fails."""
@@ -186,24 +172,17 @@ class Verifier:
         if self._hints.states:
             yield from self._try_several_calls(source)
         for name, feed in self._real.items():
-            yield self._own_run(name, feed, Path(name).name, source)
-        yield from self._runs_on(self._dataset, source) if self._dataset else ()
+            yield self._own_run(source, name, feed)
+        if self._samples:
+            for run in self._samples.beside_framework(partial(self._own_run, source), self._outputs):
+                yield run
+                label, named = self._samples.dataset.label, self.result.inputs  # a name for each would be too many
+                named[:] = dict.fromkeys(label if name in run.labels else name for name in named)
         yield from exploration.until_proven()
 
-    def _runs_on(self, dataset: Dataset, source: Source) -> Iterator[Run]:
-        for batch in dataset.batches(self._job.progress, "Verifying"):
-            name = dataset.name(batch.indices[0])
-            run = self._own_run(name, batch.feed, Path(name).name, source)
-            yield run
-            self.result.inputs[:] = dict.fromkeys(dataset.label if x in run.labels else x for x in self.result.inputs)
-            if self._scoring:
-                self._scoring.add(
-                    batch, *({name: side[name] for name in self._outputs} for side in (run.got, run.want))
-                )
-
-    def _own_run(self, name: str, feed: Arrays, label: str, source: Source) -> Run:
+    def _own_run(self, source: Source, name: str, feed: Arrays) -> Run:
         try:
-            return self._run(Case(feed, source.ask(feed), [label]), source)
+            return self._run(Case(feed, source.ask(feed), [Path(name).name]), source)
         except ReferenceFailed as error:
             message = f"the source model itself fails on this input ({error}). Pass data that it takes."
             raise UsageError("data_does_not_fit", message, file=name) from None

@@ -86,8 +86,9 @@ def test_options_that_do_not_fit(export, options, status, code, words):
 
 
 def test_a_missing_shape_gives_the_option_to_add(export):
-    report = export('layer { type: "Data" top: "data" }' + SMALL_LAYERS, SMALL_WEIGHTS)
-    assert_refused(report, "usage", "missing_input", "--input data=batch,3,H,W")
+    pooling = layer("Pooling", "kernel_size: 2 stride: 2", "image", "data")
+    report = export('layer { type: "Data" top: "image" }' + pooling + SMALL_LAYERS, SMALL_WEIGHTS)
+    assert_refused(report, "usage", "missing_input", "--input image=batch,3,8,8")
 
 
 @pytest.mark.parametrize(

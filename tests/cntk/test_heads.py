@@ -68,10 +68,9 @@ def test_a_placeholder_gets_the_axes_that_the_model_needs(source, inputs):
     assert_computes("model.onnx", TRAINED.runs)
 
 
-def test_a_placeholder_with_no_shape_asks_for_one():
-    report = export("placeholder_without_shape")
-    assert (report.status, codes(report.problems)) == ("usage", ["missing_input"])
-    assert "--input x=batch,sequence,SIZE" in report.problems[0].message
+def test_a_placeholder_with_no_shape_gets_one_from_the_weights():
+    assert export("placeholder_without_shape").raise_for_status().inputs[0].shape == ("batch", "sequence", 3)
+    assert_computes("model.onnx", TRAINED.runs)
     assert onnxport.inspect("placeholder_without_shape").raise_for_status().inputs[0].shape is None
 
 

@@ -27,6 +27,16 @@ def test_a_recording_verifies_a_new_export(tmp_path):
     assert report.raise_for_status().verification.reference == "recorded"
 
 
+def test_a_recording_of_format_2_keeps_its_runs_and_its_origin(tmp_path, no_environments):
+    options = {"data": EXAMPLES / "cntk/io.npz", "truth": str(EXAMPLES / "truth.npy")}
+    report = onnxport.export(
+        EXAMPLES / "cntk/digits.model", tmp_path / "a.onnx", expect=STORED / "recording2.npz", **options
+    )
+    assert report.raise_for_status().verification.origin == "recorded from CNTK 2.7"
+    assert report.verification.inputs[:2] == ["io.npz[0]", "normal values and values from 0 to 1"]
+    assert report.accuracy.original == 15 / 16
+
+
 def test_an_exported_model_keeps_its_origin():
     found = read_metadata(onnx.load(STORED / "digits.onnx"))
     assert (found.framework, found.sources, found.weights) == ("cntk", ["digits.model"], "trained")

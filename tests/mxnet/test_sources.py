@@ -138,8 +138,7 @@ def test_faulty_shapes_are_ignored_with_a_warning():
     save(DENSE)
     Path("m-shapes.json").write_text('[{"name": "data", "shape": [-1, "3"]}]')
     report = export(inputs=())
-    assert (failure(report)[1], codes(report.warnings)) == ("missing_input", ["shapes_ignored"])
-    assert "--input data=batch,WIDTH" in report.problems[0].message
+    assert codes(report.raise_for_status().warnings) == ["shapes_ignored", "shape_from_weights"]
 
 
 def test_gluons_weights_get_advice_with_or_without_a_graph():
