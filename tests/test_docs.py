@@ -147,7 +147,9 @@ def test_a_pages_commands_run_in_order_and_print_what_is_shown(page, checkout):
     for line, shown in runnable(page):
         # The output that a page shows is that of a new installation, which has no environments.
         done = in_bash(line, ONNXPORT_HOME=os.path.abspath("no-environments")) if shown else in_bash(line)
-        assert done.returncode == (3 if "unsupported.prototxt" in line else 0), f"{line}\n{done.stdout}{done.stderr}"
+        assert done.returncode == (3 if re.search("export .*unsupported.prototxt", line) else 0), (
+            f"{line}\n{done.stdout}{done.stderr}"
+        )
         assert "Traceback" not in done.stdout + done.stderr, line
         if shown:
             assert without_figures(done.stdout + done.stderr) == without_figures(shown)

@@ -15,8 +15,8 @@ from onnxport._commands.run_folder import answer
 from onnxport._commands.run_labelled import measure_accuracy
 from onnxport._formats.metadata import Preprocessing, read_metadata
 from onnxport._formats.opening import open_model
-from onnxport._formats.ownership import refuse_overwrite
-from onnxport._formats.recording import ONNX_FILE, RecordedRun, Recording, refuse_other_than_recording, write_recording
+from onnxport._formats.ownership import refuse_other_kind, refuse_overwrite
+from onnxport._formats.recording import ONNX_FILE, RecordedRun, Recording, write_recording
 from onnxport._inputs.feeding import Feed, InputOptions, files_read, load_feed
 from onnxport._runtime.execution import BUILT_IN, TIME_LIMIT, TimeLimits
 from onnxport._verify.presets import require_agreement
@@ -87,7 +87,7 @@ def run(
         for target in filter(None, (save, draw)):
             refuse_overwrite(Path(target), files_read(file, inputs))
         if save is not None:
-            refuse_other_than_recording(Path(save))
+            refuse_other_kind(Path(save), "a recording", [".npz"], rb"PK.{28}(in|out)/")
         feed, image = load_feed(file, inputs), inputs.get("image")
         progress(f"Running {runtime}")
         reader = Reader(file, report, image, top, min_score, time_limits, has_own_labels=bool(inputs.get("labels")))

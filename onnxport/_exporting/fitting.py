@@ -24,6 +24,7 @@ class FittingInputs:
     specs: Sequence[TensorSpec]
     fixed: Sequence[TensorSpec]
     is_only: bool
+    is_image: bool
     choice: str
     """What else fits, as a clause."""
 
@@ -116,7 +117,7 @@ def _fit_inputs(read: Callable[[Job], SourceGraph], graph: SourceGraph, kind: ty
     }
     for shapes in [fit.shapes] if attempt(doubled) else [named, fit.shapes]:
         if _converts(read, replace(job, inputs=[*job.inputs, *_specs(shapes)]), may_lack=not is_whole):
-            return FittingInputs(_specs(shapes), _specs(fit.shapes), fit.is_only, _choice(fit))
+            return FittingInputs(_specs(shapes), _specs(fit.shapes), fit.is_only, fit.sides is not None, _choice(fit))
     return None
 
 
@@ -135,7 +136,7 @@ def _converts(read: Callable[[Job], SourceGraph], job: Job, *, may_lack: bool) -
 
 def _choice(fit: Fit) -> str:
     if fit.is_only:
-        return "no other square image fits" if fit.sides else "no other size fits"
+        return "no other square image fits, though an oblong one may" if fit.sides else "no other size fits"
     if fit.sides is None:
         return "several shapes fit"
     least, most = fit.sides

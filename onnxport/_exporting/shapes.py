@@ -6,6 +6,7 @@ it found and which it wanted shows the way. For any other, a few usual values ar
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -143,16 +144,22 @@ class ShapeSearch:
                 yield from self._bisected(guess, keys, misfit)
         yield from sorted(self._other_layouts(guess), key=self._merit, reverse=True)
         for keys in reversed(unknowns):
-            yield from (guess.at(keys, size) for size in (USUAL_SIDES if keys[0] in _SIDES else (1, 3, 2, 4)))
+            yield from (guess.at(keys, size) for size in (USUAL_SIDES if keys[0] in _SIDES else (1, 3, *range(2, 17))))
         if misfit.found and misfit.wanted and _SIDES in unknowns:
+            for keys, depth in itertools.product(
+                (keys for keys in unknowns if keys[0][1] == "DEPTH"), range(32, 0, -1)
+            ):
+                yield from self._bisected(guess.at(keys, depth), _SIDES, misfit)
             yield from self._rectangles(guess, misfit)
         yield from _in_proportion(guess, [[("", BATCH)]], misfit)
 
     def _other_layouts(self, guess: _Guess) -> Iterator[_Guess]:
+        """A width that the first layers have asked for becomes the number of channels."""
         free = [name for name, template in self._templates.items() if template == ANY]
         for names in [free, *([name] for name in free[: len(free) * (len(free) > 1)])]:
             for layout in _LAYOUTS if names else ():
-                yield replace(guess, templates={**guess.templates, **dict.fromkeys(names, layout)})
+                widths = {(name, "C"): guess[name, "WIDTH"] for name in names if (name, "WIDTH") in guess.sizes}
+                yield _Guess({**guess.templates, **dict.fromkeys(names, layout)}, {**widths, **guess.sizes})
 
     def _merit(self, guess: _Guess) -> tuple[float, float]:
         """A layout that puts the width where the channels belong has far too many of them."""
@@ -204,7 +211,8 @@ class ShapeSearch:
         for name, template in guess.templates.items():  # a dense layer may work along the last axis alone
             longer = replace(guess, templates={**guess.templates, name: template.replace(",WIDTH", ",2,WIDTH")})
             others += [longer] * (template == _LAYOUTS[0])
-        is_square = _SIDES not in unknowns or sides is not None
+        has_depth = any(keys[0][1] == "DEPTH" for keys in unknowns)  # it trades against the sides
+        is_square = _SIDES not in unknowns or (sides is not None and not has_depth)
         is_open = any(not any(word.isupper() for word in text.split(",")) for text in guess.templates.values())
         is_only = is_square and not is_open and all(map(self._misfit, others))
         return replace(found, shapes=guess.shapes, is_only=is_only, sides=sides)

@@ -30,9 +30,16 @@ from onnxport._exporting.contract import Conversion, Exporter
 from onnxport._exporting.pipeline import Graphs, Pipeline
 from onnxport._formats.metadata import Metadata
 from onnxport._formats.onnx_file import OnnxFile, input_specs, opset_of, output_specs
-from onnxport._formats.ownership import refuse_foreign_data, refuse_model_overwrite, refuse_overwrite, refuse_stranger
+from onnxport._formats.ownership import (
+    refuse_foreign_data,
+    refuse_model_overwrite,
+    refuse_overwrite,
+    refuse_stranger,
+    stranger,
+)
 from onnxport._formats.publish import publish
-from onnxport._formats.recording import Recording, refuse_other_than_recording, write_recording
+from onnxport._formats.recording import Recording, is_ours, write_recording
+from onnxport._formats.sniff import head
 from onnxport._formats.writer import data_path
 from onnxport._inputs.data import only_inputs, real_feeds, sizes_of_data, specs_from_data
 from onnxport._inputs.feeding import with_preparation
@@ -69,7 +76,8 @@ class FileExport(Pipeline):
             if destination(Path(record)) in map(destination, (self.target, data_path(self.target))):
                 raise UsageError("bad_option", "--record and -o name the same file. Give each its own.")
             refuse_overwrite(Path(record), inputs)
-            refuse_other_than_recording(Path(record))
+            if head(destination(Path(record))) and not is_ours(destination(Path(record))):
+                raise stranger(Path(record), "Give --record another name")
             with staging(Path(record)):  # before the slow part
                 pass
 

@@ -60,12 +60,12 @@ def _refuse_input(output: Path, inputs: Iterable[StrPath | None]) -> None:
         raise UsageError("output_is_input", "the output is also an input. Choose another path.", file=output)
 
 
-def refuse_stranger(output: Path) -> None:
+def refuse_stranger(output: Path, remedy: str = "Name the output with -o") -> None:
     """For a model's path that the user did not spell out. Only a model that onnxport wrote may be replaced there."""
     with suppress(OnnxportError):
         if not (real := destination(output)).exists() or is_stamped(read_onnx(real, allow_outside=True).model):
             return
-    raise stranger(output, "Name the output with -o")
+    raise stranger(output, remedy)
 
 
 def stranger(file: Path, remedy: str) -> UsageError:

@@ -13,7 +13,7 @@ import zipfile
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -22,12 +22,11 @@ import numpy as np
 from onnxport._base.problems import InvalidError, StrPath
 from onnxport._base.specs import Arrays
 from onnxport._formats.arrays import POSITION, is_numeric, read_arrays
-from onnxport._formats.ownership import refuse_other_kind
 
 FORMAT = 2
 ONNX_FILE = "an ONNX file"
 """The source of a recording that shows only whether results have changed."""
-_KEY = re.compile(r"(?:([0-9]{1,9})/)?(in|out)/(.*)", re.DOTALL)
+_KEY = re.compile(r"(?:([0-9]{1,9})/)?(in|out|inner)/(.*)", re.DOTALL)
 _ANSWERS = "answers/"
 
 
@@ -40,6 +39,8 @@ class RecordedRun:
     is_made_up: bool = False
     jumps: Mapping[str, float] = field(default_factory=dict)
     """For an output in which the framework excused some values, as lying on a boundary, how far off such are."""
+    inner: Arrays = field(default_factory=dict)
+    """Some of the values that a detector has before its suppression, by ONNX name."""
 
 
 @dataclass(frozen=True)
@@ -49,7 +50,7 @@ class Recording:
     source: str | None = None
     """A framework with its version, or `ONNX_FILE`. None if the recording does not say."""
     answers: Arrays = field(default_factory=dict)
-    """The source's class for each sample of a labelled set, by that set's fingerprint."""
+    """By the fingerprint of a labelled set, two rows: the source's class for each sample, and the true one."""
     others: Sequence[str] = ()
     """The names of what else the file holds, such as text."""
 
@@ -64,7 +65,7 @@ def read_recording(path: StrPath) -> Recording:
         return Recording(runs)
     contents = read_arrays(path)
     arrays = {name: array for name, array in contents.items() if array is not None and is_numeric(array)}
-    sides: dict[int, dict[str, Arrays]] = defaultdict(lambda: {"in": {}, "out": {}})
+    sides: dict[int, dict[str, Arrays]] = defaultdict(lambda: {"in": {}, "out": {}, "inner": {}})
     for name, array in arrays.items():
         if key := _KEY.fullmatch(name):
             sides[int(key[1] or 1)][key[2]][key[3]] = array
@@ -74,7 +75,10 @@ def read_recording(path: StrPath) -> Recording:
     others = [name for name in contents if name not in arrays or not (_KEY.match(name) or name.startswith(_ANSWERS))]
     notes = _notes_of(path)
     described = dict(enumerate(notes.get("runs", ()), 1))
-    runs = [RecordedRun(side["in"], side["out"], *described.get(n, ())) for n, side in sorted(sides.items())]
+    runs = [
+        replace(RecordedRun(side["in"], side["out"], *described.get(number, ())), inner=side["inner"])
+        for number, side in sorted(sides.items())
+    ]
     return Recording(runs, notes.get("source"), answers, others)
 
 
@@ -119,7 +123,10 @@ def _test_data(folder: Path) -> Iterator[RecordedRun]:
 def write_recording(path: Path, recording: Recording) -> None:
     arrays = {f"{_ANSWERS}{key}": array for key, array in recording.answers.items()}
     for number, run in reversed(list(enumerate(recording.runs, 1))):
-        prefix, sides = f"{number}/" if number > 1 else "", (("in", run.inputs), ("out", run.outputs))
+        prefix, sides = (
+            f"{number}/" if number > 1 else "",
+            {"in": run.inputs, "out": run.outputs, "inner": run.inner}.items(),
+        )
         arrays = {f"{prefix}{side}/{name}": array for side, own in sides for name, array in own.items()} | arrays
     runs = [(run.label, run.is_made_up, dict(run.jumps)) for run in recording.runs]
     with zipfile.ZipFile(path, "w") as archive:
@@ -129,7 +136,3 @@ def write_recording(path: Path, recording: Recording) -> None:
             member.compress_type = zipfile.ZIP_DEFLATED
             with archive.open(member, "w", force_zip64=True) as stream:
                 np.lib.format.write_array(stream, np.asarray(array), allow_pickle=False)
-
-
-def refuse_other_than_recording(path: Path) -> None:
-    refuse_other_kind(path, "a recording", [".npz"], rb"PK.{28}(in|out)/")

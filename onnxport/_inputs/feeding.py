@@ -145,6 +145,10 @@ def with_preparation(
         advice = "Add --preprocess, or --scale, --mean and --std."
         add_new(warnings, [Problem("preprocessing_assumed", f"{message} {advice}")])
         return metadata
+    if found.preprocessing:
+        from onnxport._inputs.photo import require_castable  # Pillow is slow to import
+
+        require_castable(found.preprocessing, str(photo_input(specs, metadata).dtype))
     mean_image = None if found.mean_image is None else as_text(found.mean_image)
     return replace(metadata, preprocessing=found.preprocessing, mean_image=mean_image)
 

@@ -24,6 +24,18 @@ _LARGEST = 2**26
 _MOST_CLASSES = 2**20
 
 
+class Label(str):
+    """A class's name. `key` is the synset or the number that its line also had, by which a folder may go."""
+
+    key: str
+
+
+def _label(name: str, key: str) -> Label:
+    label = Label(name)
+    label.key = key
+    return label
+
+
 def labels_from(given: StrPath | Sequence[str] | None) -> Sequence[str] | None:
     """`--labels`, which in Python may also be the names themselves."""
     return read_labels(given) if isinstance(given, str | os.PathLike) else given
@@ -51,7 +63,7 @@ def read_labels(path: StrPath) -> list[str]:
         message = 'holds no labels that can be read. Write one a line, or JSON like ["cat", "dog"] or {"0": "cat"}.'
         raise InvalidError("bad_labels", message, file=path)
     names = _by_number(names, path)
-    return [name[match.end() :] if (match := _SYNSET.match(name)) else name for name in names]
+    return [_label(name[match.end() :], match[0].strip()) if (match := _SYNSET.match(name)) else name for name in names]
 
 
 def _by_number(lines: list[str], path: StrPath) -> list[str]:
@@ -67,7 +79,7 @@ def _by_number(lines: list[str], path: StrPath) -> list[str]:
         are_named = len({match["name"] for match in matches}) > 0.9 * len(matches)
         is_unbroken = max(numbers) - min(numbers) == len(numbers) - 1
         if are_named and is_unbroken and min(numbers) < 2:
-            names = {number: match["name"].strip("\"',") for number, match in zip(numbers, matches, strict=True)}
+            names = {int(x["number"]): _label(x["name"].strip("\"',"), x["number"]) for x in matches}
             return [names.get(number, "") for number in range(max(numbers) + 1)]
         if is_unbroken and numbers != sorted(numbers) and pattern is _NUMBERED[0]:
             message = (

@@ -65,12 +65,13 @@ def layout_of(spec: TensorSpec) -> Layout:
 
 def is_photo(path: str) -> bool:
     """A file with a photo's extension counts whatever it holds, so that a damaged one is reported."""
+    if not os.path.isfile(path):
+        return False
     if Image.registered_extensions().get(os.path.splitext(path)[1].lower()) in _FORMATS:
         return True
     with suppress(Exception), _unlimited():  # Pillow's decoders share no error class
-        if os.path.isfile(path):
-            Image.open(path, formats=_known_formats()).close()
-            return True
+        Image.open(path, formats=_known_formats()).close()
+        return True
     return False
 
 
@@ -187,6 +188,11 @@ def _resize_and_crop(photo: Image.Image, steps: Preprocessing) -> Image.Image:
     (left, top), (width, height) = place.corner, place.size
     resized = photo.resize(place.resized, Image.Resampling[steps.interpolation.upper()])
     return resized.crop((left, top, left + width, top + height))
+
+
+def require_castable(steps: Preprocessing, dtype: str) -> None:
+    """An input of integers must hold every pixel that the steps can give."""
+    _cast((np.arange(256)[:, None] * steps.scale - steps.mean) / steps.std, dtype)
 
 
 def _cast(values: Array, dtype: str) -> Array:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 import zlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -13,9 +14,10 @@ import numpy as np
 from onnxport._base.job import Sample
 from onnxport._base.problems import UsageError, did_you_mean, listing
 from onnxport._base.specs import Array, show_shape
-from onnxport._formats.arrays import read_arrays
+from onnxport._formats.arrays import POSITION, read_arrays
 
 FOLDERS = "folders"
+_SPLIT = re.compile(r"(?<![a-z])(?:train|test|val|valid|validation)(?![a-z])")
 
 
 @dataclass(frozen=True)
@@ -50,6 +52,7 @@ def truth_of_photos(given: Sequence[str], photos: Sequence[str], max_drop: float
 
 def truth_of_data(word: str, data: Sequence[Sample], max_drop: float | None) -> tuple[Truth, list[Sample]]:
     """`word` names an array of the data, or else a file with one array. The samples come back without that array."""
+    word = POSITION + word if any(POSITION + word in sample.arrays for sample in data) else word
     is_file = os.path.isfile(word) and not any(word in (*sample.arrays, *sample.others) for sample in data)
     if is_file and len(contents := read_arrays(word)) != 1:
         raise UsageError("bad_truth", f"it holds {listing(contents)}. Pass a file with the classes alone.", file=word)
@@ -57,17 +60,18 @@ def truth_of_data(word: str, data: Sequence[Sample], max_drop: float | None) -> 
         [(word, array) for array in contents.values()] if is_file else [(s.name, _array_named(word, s)) for s in data]
     )
     classes = np.concatenate([_as_classes(array, word, file) for file, array in arrays])
-    rest = [
-        replace(
-            sample,
-            arrays={name: array for name, array in sample.arrays.items() if name != word},
-            others=[name for name in sample.others if name != word],
-        )
-        for sample in data
-    ]
+    rest = [_without_truth(sample, word) for sample in data]
     values = [array.flat[:: array.size // 97 + 1].tolist() for sample in rest for array in sample.arrays.values()]
     fingerprint = _fingerprint([*classes.tolist(), *values])
     return Truth({word: classes}, max_drop, fingerprint, word if is_file else None), rest
+
+
+def _without_truth(sample: Sample, word: str) -> Sample:
+    """With `y_test` as the truth, `x_train` is of no use either."""
+    own = _SPLIT.findall(word)
+    unused = [name for name in sample.arrays if own and _SPLIT.findall(name) not in ([], own)]
+    arrays = {name: array for name, array in sample.arrays.items() if name not in (word, *unused)}
+    return replace(sample, arrays=arrays, others=[name for name in (*unused, *sample.others) if name != word])
 
 
 def _array_named(name: str, sample: Sample) -> Array | None:
@@ -75,7 +79,7 @@ def _array_named(name: str, sample: Sample) -> Array | None:
         return sample.arrays[name]
     if sample.file and name in sample.others:
         return read_arrays(sample.file)[name]
-    known = [other for other in (*sample.arrays, *sample.others) if other]
+    known = [other.removeprefix(POSITION) for other in (*sample.arrays, *sample.others) if other]
     advice = did_you_mean(name, known) or (f" It holds {listing(known)}." if known else "")
     message = f"--truth {name} is neither an array of the data nor a file.{advice}"
     raise UsageError("bad_truth", message, file=sample.file)

@@ -39,14 +39,14 @@ def measure(
 ) -> Measurement:
     """The figures also go into the report."""
     labels, session, dataset = read_metadata(file.model).labels, Session(file.path), samples.dataset
-    scoring = Scoring(dataset, labels) if dataset and dataset.truth else None
+    scoring = Scoring(dataset, labels, original.labels) if dataset and dataset.truth else None
     tally, found = Tally(labels), Measurement()
     misses: list[tuple[float, Batch, Mapping[str, Any]]] = []
     for batch, want in original.on_every_sample(samples, wanted, request.progress, "Measuring"):
         got = session.run(batch.feed)
         tally.add(got, want, batch.rows)
         if scoring:
-            scoring.add(batch, got, want)
+            scoring.add(batch, got, original.on_own_photo(batch) or want)
         with suppress(UsageError):
             if request.precision and not (own := similarity_of([got], [want], [batch.rows])).meets(
                 request.min_similarity

@@ -28,6 +28,15 @@ class Original(FileReference):
         self.name, self._specs, self.batch, self._embedding = "the original", specs, batch, embedding
         self.batch_axes: Mapping[str, int] = {}
         """Where each output has the batch, if that was freed. The others must not depend on it."""
+        self.labels: Sequence[str] | None = None
+        self.own_photos: dataset.Dataset | None = None
+        """The photos as it prepares them itself, if the result prepares them in another way."""
+
+    def on_own_photo(self, batch: dataset.Batch) -> Arrays | None:
+        if self.own_photos is None:
+            return None
+        self._session = self._session or self.load()
+        return self.results(self._session, self.own_photos.batch(batch.indices[0], 1).feed)
 
     def optimised(self) -> Original:
         """The same, as users run it."""

@@ -25,7 +25,7 @@ from onnxport._inputs.dataset import Dataset
 from onnxport._inputs.feeding import with_preparation
 from onnxport._inputs.samples import Samples, made_up_samples
 from onnxport._optimize.evaluation import Evaluation
-from onnxport._optimize.measuring import measure
+from onnxport._optimize.measuring import Measurement, measure
 from onnxport._optimize.original import Original, axis_not_free, fails_on_samples
 from onnxport._optimize.passes.int8 import PER_CHANNEL_OPSET
 from onnxport._optimize.passes.network import Network, RewriteFailed, names_of
@@ -33,7 +33,7 @@ from onnxport._optimize.passes.opset import at_opset
 from onnxport._optimize.passes.simplify import drop_unused_domains, foreign_operators, inlined, simplified
 from onnxport._optimize.request import OptimizeReport, Request
 from onnxport._optimize.reshaping import change_interface
-from onnxport._optimize.search import Search
+from onnxport._optimize.search import Candidate, Search
 from onnxport._runtime.figures import figures_of
 from onnxport._runtime.ort import OrtError, Session
 from onnxport._runtime.timing import latencies
@@ -62,7 +62,7 @@ class Pipeline:
         report.before, report.precision = figures_of(self.file), request.precision
         request.progress("Reading")
         network, original = change_interface(self._read(), self.file, request, report, self.scratch)
-        self._store_users_metadata(network)
+        self._store_users_metadata(network, original)
         request.progress("Running the original")
         samples, wanted = self._samples(network, original)
         network, written = self._simplified(network, Evaluation(original, samples, wanted, request, report))
@@ -76,13 +76,17 @@ class Pipeline:
             message = f"the result keeps the original's {listing(sorted(foreign))}, which other runtimes may lack."
             report.warn("non_standard_operator", message)
 
-    def _store_users_metadata(self, network: Network) -> None:
-        request = self.request
+    def _store_users_metadata(self, network: Network, original: Original) -> None:
+        """The original's accuracy goes by its own labels and preparation, if it has them."""
+        request, before = self.request, network.metadata
+        original.labels = before.labels
         if request.labels:
             network.metadata = replace(network.metadata, labels=labels_to_store(request.labels, network.outputs))
         if self.stores_preparation and not request.embed_preprocessing:
             options, warnings = request.photo_options, self.report.warnings
             network.metadata = with_preparation(network.metadata, network.inputs, options, warnings)
+            is_changed = before.preprocessing and options and request.samples.photos and request.samples.truth
+            original.own_photos = Dataset(network.inputs, before, request.samples, {}, []) if is_changed else None
 
     def _read(self) -> Network:
         model, network = self.file.model, Network.read(self.file)
@@ -191,9 +195,7 @@ class Pipeline:
         request, report = self.request, self.report
         report.min_similarity = request.min_similarity
         for left in reversed(range(_SEARCHES)):
-            best = search.in_int8() if request.precision == "int8" else search.in_half()
-            assert best.file is not None
-            found = measure(best.file, original, search.samples, search.wanted, request, report)
+            best, found = self._best_recipe(search, original)
             if not found.similarity or found.similarity.meets(request.min_similarity):
                 break
             if not (left and found.misses):
@@ -208,6 +210,15 @@ class Pipeline:
             message = "without samples the range of its values is unknown, so it still computes in float32."
             report.warn("no_samples", f"{message} For float16 arithmetic, pass real inputs with --data or --image.")
         return Network.read(best.file)
+
+    def _best_recipe(self, search: Search, original: Original) -> tuple[Candidate, Measurement]:
+        """Of those that pass, the first that also keeps the accuracy. If none does, the last."""
+        for best in search.in_int8() if self.request.precision == "int8" else search.in_half():
+            assert best.file is not None
+            found = measure(best.file, original, search.samples, search.wanted, self.request, self.report)
+            if not self.report.accuracy or self.report.accuracy.is_kept:
+                break
+        return best, found
 
     def _measure(self, file: OnnxFile, original: Original, samples: Samples, wanted: list[Mapping[str, Any]]) -> None:
         """The figures are those of the very file that will be published, or of the recipe that it was read from."""

@@ -55,7 +55,7 @@ class Search:
     scratch: Path
     _numbers: itertools.count[int] = field(default_factory=itertools.count)
 
-    def in_half(self) -> Candidate:
+    def in_half(self) -> list[Candidate]:
         """The first that passes, from the one that has most in float16.
 
         Only real samples show which values would overflow, so without them nothing is computed in float16.
@@ -84,8 +84,8 @@ class Search:
                 break
         return self._best(tried)
 
-    def in_int8(self) -> Candidate:
-        """The fastest that passes. Every second feed calibrates, and all are judged."""
+    def in_int8(self) -> list[Candidate]:
+        """Those that pass, the fastest first. Every second feed calibrates, and all are judged."""
         self.report.calibration_samples = sum(self.samples.rows[_CALIBRATION])
         self.request.progress(f"Calibrating on {counted(self.report.calibration_samples, 'sample')}")
         ranges = self._ranges(_CALIBRATION)
@@ -183,19 +183,19 @@ class Search:
         attempt.passed = found.meets(self.request.min_similarity)
         return candidate
 
-    def _best(self, tried: Sequence[Candidate]) -> Candidate:
+    def _best(self, tried: Sequence[Candidate]) -> list[Candidate]:
         self.report.attempts = [candidate.attempt for candidate in tried]
         passed = [(candidate, candidate.file) for candidate in tried if candidate.attempt.passed and candidate.file]
         if not passed:
             raise self.failure(max(tried, key=_merit))
         if len(passed) == 1:
-            return passed[0][0]
+            return [passed[0][0]]
         self.request.progress(f"Timing {counted(len(passed), 'recipe')}")
         feed, sessions = self.samples.feeds[0], [Session(file.path, threads=1) for _, file in passed]
         times = latencies([functools.partial(session.run, feed) for session in sessions])
         for (candidate, _), time in zip(passed, times, strict=True):
             candidate.attempt.latency_ms = time
-        return next(pair[0] for pair, time in zip(passed, times, strict=True) if time <= _TIE * min(times))
+        return sorted((pair[0] for pair in passed), key=lambda x: max(x.attempt.latency_ms or 0, _TIE * min(times)))
 
     def failure(self, best: Candidate) -> MismatchError | UnsupportedError:
         precision, least, found = self.request.precision, self.request.min_similarity, best.similarity

@@ -110,7 +110,7 @@ def _graph_models(
 
 def _add_recording(model: FoundModel, found: Examination, recordings: Sequence[str]) -> None:
     """The one recording beside the model that has its inputs and some of its outputs. It settles an open shape too."""
-    is_open, fitting = found.fitting and not found.fitting.is_only, []
+    is_open, fitting = found.is_shape_open, []
     for path in recordings:
         with suppress(OnnxportError):
             run = read_recording(path).runs[0]
@@ -196,6 +196,7 @@ def give_names(models: Sequence[FoundModel], root: str, taken: Sequence[str]) ->
     def choices(model: FoundModel) -> list[str]:
         folders = Path(os.path.basename(os.path.abspath(root)), os.path.relpath(model._file, root)).parts[:-1]
         own = "-".join(words_of(model.weights or model._file) or words_of(model._file))
+        own = Path(model.weights or model._file).stem if own.isdigit() else own
         stems = [Path(path).stem for path in filter(None, (model._file, model.weights))]
         paths = ["-".join([*folders[-depth:], own]).strip("-") for depth in range(1, len(folders) + 1)]
         is_alone = crowding[os.path.dirname(model._file)] <= 1 and folders[1:] and words_of(f"{folders[-1]}.folder")

@@ -43,6 +43,10 @@ class Examination(Report):
     def is_partial(self) -> bool:
         return "unused_weights" in self._codes
 
+    @property
+    def is_shape_open(self) -> bool:
+        return self.fitting is not None and (self.fitting.is_image or not self.fitting.is_only)
+
     def needs(self) -> Iterator[Problem]:
         """One for each kind."""
         kinds: dict[str, list[Problem]] = {}
@@ -56,7 +60,7 @@ class Examination(Report):
                 yield Problem(kind, f"nothing converts its {listing(operators)}. `onnxport inspect` says why.")
             else:
                 yield replace(first, code=kind)
-        if self.fitting and not self.fitting.is_only:
+        if self.is_shape_open and self.fitting:
             shapes = listing(map(str, self.fitting.specs))
             yield Problem(
                 "shape", f"{self.fitting.choice}, and {shapes} is filled in. Correct it if it is not the model's."

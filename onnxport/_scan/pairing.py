@@ -21,6 +21,7 @@ _COMMON_WORDS = {
     "models",
     "net",
     "predict",
+    "snapshot",
     "symbol",
     "test",
     "train",
@@ -103,7 +104,10 @@ def _distance(graph: str, weights: str) -> int:
 
 
 def _likeness(graph: str, weights: str) -> float:
-    ours, theirs = ({word.lower() for word in words_of(file)} for file in (graph, weights))
+    ours, theirs = (
+        {word.lower() for word in words_of(file) or words_of(f"{Path(file).parent.name}.folder")}
+        for file in (graph, weights)
+    )
     return len(ours & theirs) / (len(ours | theirs) or 1)
 
 

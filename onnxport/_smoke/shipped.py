@@ -27,7 +27,7 @@ from onnxport._inputs.labels import labels_from
 from onnxport._runtime.figures import figures_of
 from onnxport._runtime.ort import OrtError, Session
 from onnxport._smoke.keys import KEYS
-from onnxport._verify.comparison import Comparison
+from onnxport._verify.comparison import Comparison, differing
 from onnxport._verify.exploring import run_of
 from onnxport._verify.measure import check_tolerance
 from onnxport._verify.replay import Replay
@@ -83,6 +83,8 @@ def _verify(file: OnnxFile, options: Mapping[str, Any], report: ExportReport, pr
             message = f"it differs from {replay.path.name} on {run.labels[0]}: {comparison.cause(run.failure)}."
             advice = "Export it again or, if this error is acceptable, set the key tolerance."
             raise MismatchError("mismatch", message, advice=advice, file=file.path, where=run.failure.name)
+        with differing(comparison.result):
+            replay.require_same_inner_tensors(file, comparison.tolerance)
         code, doubt = "output_not_verified", f"{comparison.doubt()}, or were not recorded. Record other inputs."
     _run_samples(file, session, options, replay, report, progress)
     if report.verification.verdict != "agrees":

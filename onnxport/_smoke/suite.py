@@ -12,7 +12,7 @@ from typing import Any
 
 from onnxport._base.problems import Problem, StrPath, UsageError, counted, listing, reporting
 from onnxport._base.staging import replacing, staging
-from onnxport._formats.ownership import refuse_model_overwrite, refuse_other_kind, refuse_overwrite
+from onnxport._formats.ownership import refuse_model_overwrite, refuse_other_kind, refuse_overwrite, refuse_stranger
 from onnxport._formats.task_folder import is_task_folder
 from onnxport._smoke import documents
 from onnxport._smoke.child import Commands
@@ -52,7 +52,7 @@ def run_suite(options: SmokeOptions, commands: Commands, watch: Watcher) -> Smok
         manifest = Path(options.manifest)
         out_dir = None if options.out_dir is None else Path(options.out_dir).absolute()
         reports = [Path(path) for path in (options.junit, options.markdown) if path is not None]
-        _require_writable(reports, out_dir, manifest, every)
+        _require_writable(reports, out_dir, manifest, every, models)
         if options.junit is not None:
             refuse_other_kind(Path(options.junit), "a JUnit report", [".xml"], rb"<\?xml[^>]*>\s*<testsuites")
         if options.markdown is not None:  # the file of a CI job's summary has no extension
@@ -60,7 +60,7 @@ def run_suite(options: SmokeOptions, commands: Commands, watch: Watcher) -> Smok
         started = time.monotonic()
         start = partial(ModelProcess, commands=commands, home=manifest.absolute().parent, out_dir=out_dir)
         models = with_recordings(models, manifest, options.record, report.warnings)
-        waves = ([model for model in models if bool(model.records) == is_first] for is_first in (True, False))
+        waves = _waves(models, manifest.parent, out_dir)
         done = {found.name: found for wave in waves for found in run_models(wave, start, options.jobs, stop, watch)}
         report.models = [done[model.name] for model in models]
         report.seconds = round(time.monotonic() - started, 2)
@@ -70,6 +70,19 @@ def run_suite(options: SmokeOptions, commands: Commands, watch: Watcher) -> Smok
         _write(options.junit, documents.junit(report, manifest.stem))
         _write(options.markdown, documents.markdown(report))
     return report
+
+
+def _waves(models: list[Model], home: Path, out_dir: Path | None) -> list[list[Model]]:
+    """Recordings are made before other models read them, and files are written before they are guarded."""
+
+    def turn(model: Model) -> int:
+        return 0 if model.records else 2 if out_dir and _is_guarded(model, home) else 1
+
+    return [[model for model in models if turn(model) == number] for number in range(3)]
+
+
+def _is_guarded(model: Model, home: Path) -> bool:
+    return model.optimize is None and model.is_onnx_in(home)
 
 
 def _read_limits(**limits: object) -> dict[str, Any]:
@@ -83,26 +96,38 @@ def _read_limits(**limits: object) -> dict[str, Any]:
     return read
 
 
-def _require_writable(reports: list[Path], out_dir: Path | None, manifest: Path, models: list[Model]) -> None:
+def _require_writable(
+    reports: list[Path], out_dir: Path | None, manifest: Path, models: list[Model], chosen: list[Model]
+) -> None:
     """Check the destinations before any model runs, so that a bad path does not waste a long run."""
     if len({path.resolve() for path in reports}) < len(reports):
         raise UsageError("bad_option", "--junit and --markdown name the same file. Give each its own.")
     if out_dir and out_dir.exists() and not out_dir.is_dir():
         raise UsageError("bad_output_path", "--out-dir names a file. Name a folder.", file=out_dir)
-    named = [model.options[key] for model in models for key in PATH_KEYS.values() if key in model.options]
-    named = [path for item in named for path in (item if isinstance(item, list) else [item])]
-    inputs = [manifest, *(manifest.parent / os.path.expanduser(path.removeprefix("hf:")) for path in named)]
-    written = [model for model in models if model.optimize is not None or not model.is_onnx_in(manifest.parent)]
+    home = manifest.parent
+    written = [model for model in models if not _is_guarded(model, home)]
     kept = [out_dir / file for model in written for file in model.files().values()] if out_dir else []
     for path in reports:
-        refuse_overwrite(path, inputs)
+        refuse_overwrite(path, [manifest, *_files_named(models, home)])
+    inputs = [manifest, *_files_named(written, home)]  # a guarded file may be the one that another entry writes
     for path in kept:
         refuse_model_overwrite(path, inputs)
+    guarded = {os.path.realpath(home / str(model.source)) for model in models if out_dir and model not in written}
+    for model in (model for model in written if out_dir and model in chosen and "task" not in model.options):
+        for path in (Path(str(out_dir), file) for file in model.files().values()):
+            if (os.path.realpath(path) in guarded or not model.file_name) and not path.is_dir():
+                refuse_stranger(path, "Choose another --out-dir, or another name for the model")
     for path in reports + [path / "model.onnx" if is_task_folder(path) else path for path in kept[:1]]:
         with staging(path):
             pass
     if out_dir:
         out_dir.mkdir(parents=True, exist_ok=True)
+
+
+def _files_named(models: list[Model], home: Path) -> list[Path]:
+    named = [model.options[key] for model in models for key in PATH_KEYS.values() if key in model.options]
+    paths = (path for item in named for path in (item if isinstance(item, list) else [item]))
+    return [home / os.path.expanduser(path.removeprefix("hf:")) for path in paths]
 
 
 def _conclude(report: SmokeReport, record: bool) -> None:

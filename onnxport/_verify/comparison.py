@@ -6,11 +6,12 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
-from onnxport._base.problems import Problem, UsageError, listing
+from onnxport._base.problems import MismatchError, Problem, UsageError, listing
 from onnxport._base.specs import Arrays
 from onnxport._formats.onnx_file import OnnxFile, input_specs
 from onnxport._formats.recording import ONNX_FILE
@@ -174,6 +175,16 @@ class Comparison:
         is_enough = not of_each and self.result.outputs and all(map(self._evidence.has_values, self.unproven))
         if self.unproven and not is_enough:
             raise unproven_error(self.doubt())
+
+
+@contextmanager
+def differing(result: Verification) -> Iterator[None]:
+    """A mismatch in the block is the verdict too."""
+    try:
+        yield
+    except MismatchError:
+        result.verdict = "differs"
+        raise
 
 
 def unproven_error(doubt: str) -> UsageError:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -15,6 +16,7 @@ from onnxport._inputs.dataset import Batch
 from onnxport._inputs.matching import by_name, feed_from
 from onnxport._verify.cases import Case
 from onnxport._verify.comparison import Verification
+from onnxport._verify.suppression import require_same_inner_tensors
 
 
 @dataclass(frozen=True)
@@ -65,6 +67,12 @@ class Replay:
             message = f"it was {result.origin}, so it shows only that the results have not changed since then."
             advice = "To know that they are right, record the source framework with `onnxport export --record`."
             warnings.append(Problem("recorded_from_onnx", f"{message} {advice}", os.fspath(self.path)))
+
+    def require_same_inner_tensors(self, file: OnnxFile, tolerance: float) -> None:
+        for run in (run for run in self.recording.runs if run.inner):
+            with suppress(UsageError):  # `cases` reports a run that does not fit
+                feed = feed_from(run.inputs, input_specs(file.model), self.path)
+                require_same_inner_tensors(file, feed, run.inner, tolerance, self.path.name)
 
     def outputs_on(self, batch: Batch) -> Arrays:
         """The results for a batch of the first run's own samples."""

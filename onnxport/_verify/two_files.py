@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 from onnxport._answers.accuracy import Scoring
 from onnxport._answers.classes import labels_to_store
 from onnxport._base.limits import out_of_time
-from onnxport._base.problems import InvalidError, MismatchError, Progress, UsageError, listing, reporting
+from onnxport._base.problems import InvalidError, MismatchError, Problem, Progress, UsageError, listing, reporting
 from onnxport._base.specs import Arrays
 from onnxport._formats.metadata import read_metadata
 from onnxport._formats.onnx_file import output_specs
@@ -40,6 +40,8 @@ from onnxport._verify.results import CompareReport
 from onnxport._verify.runs import Run, origin_of
 from onnxport._verify.similarity import Tally
 
+Labels = Sequence[Sequence[str] | None]
+"""Those of each file."""
 Feeds = tuple[Arrays, Arrays]
 """One input, as each of the files takes it."""
 
@@ -72,8 +74,11 @@ def _compare_here(report: CompareReport, options: InputOptions, limits: Limits, 
         first, second = (open_model(str(path)) for path in (report.model, report.other))
         given = samples_in(options, limits.truth, limits.max_accuracy_drop, report.warnings)
         own = labels_from(options.get("labels"))
-        stored = (read_metadata(file.model).labels for file in (first, second))
-        labels = labels_to_store(own, output_specs(first.model)) if own else next(filter(None, stored), None)
+        stored = [read_metadata(file.model).labels for file in (first, second)]
+        labels = [labels_to_store(own, output_specs(first.model))] * 2 if own else stored
+        if all(stored) and stored[0] != stored[1]:
+            message = f"{second.path.name} has other labels, so a program that shows them gives other answers."
+            report.warnings.append(Problem("interface_changed", message))
         pair = Pair(first, second, options, given, report.warnings)
         _TwoFiles(pair, report, limits.tolerance, limits.min_similarity).compare(labels, progress)
     if report.accuracy:
@@ -101,7 +106,7 @@ class _TwoFiles:
         report.tolerance = found.tolerance = self._comparison.tolerance if self._strict else None
         report.min_similarity = min(self._limits.values(), default=None)
 
-    def compare(self, labels: Sequence[str] | None, progress: Progress) -> None:
+    def compare(self, labels: Labels, progress: Progress) -> None:
         pair, report = self._pair, self._report
         if self._limits and self._samples.dataset:
             self._samples.dataset.require_known_preparation("the similarity")
@@ -126,14 +131,14 @@ class _TwoFiles:
             self._find_parting(feeds, None)
         self._comparison.require_proof()
 
-    def _on_samples(self, labels: Sequence[str] | None, progress: Progress) -> tuple[str | None, Run | None, Feeds]:
+    def _on_samples(self, labels: Labels, progress: Progress) -> tuple[str | None, Run | None, Feeds]:
         """Go through all of them once, for every figure. Of the outputs with a limit, it counts whether they vary.
 
         Returns how the similarity falls short, the first run that differs, and the input with the largest error.
         """
         pair, report, samples, dataset = self._pair, self._report, self._samples, self._samples.dataset
-        whole, each = Tally(labels), {name: Tally() for name in self._limits}
-        scoring = Scoring(dataset, labels) if dataset and dataset.truth else None
+        whole, each = Tally(labels[0] or labels[1]), {name: Tally() for name in self._limits}
+        scoring = Scoring(dataset, labels[1], labels[0]) if dataset and dataset.truth else None
         failed, worst, kinds = None, None, [dataset.label if dataset else "made-up values"]
         for batch in dataset.batches(progress, "Running both models") if dataset else samples.batches:
             feeds, error = (batch.feed, pair.second_feed(batch)), whole.error

@@ -27,7 +27,7 @@ from onnxport._inputs.sizes import batch_axes, resized, shapes_at
 from onnxport._inputs.trials import Plan, Trial
 from onnxport._inputs.values import KINDS
 from onnxport._verify.cases import Case, Source
-from onnxport._verify.comparison import Comparison
+from onnxport._verify.comparison import Comparison, differing
 from onnxport._verify.exploring import Exploration, run_of
 from onnxport._verify.measure import Difference
 from onnxport._verify.recorder import Recorder
@@ -36,6 +36,7 @@ from onnxport._verify.replay import Replay
 from onnxport._verify.running import Runner, axis_fails, does_not_run
 from onnxport._verify.runs import Run
 from onnxport._verify.sample_runs import SampleRuns
+from onnxport._verify.suppression import with_inner_tensors
 
 _CALLS = 3
 
@@ -103,6 +104,8 @@ class Verifier:
             self.result.tolerance = self._comparison.tolerance
             runs = (self._run(case, None) for case in recorded)
             self._require_agreement(runs if source else self._once_unoptimised(runs), None)
+            with differing(self.result):
+                replay.require_same_inner_tensors(self._file, self._comparison.tolerance)
         advice = advice[:1].upper() + advice[1:] + " Pass --expect IO.npz instead." * bool(self._hints.reference)
         if required and not (source or recorded):
             raise UnavailableError("no_reference", f"--verify require has nothing to compare with. {advice}")
@@ -148,10 +151,10 @@ class Verifier:
         for run in runs:
             yield run
             recorder.offer(run)
-        answers = self._samples.answers() if self._samples else {}
-        self.recording = Recording(
-            recorder.runs(self.result.outputs, self._job.warnings), source.reference.name, answers
-        )
+        kept, reference = recorder.runs(self.result.outputs, self._job.warnings), source.reference
+        with differing(self.result):
+            kept = with_inner_tensors(kept, self._file, reference, self._comparison.tolerance)
+        self.recording = Recording(kept, reference.name, self._samples.answers() if self._samples else {})
 
     def _require_agreement(self, runs: Iterable[Run], source: Source | None) -> None:
         """Raise the error that best explains the first run that fails."""

@@ -85,6 +85,42 @@ def test_folders_match_labels_by_name():
     assert onnxport.run(model, **photos(golden_retriever=[1, 1, 2], tabby=[0])).accuracy.result == 0.75
 
 
+@pytest.mark.parametrize(
+    ("text", "folders"),
+    [
+        ("n00000003 red\nn00000001 green\nn00000002 blue\n", ("n00000003", "n00000002")),
+        ("3: blue\n1: red\n2: green", "13"),
+    ],
+)
+def test_folders_match_the_synsets_or_numbers_of_the_labels(text, folders):
+    Path("labels.txt").write_text(text)
+    options = photos(**{folders[0]: [0], folders[1]: [2]})
+    assert onnxport.run(ramp(3), labels="labels.txt", **options).raise_for_status().accuracy.result == 1
+
+
+def test_the_truth_chooses_its_part_of_the_data():
+    np.savez("all.npz", x_train=LEVELS, y_train=1 - HIGH, x_test=LEVELS[::-1], y_test=HIGH[::-1])
+    assert onnxport.run(threshold("a.onnx", 300), data="all.npz", truth="y_test").accuracy.result == 1
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("change", [{"labels": ["dark", "black"]}, {"mean": -1}])
+def test_each_side_goes_by_its_own_labels_and_preparation(change):
+    onnxport.optimize(ramp(2), "a.onnx", labels=["black", "dark"], preprocess="none").raise_for_status()
+    photos(black=[0, 0, 0], dark=[1])
+    onnxport.optimize("a.onnx", "b.onnx", **change).raise_for_status()
+    compared = onnxport.compare("a.onnx", "b.onnx", image="val", truth="folders")
+    for report in (compared, onnxport.optimize("a.onnx", "c.onnx", images="val", truth="folders", **change)):
+        assert "accuracy_drop" in codes(report.problems)
+        assert (report.accuracy.original, report.accuracy.result) == (1, 0 if "labels" in change else 0.25)
+        assert vars(report.accuracy.changed[0]) == {
+            "sample": "val/black/0.png",
+            "truth": "black",
+            "original": "black",
+            "result": "dark",
+        }
+
+
 def test_a_misspelt_folder_is_not_numbered_in_its_place():
     report = onnxport.run(ramp(3, labels='["dog", "cat", "ant"]'), **photos(dog=[0], cat=[1], aunt=[2]))
     assert "no label 'aunt'" in report.problems[0].message

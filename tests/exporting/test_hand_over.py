@@ -33,6 +33,11 @@ def test_labels_that_do_not_fit_are_not_stored():
     assert not Path("a.onnx").exists()
 
 
+def test_a_preparation_that_the_input_cannot_hold_is_not_stored():
+    save("a.onnx", "g (uint8[1, 3, 4, 4] x) => (uint8[1, 3, 4, 4] y) { y = Abs (x) }")
+    assert codes(onnxport.optimize("a.onnx", "b.onnx", preprocess="torchvision").problems) == ["bad_preprocessing"]
+
+
 def test_a_detector_takes_any_number_of_labels():
     save("a.onnx", "g (float[1, 1, n, 7] x) => (float[1, 1, n, 7] rows) { rows = Relu (x) }")
     onnxport.optimize("a.onnx", "b.onnx", labels=NAMES[:3]).raise_for_status()

@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 
 import onnxport
-from onnxport._formats.recording import read_recording
+from onnxport._formats.recording import RecordedRun, Recording, read_recording, write_recording
 from tests.caffe.building import caffemodel, declare, layer
-from tests.optimize.models import normal
+from tests.optimize.models import normal, save
 from tests.support.folders import EXAMPLES
 from tests.support.running import cli, codes
 
@@ -53,6 +53,29 @@ def test_a_recording_of_large_inputs_is_small_and_tells_the_channels_apart(monke
     assert onnxport.export("net.prototxt", expect="io.npz").status == "mismatch"
 
 
+@pytest.mark.live("caffe")
+def test_a_detectors_recording_covers_the_boxes_that_it_did_not_find(monkeypatch):
+    settings = (
+        "num_classes: 2 confidence_threshold: 0.3 nms_param { nms_threshold: 0.5 } keep_top_k: 9 code_type: CENTER_SIZE"
+    )
+    Path("net.prototxt").write_text(
+        declare(data=(1, 3, 2, 2))
+        + layer("InnerProduct", "num_output: 16", "data", "loc", name="loc")
+        + layer("InnerProduct", "num_output: 8", "data", "raw", name="raw")
+        + layer("Sigmoid", "", "raw", "conf")
+        + layer("PriorBox", "min_size: 1 variance: 0.1", "data data", "priors")
+        + layer("DetectionOutput", settings, "loc conf priors", "rows")
+    )
+    loc, raw = normal(16, 12), [normal(8, 12) * (np.arange(8) < 6)[:, None], np.float32([0] * 7 + [-30])]
+    Path("net.caffemodel").write_bytes(caffemodel(loc=[loc, normal(16)], raw=raw))
+    onnxport.export("net.prototxt", record="io.npz").raise_for_status()
+    monkeypatch.setenv("ONNXPORT_HOME", "none")
+    onnxport.export("net.prototxt", expect="io.npz").raise_for_status()
+    loc[12:] = 0  # the box of the last prior, which is never detected
+    Path("net.caffemodel").write_bytes(caffemodel(loc=[loc, normal(16)], raw=raw))
+    assert "before its detections are chosen" in onnxport.export("net.prototxt", expect="io.npz").problems[0].message
+
+
 def test_nothing_is_recorded_without_the_framework(no_environments):
     report = onnxport.export(DIGITS, "a.onnx", record="io.npz", expect=EXAMPLES / "cntk/io.npz")
     assert report.status == "unavailable"
@@ -64,6 +87,7 @@ def test_nothing_is_recorded_without_the_framework(no_environments):
     ("options", "code"),
     [
         ({"record": "io.npz", "expect": "io.npz"}, "output_is_input"),
+        ({"record": "io.npz"}, "output_not_ours"),
         ({"record": "notes.txt"}, "output_not_ours"),
         ({"record": "a.onnx"}, "bad_option"),
         ({"record": "new.npz", "verify": "off"}, "bad_option"),
@@ -86,9 +110,6 @@ def test_a_recording_of_an_onnx_file_is_not_the_frameworks_word(no_environments)
 
 @pytest.mark.parametrize(("places", "size", "status"), [(3, 1, "ok"), (3, 2, "mismatch"), (30, 1, "mismatch")])
 def test_a_boundary_that_the_framework_showed_excuses_only_as_much_again(places, size, status):
-    from onnxport._formats.recording import RecordedRun, Recording, write_recording
-    from tests.optimize.models import save
-
     model = save("a.onnx", "g (int32[1, 1000] x) => (int32[1, 1000] y) { y = Abs (x) }")
     x = np.arange(1000, dtype=np.int32)[None]
     write_recording(Path("io.npz"), Recording([RecordedRun({"x": x}, {"y": x + size * (x < places)}, jumps={"y": 1})]))

@@ -91,6 +91,11 @@ SUGGESTED = {
         ),
         "1,1,8,8",
     ),
+    "slices": (
+        lambda: mxnet(("SliceChannel part data", {"num_outputs": 5}), conv((3, 3), "part"), w=(4, 3, 3, 3)),
+        "batch,15,224,224",
+    ),
+    "a volume": (lambda: mxnet(conv((3, 3, 3)), dense("conv"), w=(4, 2, 3, 3, 3), v=(5, 4 * 17 * 9)), "batch,2,19,5,5"),
     "words": (lambda: mxnet(TABLE, t=(9, 6)), "batch,8"),
     "recurrent": (lambda: mxnet(CELLS, p=(4 * 5 * (13 + 5 + 2),)), "8,batch,13"),
     "channels first": (lambda: caffe2("NCHW", 1, 4 * 36), "batch,1,13,13"),
@@ -132,10 +137,13 @@ def test_pytorch_suggests_a_shape_that_it_has_run():
     class Net(torch.nn.Module):
         def __init__(self):
             super().__init__()
+            self.calls = 0
             self.dense, self.conv = torch.nn.Linear(2 * 26 * 26, 3), torch.nn.Conv2d(1, 2, 3)
 
         def forward(self, x):
+            self.calls += 1
             return self.dense(self.conv(x).view(-1, 2 * 26 * 26))
 
-    message = onnxport.export(Net(), "a.onnx").problems[0].message
+    message = onnxport.export(net := Net(), "a.onnx").problems[0].message
+    assert net.calls == 0
     assert re.search(r"--input (\S+),", message)[1] == "x=batch,1,28,28"

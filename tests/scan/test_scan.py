@@ -121,6 +121,15 @@ def test_pairing(files, wanted):
     assert len({entry["name"] for entry in entries()}) == len(entries())
 
 
+def test_folders_name_weights_that_lie_far_from_their_graphs():
+    files = {f"graphs/deploy_{name}.prototxt": SMALL for name in ("age", "gender")}
+    report = scan(files | {f"saved/{name}/snapshot_iter_9.caffemodel": SMALL_WEIGHTS for name in ("age", "gender")})
+    assert {(Path(graph).stem, Path(weights).parent.name) for graph, weights in pairs(report)} == {
+        ("deploy_age", "age"),
+        ("deploy_gender", "gender"),
+    }
+
+
 def test_graphs_that_suit_the_weights_equally_are_a_choice():
     report = scan({"a.prototxt": SMALL, "b.prototxt": SMALL, "w.caffemodel": SMALL_WEIGHTS})
     assert list(needs(report).values()) == [["choice"], ["choice"]]

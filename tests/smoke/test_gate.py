@@ -9,6 +9,7 @@ import pytest
 
 import onnxport
 from onnxport._formats.recording import read_recording
+from tests.optimize.models import save
 from tests.support.folders import EXAMPLES
 from tests.support.running import codes
 
@@ -80,6 +81,14 @@ def test_a_shipped_file_is_checked_and_compared_where_it_lies(no_environments):
     )
     assert results(report) == ["verified", "mismatch", "truncated_file", "no_reference", "unused_option"]
     assert Path("m0.onnx").read_bytes() == before
+
+
+def test_the_kept_file_may_be_the_guarded_one_but_not_a_strangers(no_environments):
+    models = ("source = 'onnx/m1.onnx'; expect = 'io.npz'", "source = 'digits.model'")
+    for _ in range(2):
+        assert results(smoke(*models, out_dir="onnx")) == ["verified", "unverified"]
+    save("onnx/m1.onnx", "g (float[1] x) => (float[1] y) { y = Relu (x) }")
+    assert codes(smoke(*models, out_dir="onnx").problems) == ["output_not_ours"]
 
 
 def test_the_summary_counts_each_kind_of_evidence_apart(no_environments):

@@ -107,6 +107,21 @@ def test_a_photo_gets_the_answer_of_run(call, case):
     assert_answers(call("model.onnx", image), wanted)
 
 
+def odd_photos():
+    for orientation in range(2, 9):
+        (exif := Image.Exif())[0x0112] = orientation
+        yield photo(f"{orientation}.png", exif=exif)
+    yield photo("xmp.jpg", xmp=b'<x:xmpmeta><rdf:Description tiff:Orientation="6"/></x:xmpmeta>', subsampling=0)
+    yield photo("ink.jpg", mode="CMYK")
+    yield photo("tags.jpg", exif=b"Exif\0\0nonsense", subsampling=0)
+
+
+def test_photos_as_cameras_and_printers_save_them(call):
+    onnxport.optimize(classifier((1, 3, 12, 12)), "model.onnx", scale="1/255").raise_for_status()
+    for image in odd_photos():
+        assert_answers(call("model.onnx", image), onnxport.run("model.onnx", image=image).raise_for_status())
+
+
 def test_whole_pixels_with_alpha_and_independent_scores(call):
     model = classifier((1, 8, 8, 4), "uint8", "Sigmoid")
     assert_answers(call(model, photo("a.png")), onnxport.run(model, image="a.png").raise_for_status())

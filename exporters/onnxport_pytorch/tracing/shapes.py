@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import itertools
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
@@ -15,7 +16,11 @@ _LAYERS_TRIED = 3
 
 
 def shape_that_runs(module: torch.nn.Module, call: Mapping[str, object]) -> str | None:
-    """As `--input` spells it. It is for an export that stops, so what the calls do to the model does not matter."""
+    """As `--input` spells it. A call may change a model, which may be the user's live one, so a copy runs."""
+    try:
+        module = copy.deepcopy(module, {id(weight): weight for weight in module.parameters()}).eval()
+    except Exception:  # some models cannot be copied
+        return None
     weights = (weight for weight in module.parameters() if not torch.nn.parameter.is_lazy(weight) and weight.ndim > 1)
     has_table = any(isinstance(part, torch.nn.Embedding) for part in itertools.islice(module.modules(), 4))
     shapes = [shape for weight in itertools.islice(weights, _LAYERS_TRIED) for shape in _shapes_for(weight)]
