@@ -67,10 +67,8 @@ def _render(report: onnxport.ExportReport) -> None:
         ]
     )
     if report.recording:
-        size = show_size(report.recording.stat().st_size)
-        say(
-            f"{report.recording} ({size}, recorded from {report.verification.framework})", label="Wrote", colour="green"
-        )
+        about = f"{show_size(report.recording.stat().st_size)}, recorded from {report.verification.framework}"
+        say(f"{report.recording} ({about})", label="Wrote", colour="green")
 
 
 def _without_repeats(specs: Iterable[TensorSpec]) -> list[str]:

@@ -2,10 +2,16 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
 import click
 
 import onnxport
 from onnxport._cli.options import FILE, report_options
+
+if TYPE_CHECKING:
+    from onnxport._scan.entries import FoundModel
 
 _STATES = {
     "ready": "ready",
@@ -50,14 +56,7 @@ def _render(report: onnxport.ScanReport) -> None:
         is_open = model.state == "ready" and any(need.code != "environment" for need in model.needs)
         rows.append((model.name, model.framework, "to check" if is_open else _STATES[model.state], needs, files))
     table(rows, indent="")
-    details: dict[str, list[str]] = {}
-    for model in (model for model in report.models if model.state not in ("incomplete", "alternative")):
-        for need in (need for need in model.needs if model.state != "listed" or need.code in ("environment", "repair")):
-            about = model.framework if need.code == "environment" else model.name
-            details[f"{about}: " + ": ".join(filter(None, (need.file, need.lines()[0])))] = need.lines()[1:]
-    for line in [""] * bool(details) + [
-        x for first, rest in details.items() for x in (first, *(f"  {y}" for y in rest))
-    ]:
+    for line in _details(report.models):
         say(line)
     say()
     found = f"Found {counted(len(report.models), 'model')} among {counted(report.files, 'file')}."
@@ -70,3 +69,15 @@ def _render(report: onnxport.ScanReport) -> None:
         say("Next: complete an entry there, and remove the # before its lines.")
         return
     say(f"Next: {shell_words(['onnxport', 'smoke', report.manifest, '--record', '--out-dir', 'onnx'])}")
+
+
+def _details(models: Sequence[FoundModel]) -> list[str]:
+    """What the models need, after an empty line. An environment is named once for all the models of its framework."""
+    details: dict[str, list[str]] = {}
+    for model in (model for model in models if model.state not in ("incomplete", "alternative")):
+        for need in (need for need in model.needs if model.state != "listed" or need.code in ("environment", "repair")):
+            first, *rest = need.lines()
+            about = model.framework if need.code == "environment" else model.name
+            details[": ".join(filter(None, (about, need.file, first)))] = [f"  {line}" for line in rest]
+    lines = [line for first, rest in details.items() for line in (first, *rest)]
+    return ["", *lines] if lines else []

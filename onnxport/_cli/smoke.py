@@ -25,8 +25,9 @@ from onnxport._cli.options import FILE, report_options
 def command(as_json: bool, verbose: bool, **options: Any) -> None:
     """Export, check and verify every model of a manifest.
 
-    Each model runs in a process of its own, and the exit code is 1 if any fails. MANIFEST is a TOML file. Its keys
-    are the options of export, with name, source, opsets, runtimes, xfail, timeout and memory:
+    Each model runs in a process of its own, and the exit code is 1 if any fails. A source that is ONNX already is
+    checked and compared with its expect. MANIFEST is a TOML file, which scan can write. Its keys are the options of
+    export, with name, source, opsets, runtimes, xfail, timeout and memory:
 
     \b
     [defaults]

@@ -64,13 +64,8 @@ def optimize(
         check_tolerance(tolerance)
         check_similarity(min_similarity)
         photo_options: dict[str, object] = {"preprocess": preprocess, "size": size, "resize": resize}
-        photo_options |= {
-            "interpolation": interpolation,
-            "channels": channels,
-            "scale": scale,
-            "mean": mean,
-            "std": std,
-        }
+        photo_options |= {"interpolation": interpolation, "channels": channels}
+        photo_options |= {"scale": scale, "mean": mean, "std": std}
         request = Request(
             precision=precision,
             min_similarity=min_similarity or MIN_SIMILARITY.get(str(precision), 1.0),

@@ -53,7 +53,7 @@ def scan(folder: StrPath, output: StrPath | None = None, *, progress: Progress =
         exporters = _exporters(report.warnings)
         tree = read_tree(root, exporters, report.warnings, progress)
         report.files, report.warnings = tree.count, [*report.warnings, *tree.unreadable]
-        report.models = _nameable(models_in(tree, exporters, progress), report.warnings)
+        report.models = _nameable(models_in(tree, exporters, report.warnings, progress), report.warnings)
         if not report.models:
             message = f"no model was found among its {counted(tree.count, 'file')}."
             raise UsageError("no_models", message, advice="Unpack any archive, or name another folder.", file=root)

@@ -123,10 +123,8 @@ def _test_data(folder: Path) -> Iterator[RecordedRun]:
 def write_recording(path: Path, recording: Recording) -> None:
     arrays = {f"{_ANSWERS}{key}": array for key, array in recording.answers.items()}
     for number, run in reversed(list(enumerate(recording.runs, 1))):
-        prefix, sides = (
-            f"{number}/" if number > 1 else "",
-            {"in": run.inputs, "out": run.outputs, "inner": run.inner}.items(),
-        )
+        prefix = f"{number}/" if number > 1 else ""
+        sides = {"in": run.inputs, "out": run.outputs, "inner": run.inner}.items()
         arrays = {f"{prefix}{side}/{name}": array for side, own in sides for name, array in own.items()} | arrays
     runs = [(run.label, run.is_made_up, dict(run.jumps)) for run in recording.runs]
     with zipfile.ZipFile(path, "w") as archive:

@@ -48,9 +48,8 @@ def measure(
         if scoring:
             scoring.add(batch, got, original.on_own_photo(batch) or want)
         with suppress(UsageError):
-            if request.precision and not (own := similarity_of([got], [want], [batch.rows])).meets(
-                request.min_similarity
-            ):
+            own = similarity_of([got], [want], [batch.rows]) if request.precision else None
+            if own and not own.meets(request.min_similarity):
                 misses = sorted([*misses, (own.similarity, batch, want)], key=lambda miss: miss[0])[:_MOST_MISSES]
     found.misses = [(batch, want) for _, batch, want in misses]
     with suppress(UsageError):

@@ -57,7 +57,9 @@ class FoundModel:
     """That of the source, or else the weights."""
 
 
-def models_in(tree: Tree, exporters: Mapping[str, Exporter], progress: Progress) -> list[FoundModel]:
+def models_in(
+    tree: Tree, exporters: Mapping[str, Exporter], warnings: list[Problem], progress: Progress
+) -> list[FoundModel]:
     files: dict[str, list[File]] = defaultdict(list)
     for file in tree.files:
         files[file.framework].append(file)
@@ -66,8 +68,8 @@ def models_in(tree: Tree, exporters: Mapping[str, Exporter], progress: Progress)
         if isinstance(exporter := exporters.get(framework), GraphExporter):
             models += _graph_models(framework, exporter, own, tree, progress)
         elif exporter:
-            models += _code_models(framework, own)
-    models += _onnx_models(files.get(ONNX, ()), tree)
+            models += [*_whole_models(framework, own, files.get(ONNX, ())), *_code_models(framework, own)]
+    models += _onnx_models(files.get(ONNX, ()), tree, warnings)
     environments = {framework: _environment(framework) for framework in files}
     for model in models:
         labels = tree.labels.get(os.path.dirname(model._file), ())
@@ -90,10 +92,8 @@ def _graph_models(
     for pair in pairs:
         found, folder = pair.examination, os.path.dirname(pair.source)
         model = FoundModel(framework=framework, source=pair.source, weights=pair.weights, _file=pair.source)
-        model.inputs, model.needs = (
-            list(map(spell_input, found.fitting.specs if found.fitting else ())),
-            list(found.needs()),
-        )
+        model.inputs = [spell_input(spec) for spec in found.fitting.specs] if found.fitting else []
+        model.needs = list(found.needs())
         model.state = "ready" if found.ok else "blocked"
         if pair.instead_of:
             message = f"{os.path.basename(pair.instead_of)} is used in its place. Enable it if you want this one."
@@ -123,15 +123,26 @@ def _add_recording(model: FoundModel, found: Examination, recordings: Sequence[s
             model.inputs, model.needs = [], [need for need in model.needs if need.code != "shape"]
 
 
+def _whole_models(framework: str, files: Sequence[File], onnx_files: Sequence[File]) -> Iterator[FoundModel]:
+    """A folder that has ONNX files in place of its weights was exported already, and those files are listed."""
+    with_weights = {file.folder for file in files if file.kind == "checkpoint"}
+    exported = {folder for file in onnx_files for folder in (file.folder, os.path.dirname(file.folder))}
+    for file in files:
+        source = file.folder if file.kind == "folder" else file.path
+        model = FoundModel(framework=framework, source=source, _file=source)
+        if file.kind == "model" or (file.kind == "folder" and file.folder in with_weights):
+            yield model
+        elif file.kind == "folder" and file.folder not in exported:
+            model.state, model.needs = "blocked", [Problem("weights", "its folder has none that can be read.")]
+            yield model
+
+
 def _code_models(framework: str, files: Sequence[File]) -> Iterator[FoundModel]:
     """Code is never loaded here, so the user completes these. A checkpoint goes with the one script beside it."""
     folders = {file.folder for file in files if file.kind == "folder"}
     scripts, checkpoints = defaultdict(list), defaultdict(list)
     for file in files:
-        if file.kind in ("model", "folder"):
-            source = file.folder if file.kind == "folder" else file.path
-            yield FoundModel(framework=framework, source=source, _file=source)
-        elif file.kind == "code" and not file.path.endswith(".py"):
+        if file.kind == "code" and not file.path.endswith(".py"):
             yield _incomplete(framework, file.path, None, file.path)
         elif file.kind == "code" and file.folder not in folders and (names := _builders(file.path)):
             scripts[file.folder].append((file.path, names))
@@ -173,12 +184,17 @@ def _incomplete(
     return model
 
 
-def _onnx_models(files: Sequence[File], tree: Tree) -> Iterator[FoundModel]:
+def _onnx_models(files: Sequence[File], tree: Tree, warnings: list[Problem]) -> Iterator[FoundModel]:
     """Those that onnxport made from other files of the tree are results, and not sources."""
-    names = {os.path.basename(file.path) for file in tree.files if file.framework != ONNX}
+    names, results = {os.path.basename(file.path) for file in tree.files if file.framework != ONNX}, []
     for file in files:
-        if names.isdisjoint(read_metadata(read_onnx(file.path).model).sources):
+        if (sources := read_metadata(read_onnx(file.path).model).sources) and names.issuperset(sources):
+            results.append(file.path)
+        else:
             yield FoundModel(framework=ONNX, source=file.path, _file=file.path)
+    if results:
+        message = f"these seem to be exported from models of this folder, and got no entry: {listing(results, 4)}."
+        warnings.append(Problem("results_left_out", f"{message} To guard one, make it a source.", count=len(results)))
 
 
 def _environment(framework: str) -> Sequence[Problem]:

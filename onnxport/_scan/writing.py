@@ -53,36 +53,30 @@ class Manifest:
         if document.keys() - {"model", "defaults"} or not isinstance(tables, list):
             advice = "Choose another name for the manifest."
             raise UsageError("output_not_ours", "this file exists, and is not a manifest.", advice=advice, file=path)
-        self._listed = {
-            self._files_of(table): str(table.get("name", "")) for table in tables if isinstance(table, dict)
-        }
-        self.names = [str(table.get("name", "")) for table in tables if isinstance(table, dict)]
-        self.settled = {str(x.get("name")) for x in tables if isinstance(x, dict) and "xfail" not in x}
+        entries = [table for table in tables if isinstance(table, dict)]
+        self.names = [str(table.get("name", "")) for table in entries]
+        self.settled = {name for name, table in zip(self.names, entries, strict=True) if "xfail" not in table}
         """The names of the entries that are expected to work."""
+        self._listed = {self._files_of(table): name for name, table in zip(self.names, entries, strict=True)}
         for line in _SEEN.findall(self._text):
             with suppress(ValueError):
-                self._listed.setdefault(
-                    self._files_of(dict(zip(("source", "weights"), json.loads(line), strict=False))), ""
-                )
+                seen = dict(zip(("source", "weights"), json.loads(line), strict=False))
+                self._listed.setdefault(self._files_of(seen), "")
 
     def _files_of(self, table: dict[str, Any]) -> _Files:
-        def real(text: object) -> str | None:
-            path = text and os.path.join(
-                self._home, os.path.expanduser(str(text).removeprefix("hf:")).replace("\\", "/")
-            )
-            return os.path.realpath(next(files_named([str(path)]), str(path))) if path else None
+        source, weights = table.get("source") or table.get("predict"), table.get("weights") or table.get("init")
+        return self._real(str(source)) if source else None, self._real(str(weights)) if weights else None
 
-        return real(table.get("source") or table.get("predict")), real(table.get("weights") or table.get("init"))
+    def _real(self, text: str) -> str:
+        path = os.path.join(self._home, os.path.expanduser(text.removeprefix("hf:")).replace("\\", "/"))
+        return os.path.realpath(next(files_named([path]), path))
 
     def name_of(self, model: FoundModel) -> str | None:
         """Its name in the manifest, which is empty if it was there once. An entry need not name weights beside it."""
-        source, weights = (path and os.path.realpath(path) for path in (model.source and model._file, model.weights))
+        source, weights = (path and os.path.realpath(path) for path in _paths_of(model))
         known: list[_Files] = [(source, weights)]
-        if (
-            source
-            and model.state != "alternative"
-            and (not weights or os.path.dirname(weights) == os.path.dirname(source))
-        ):
+        is_beside = not weights or os.path.dirname(weights) == os.path.dirname(source or "")
+        if source and is_beside and model.state != "alternative":
             known += [(source, None), (os.path.dirname(source), None)]
         if not (source and weights):  # the user may have completed it
             known += [files for files in self._listed if (source or weights) in files]
@@ -92,10 +86,7 @@ class Manifest:
         if not models:
             return
         entries = ("\n".join(self._entry(model)) for model in models)
-        seen = (
-            [self._relative(x) if x else None for x in (model.source and model._file, model.weights)]
-            for model in models
-        )
+        seen = ([path and self._relative(path) for path in _paths_of(model)] for model in models)
         index = "\n".join([_SEEN_TITLE, *(f"# seen: {json.dumps(files)}" for files in seen)])
         added = "\n" + "\n\n".join([*entries, index]) + "\n"
         old = self._text or _HEADER
@@ -107,11 +98,12 @@ class Manifest:
             staged.write_text(old + "\n" * (not old.endswith("\n")) + added, encoding="utf-8", newline=newline)
 
     def _relative(self, path: str) -> str:
-        """The folder's real path, so that `..` means what it seems to."""
-        real = os.path.join(os.path.realpath(os.path.dirname(path)), os.path.basename(path))
-        spellings = [os.path.abspath(path)] if os.path.abspath(path).startswith(self._home + os.sep) else []
+        """A path outside the manifest's folder goes by its real folder, so that `..` means what it seems to."""
+        real = os.path.abspath(path)
+        if not real.startswith(self._home + os.sep):
+            real = os.path.join(os.path.realpath(os.path.dirname(path)), os.path.basename(path))
         with suppress(ValueError):  # on Windows it may lie on another drive
-            real = os.path.relpath([*spellings, real][0], self._home)
+            real = os.path.relpath(real, self._home)
         return ("./" if real.startswith("~") else "") + Path(real).as_posix()
 
     def _entry(self, model: FoundModel) -> Iterator[str]:
@@ -139,6 +131,10 @@ class Manifest:
         yield from (f"{prefix}{key} = {_toml(value)}" for key, value in keys.items() if value)
         if model.labels:
             yield f"# labels = {_toml(self._relative(model.labels))}"
+
+
+def _paths_of(model: FoundModel) -> _Files:
+    return model.source and model._file, model.weights
 
 
 def _toml(value: object) -> str:

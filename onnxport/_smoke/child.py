@@ -66,10 +66,8 @@ class _Test:
         model = self._task.model
         with reporting(self._report):
             os.chdir(self._task.home)
-            options = {
-                **model.options,
-                **{key: _on_disk(model.options[key]) for key in PATH_KEYS.values() if key in model.options},
-            }
+            paths = {key: _on_disk(model.options[key]) for key in PATH_KEYS.values() if key in model.options}
+            options = {**model.options, **paths}
             self._is_onnx = dataclasses.replace(model, options=options).is_onnx_in(Path())
             for index, (opset, file) in enumerate(model.files().items()):
                 self._opset = f"opset {opset}: " if len(model.opsets) > 1 else ""

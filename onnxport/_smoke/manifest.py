@@ -39,8 +39,8 @@ class Model:
     xfail: str | None = None
     timeout: float = DEFAULT_TIMEOUT
     memory: int | None = None
-    records: str | None = None
-    """Where `--record` saves its framework's results."""
+    records: bool = False
+    """Whether its `expect` is to be written from its framework's results."""
 
     @property
     def source(self) -> str | None:

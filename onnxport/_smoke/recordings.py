@@ -19,27 +19,35 @@ def with_recordings(models: Sequence[Model], manifest: Path, record: bool, warni
     A recording that several models share is made by the first. One that onnxport did not write may be the only trace
     of a machine that is gone, so it is compared with and not replaced.
     """
-    found, made = [], set()
-    for model in models:
-        options = model.options
-        name = options.get("expect", f"{manifest.stem}.recordings/{model.stem}.npz")
-        on_disk = os.fsdecode(name.encode()) if sys.getfilesystemencoding() == "ascii" else name
-        path = os.path.realpath(manifest.parent / os.path.expanduser(on_disk))
-        can_expect = "task" not in options and options.get("verify") != "off"
+    home, made, found = manifest.parent, dict[str, str](), []
+    names = [model.options.get("expect", f"{manifest.stem}.recordings/{model.stem}.npz") for model in models]
+    paths = [os.path.realpath(home / os.path.expanduser(_as_file_name(name))) for name in names]
+    for model, path in zip(models, paths, strict=True):
+        if record and _can_expect(model) and not model.is_onnx_in(home) and (is_ours(path) or not os.path.exists(path)):
+            made.setdefault(path, model.name)
+    for model, name, path in zip(models, names, paths, strict=True):
         if record and path not in made:
-            if not can_expect or model.is_onnx_in(manifest.parent):
-                reason = "it is ONNX already" if can_expect else 'it has a task, or verify is "off"'
-                warnings += [Problem("not_recorded", f"{model.name} was not recorded, because {reason}.")] * (
-                    not os.path.exists(path)
-                )
-            elif os.path.exists(path) and not is_ours(path):
-                message = (
-                    f"{model.name} was compared with this recording, which onnxport did not write and left as it is."
-                )
-                warnings.append(Problem("not_recorded", f"{message} To record it anew, move the file away.", name))
-            else:
-                model = replace(model, records=name)
-                made.add(path)
-        has_one = can_expect and (path in made or os.path.exists(path))
-        found.append(replace(model, options={**options, "expect": name}) if has_one else model)
+            warnings += _not_recorded(model, home, name, exists=os.path.exists(path))
+        if _can_expect(model) and (path in made or os.path.exists(path)):
+            model = replace(model, options={**model.options, "expect": name}, records=made.get(path) == model.name)
+        found.append(model)
     return found
+
+
+def _as_file_name(name: str) -> str:
+    """In the C locale, Python cannot pass other letters to the system unless they are escaped."""
+    return os.fsdecode(name.encode()) if sys.getfilesystemencoding() == "ascii" else name
+
+
+def _can_expect(model: Model) -> bool:
+    return "task" not in model.options and model.options.get("verify") != "off"
+
+
+def _not_recorded(model: Model, home: Path, name: str, *, exists: bool) -> list[Problem]:
+    if not exists:
+        reason = "it is ONNX already" if _can_expect(model) else 'it has a task, or verify is "off"'
+        return [Problem("not_recorded", f"{model.name} was not recorded, because {reason}.")]
+    if _can_expect(model) and not model.is_onnx_in(home):
+        message = f"{model.name} was compared with this recording, which onnxport did not write and left as it is."
+        return [Problem("not_recorded", f"{message} To record it anew, move the file away.", name)]
+    return []

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from onnxport._answers.classes import labels_to_store
@@ -21,6 +21,7 @@ from onnxport._exporting.pipeline import ExportReport
 from onnxport._formats.metadata import read_metadata
 from onnxport._formats.onnx_file import OnnxFile, input_specs, opset_of, output_specs
 from onnxport._formats.opening import open_model
+from onnxport._formats.task_folder import is_task_folder
 from onnxport._inputs.data import read_samples, user_samples
 from onnxport._inputs.dataset import Dataset
 from onnxport._inputs.labels import labels_from
@@ -33,18 +34,7 @@ from onnxport._verify.measure import check_tolerance
 from onnxport._verify.replay import Replay
 from onnxport._verify.sample_runs import SampleRuns
 
-USED = (
-    "source",
-    "expect",
-    "verify",
-    "tolerance",
-    "data",
-    "images",
-    "truth",
-    "max_accuracy_drop",
-    "labels",
-    *PHOTO_OPTIONS,
-)
+_USED = ("source", "expect", "verify", "tolerance", "data", "images", "truth", "max_accuracy_drop", "labels")
 
 
 def guard(progress: Progress, **options: Any) -> ExportReport:
@@ -52,9 +42,13 @@ def guard(progress: Progress, **options: Any) -> ExportReport:
     report = ExportReport(framework="onnx")
     with reporting(report):
         flags = {key.parameter: f"--{word}" for word, key in KEYS.items()} | {"opset": "--opset"}
-        idle = (flags[name] for name, value in options.items() if name not in USED and value is not None)
+        used = (*_USED, *PHOTO_OPTIONS)
+        idle = (flags[name] for name, value in options.items() if name not in used and value is not None)
         raise_together(unused_option(flag, "the source is ONNX already") for flag in idle)
         check_tolerance(options.get("tolerance"))
+        if is_task_folder(options["source"]):
+            _leave_unverified(options, [flags[name] for name in used if name in options], report)
+            return report
         file = open_model(options["source"])
         report.opset, report.size_bytes = opset_of(file.model), figures_of(file).size_bytes
         report.inputs, report.outputs = input_specs(file.model), output_specs(file.model)
@@ -63,6 +57,21 @@ def guard(progress: Progress, **options: Any) -> ExportReport:
         elif idle_flags := [flags[name] for name in ("expect", "truth") if name in options]:
             raise_together(unused_option(flag, 'verify is "off"') for flag in idle_flags)
     return report
+
+
+def _leave_unverified(options: Mapping[str, Any], flags: Sequence[str], report: ExportReport) -> None:
+    """A task folder has no recording, so the check that follows is all that it gets."""
+    idle = (flag for flag in flags if flag not in ("--source", "--verify"))
+    raise_together(unused_option(flag, "the source is a task folder") for flag in idle)
+    if options.get("verify") != "off":
+        doubt = "a task folder has no recording. Name the model that it was exported from, with the key task."
+        _not_verified("no_reference", doubt, options, report)
+
+
+def _not_verified(code: str, doubt: str, options: Mapping[str, Any], report: ExportReport) -> None:
+    if options.get("verify") == "require":
+        raise UnavailableError(code, f"the model is not verified: {doubt}", file=options["source"])
+    report.warnings.append(Problem("not_verified", f"the model is not verified: {doubt}"))
 
 
 def _verify(file: OnnxFile, options: Mapping[str, Any], report: ExportReport, progress: Progress) -> None:
@@ -88,9 +97,7 @@ def _verify(file: OnnxFile, options: Mapping[str, Any], report: ExportReport, pr
         code, doubt = "output_not_verified", f"{comparison.doubt()}, or were not recorded. Record other inputs."
     _run_samples(file, session, options, replay, report, progress)
     if report.verification.verdict != "agrees":
-        if options.get("verify") == "require":
-            raise UnavailableError(code, f"the model is not verified: {doubt}", file=file.path)
-        report.warnings.append(Problem("not_verified", f"the model is not verified: {doubt}"))
+        _not_verified(code, doubt, options, report)
 
 
 def _run_samples(

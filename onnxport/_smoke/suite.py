@@ -105,17 +105,17 @@ def _require_writable(
     if out_dir and out_dir.exists() and not out_dir.is_dir():
         raise UsageError("bad_output_path", "--out-dir names a file. Name a folder.", file=out_dir)
     home = manifest.parent
-    written = [model for model in models if not _is_guarded(model, home)]
+    guarded = {model.name: os.path.realpath(home / str(model.source)) for model in models if _is_guarded(model, home)}
+    written = [model for model in models if model.name not in guarded]
     kept = [out_dir / file for model in written for file in model.files().values()] if out_dir else []
     for path in reports:
         refuse_overwrite(path, [manifest, *_files_named(models, home)])
     inputs = [manifest, *_files_named(written, home)]  # a guarded file may be the one that another entry writes
     for path in kept:
         refuse_model_overwrite(path, inputs)
-    guarded = {os.path.realpath(home / str(model.source)) for model in models if out_dir and model not in written}
-    for model in (model for model in written if out_dir and model in chosen and "task" not in model.options):
-        for path in (Path(str(out_dir), file) for file in model.files().values()):
-            if (os.path.realpath(path) in guarded or not model.file_name) and not path.is_dir():
+    for model in (model for model in chosen if model.name not in guarded and "task" not in model.options):
+        for path in (out_dir / file for file in model.files().values()) if out_dir else ():
+            if (not model.file_name or os.path.realpath(path) in guarded.values()) and not path.is_dir():
                 refuse_stranger(path, "Choose another --out-dir, or another name for the model")
     for path in reports + [path / "model.onnx" if is_task_folder(path) else path for path in kept[:1]]:
         with staging(path):

@@ -114,10 +114,8 @@ class _TwoFiles:
         if fault := fault or self._shortfall_at_other_sizes():
             raise self._mismatch(fault, feeds, report.min_similarity, "lower --min-similarity")
         if not failed and (failed := self._comparison.first_failure(self._further_runs())):
-            fault, feeds = (
-                f"on {failed.labels[0]}{self._show_sizes(failed.feed)}, ",
-                (failed.feed, pair.for_second(failed.feed)),
-            )
+            fault = f"on {failed.labels[0]}{self._show_sizes(failed.feed)}, "
+            feeds = failed.feed, pair.for_second(failed.feed)
         if failed:
             fault, error = (fault or "") + self._comparison.cause(failed.failure), failed.failure.error
             report.max_error = max(report.max_error or 0, error)

@@ -232,9 +232,8 @@ class Verifier:
             if not run.verdict.unstable:
                 feed, started = self._unoptimised or ({}, None)
                 self._unoptimised = {}, None
-                case = Case(
-                    run.feed, dict(run.want), run.labels, run.origin, started if feed is run.feed else None, run.jumps
-                )
+                started = started if feed is run.feed else None
+                case = Case(run.feed, dict(run.want), run.labels, run.origin, started, run.jumps)
                 yield replace(run_of(case, partial(self._results, optimise=False), run.reference), is_repeat=True)
                 del run, case
                 break

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import safetensors.numpy
 
 import onnxport
 from tests.caffe.building import SMALL, SMALL_BLOBS, SMALL_LAYERS, SMALL_WEIGHTS, caffemodel, layer, noise
@@ -174,6 +175,23 @@ def test_code_and_checkpoints_are_entries_to_complete_and_do_not_run():
     ]
     assert tomllib.loads("\n".join(enabled))["model"][1] == {"source": "m/t/net.py:Net"}
     assert [model.state for model in scan().models] == ["listed"] * 2
+
+
+def test_a_transformers_folder_is_ready_only_with_its_weights():
+    config, weights = '{"model_type": "bert"}', safetensors.numpy.save({"w": np.zeros(2)})
+    shutil.copytree(Path(__file__).parents[1] / "compatibility/stored/task", "m/task")
+    report = scan({"whole/config.json": config, "whole/model-1.safetensors": weights, "bare/config.json": config})
+    found = {model.name: (model.framework, model.state) for model in report.models}
+    assert found == {"whole": ("pytorch", "ready"), "bare": ("pytorch", "blocked"), "task": ("onnx", "ready")}
+
+
+def test_a_file_exported_from_the_folder_is_named_but_gets_no_entry():
+    write({"digits.model": Path("cntk/digits.model")})
+    onnxport.export("m/digits.model", "m/digits.onnx", verify="off").raise_for_status()
+    report = scan()
+    assert (pairs(report), codes(report.warnings)) == ({("digits.model", None)}, ["results_left_out"])
+    Path("m/digits.model").unlink()
+    assert pairs(scan()) == {("digits.onnx", None)}
 
 
 def test_a_recording_beside_a_model_is_its_reference_and_gives_its_shape():

@@ -83,6 +83,15 @@ def test_a_shipped_file_is_checked_and_compared_where_it_lies(no_environments):
     assert Path("m0.onnx").read_bytes() == before
 
 
+def test_a_task_folder_is_checked_and_never_counts_as_verified(no_environments):
+    shutil.copytree(Path(__file__).parents[1] / "compatibility/stored/task", "task")
+    shutil.copytree("task", "broken")
+    Path("broken/tokenizer.json").unlink()
+    models = ("'task'", "'broken'", "'task'; verify = 'require'", "'task'; expect = 'io.npz'")
+    report = smoke(*(f"source = {text}" for text in models))
+    assert results(report) == ["unverified", "missing_file", "no_reference", "unused_option"]
+
+
 def test_the_kept_file_may_be_the_guarded_one_but_not_a_strangers(no_environments):
     models = ("source = 'onnx/m1.onnx'; expect = 'io.npz'", "source = 'digits.model'")
     for _ in range(2):
