@@ -12,6 +12,7 @@ TYPE_CHECKING = False  # importing typing for this would slow `--help`
 if TYPE_CHECKING:
     from onnxport._base.problems import OnnxportError, Problem, Report
     from onnxport._commands.bench import BenchReport, bench
+    from onnxport._commands.capture import CaptureReport, capture
     from onnxport._commands.check import CheckReport, check
     from onnxport._commands.compare import CompareReport, compare
     from onnxport._commands.export import ExportReport, export
@@ -23,6 +24,7 @@ if TYPE_CHECKING:
 
 __all__ = [
     "BenchReport",
+    "CaptureReport",
     "CheckReport",
     "CompareReport",
     "ExportReport",
@@ -36,6 +38,7 @@ __all__ = [
     "SmokeReport",
     "__version__",
     "bench",
+    "capture",
     "check",
     "compare",
     "export",

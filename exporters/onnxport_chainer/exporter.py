@@ -3,9 +3,14 @@
 from __future__ import annotations
 
 import re
+from typing import TYPE_CHECKING
 
 from onnxport.plugin import Conversion, Exporter, FileKind, Inspection, Job
 from onnxport_chainer.loading.sources import is_chainer_source
+
+if TYPE_CHECKING:
+    from onnxport._base.job import Script
+    from onnxport._exporting.captured import Captured
 
 _SAVED_LINK = re.compile(
     rb"PK\x03\x04.{26}(?:(?:updater|extensions)/|[\w/:.-]*/(?:W|b|gamma|beta|avg_mean|avg_var|N)\.npy)", re.DOTALL
@@ -29,6 +34,11 @@ class ChainerExporter(Exporter):
         from onnxport_chainer.tracing.attempts import convert
 
         return convert(job)
+
+    def capture(self, job: Job, script: Script) -> Captured:
+        from onnxport_chainer.child.script import ChainerScript
+
+        return ChainerScript(job, script)
 
     def inspect(self, job: Job) -> Inspection:
         from onnxport_chainer.tracing.attempts import inspect

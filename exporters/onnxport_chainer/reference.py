@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from onnxport._base.specs import concrete, example_sizes
+from onnxport._inputs.sizes import sizes_in
 from onnxport.graph import Array, Arrays, needed
 from onnxport.plugin import OnnxportError, Reference, ReferenceFailed, Role, TensorSpec
 from onnxport_chainer.child.client import Session
@@ -42,11 +43,8 @@ class ChainerReference(Reference):
 
     def _complete(self, feed: Arrays) -> list[Array]:
         """The model also takes the inputs that no output needs, and that the ONNX model therefore lacks."""
-        fed = [(spec.shape or (), feed[spec.name].shape) for spec in self._inputs if spec.name in feed]
-        sizes = {
-            dim: size for dims, shape in fed for dim, size in zip(dims, shape, strict=True) if isinstance(dim, str)
-        }
-        sizes = example_sizes(self._inputs, {**self._session.job.dims, **sizes})
+        given = sizes_in(feed, [spec for spec in self._inputs if spec.name in feed])
+        sizes = example_sizes(self._inputs, {**self._session.job.dims, **given})
         return [
             feed[spec.name] if spec.name in feed else np.zeros(concrete(spec, sizes), spec.dtype)
             for spec in self._inputs

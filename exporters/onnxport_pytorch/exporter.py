@@ -13,6 +13,8 @@ from onnxport_pytorch.loading.recognition import identify, is_pytorch, is_zoo_mo
 
 if TYPE_CHECKING:
     from onnxport._answers.tasks import Answer, Question
+    from onnxport._base.job import Script
+    from onnxport._exporting.captured import Captured
     from onnxport._exporting.contract import Task
     from onnxport._formats.task_folder import TaskFolder
     from onnxport._runtime.task_graphs import FolderGraphs
@@ -37,6 +39,11 @@ class PyTorchExporter(Exporter):
         from onnxport_pytorch.tracing.attempts import Attempts
 
         return Attempts(job, load(job)).next()
+
+    def capture(self, job: Job, script: Script) -> Captured:
+        from onnxport_pytorch.child.client import ChildScript
+
+        return ChildScript(job, script)
 
     def load_reference(self, job: Job) -> Reference:
         """In this process, since the time of a message to a child would be part of every timing."""

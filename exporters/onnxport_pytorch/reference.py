@@ -32,9 +32,9 @@ class Eager(Reference):
         self._job, self._loaded, self._flat, self._results = job, loaded, flat, results or {}
 
     def run(self, feeds: Sequence[Arrays], names: Sequence[str]) -> list[Arrays]:
-        return [{name: array for name, array in self._answer(feed).items() if name in names} for feed in feeds]
+        return [{name: array for name, array in self.answer(feed).items() if name in names} for feed in feeds]
 
-    def _answer(self, feed: Arrays) -> Arrays:
+    def answer(self, feed: Arrays) -> Arrays:
         flat = self._flat_for(feed)
         try:
             with self._loaded.evaluating():
@@ -78,7 +78,7 @@ class Eager(Reference):
         module, calls = self._loaded.module, list[tuple[str, Array]]()
         hookable = {path for path, part in module.named_modules() if not isinstance(part, torch.jit.ScriptModule)}
         with TORCH_LOCK, watching(module, hookable - {""}, lambda path, t: calls.append((path, to_array(t)))):
-            outputs = self._answer(feed)
+            outputs = self.answer(feed)
         last_call = {path: index for index, (path, _) in enumerate(calls)}
         found: dict[str, dict[str, list[Array]]] = {}
         for index, (path, _) in enumerate(calls):
@@ -93,7 +93,7 @@ class Eager(Reference):
             raise UnavailableError("no_device", message)
         if threads:
             torch.set_num_threads(threads)
-        self._answer(feed)
+        self.answer(feed)
         flat = self._flat_for(feed)
         module = copy.deepcopy(flat.model) if self._loaded.borrowed or on_gpu else flat.model
         module = module.eval().to(device)

@@ -9,8 +9,10 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
+from onnxport._base.dims import Formula, axes_in, formula_of, size_of, spell
+
 Expression = float | str | tuple[Any, ...]
-"""A number, the name of a dynamic axis, or one of `OPERATIONS` followed by its operands. A truth is 0 or 1."""
+"""A number, the size of an axis, or one of `OPERATIONS` followed by its operands. A truth is 0 or 1."""
 OPERATIONS: dict[str, Callable[..., float]] = {
     "Add": operator.add,
     "Sub": operator.sub,
@@ -52,6 +54,16 @@ class SizeCondition:
         large = ({axis: size * _HUGE + offset for axis, size in sizes.items()} for offset in _OFFSETS)
         return self.holds(sizes) and not any(map(self.holds, large)) and not any(self.freezes(a, sizes) for a in sizes)
 
+    def fails_between_multiples(self, sizes: Mapping[str, int]) -> bool:
+        """Whether it relies on an axis such as `14*rows` being a multiple, which a runtime does not check."""
+        for dim in {leaf for leaf in _leaves(self.expression) if isinstance(leaf, str)}:
+            terms, offset = formula_of(dim)
+            for extra in range(1, min(max(term.times for term in terms), _NEAR)):
+                moved = _replaced(self.expression, dim, spell(Formula(terms, offset + extra)))
+                if self.holds(sizes) and not SizeCondition(moved).holds(sizes):
+                    return True
+        return False
+
     def or_else(self, inner: SizeCondition, sizes: Mapping[str, int], other: Mapping[str, int]) -> SizeCondition | None:
         """The condition that this one holds, or else `inner`, which the code asks only where this one fails.
 
@@ -75,7 +87,7 @@ class SizeCondition:
         def fails(other: int) -> bool:
             return not self.holds({**sizes, axis: other})
 
-        if fails(size) or axis not in {part for leaf in leaves for part in str(leaf).split("+")}:
+        if fails(size) or axis not in {part for leaf in leaves if isinstance(leaf, str) for part in axes_in(leaf)}:
             return []
         numbers = {int(abs(leaf)) for leaf in leaves if not isinstance(leaf, str) and abs(leaf) >= 1}
         marks = {size, *numbers, *((size // number + step) * number for number in numbers for step in (0, 1))}
@@ -94,7 +106,13 @@ def _leaves(expression: Expression) -> list[Any]:
     )
 
 
+def _replaced(expression: Expression, old: Expression, new: Expression) -> Expression:
+    if isinstance(expression, tuple):
+        return expression[0], *(_replaced(operand, old, new) for operand in expression[1:])
+    return new if expression == old else expression
+
+
 def _evaluate(expression: Expression, sizes: Mapping[str, int]) -> float:
     if isinstance(expression, tuple):
         return OPERATIONS[expression[0]](*(_evaluate(operand, sizes) for operand in expression[1:]))
-    return sum(sizes[axis] for axis in expression.split("+")) if isinstance(expression, str) else expression
+    return size_of(expression, sizes) if isinstance(expression, str) else expression

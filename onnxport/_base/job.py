@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+import os
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypeVar, cast
 
@@ -24,6 +25,27 @@ class Sample:
     file: str | None = None
     others: Sequence[str] = ()
     """The names of what else its file holds, such as text."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Script:
+    """The user's script that `capture` runs, with the options of that command."""
+
+    words: Sequence[str]
+    """What would follow `python` on a command line."""
+    module: str | None
+    calls: int
+    evaluation_mode: bool
+    untrained: bool
+    may_load: bool
+    """Whether it has a line that loads weights."""
+    on_output: Callable[[str], None]
+
+    def request(self, job: Job) -> dict[str, Any]:
+        """For the process that runs it. That has a temporary folder of its own, and the script must have the user's."""
+        variables = {name: os.environ.get(name) for name in ("TMPDIR", "TEMP", "TMP")}
+        choice = {"module": self.module, "calls": self.calls, "batch_statistics": job.batch_statistics}
+        return {"words": list(self.words), "variables": variables, **choice}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -65,6 +87,8 @@ class Job:
     """Python files that hold the user's own converters."""
     command: str = "onnxport export"
     """The same request as a shell command, without `--weights`."""
+    command_end: str = ""
+    """What must follow the options of that command: for `capture`, the script and its arguments."""
     progress: Progress = no_progress
     warnings: list[Problem] = field(default_factory=list)
     _settings_read: set[str] = field(default_factory=set, repr=False, compare=False)
@@ -95,7 +119,7 @@ class Job:
         details, file = [], ":".join(part for part in (self.weights, self.weights_key) if part is not None)
         for meaning, options in readings.items():
             weights = [] if not file or "--weights" in options else ["--weights", file]
-            details += [f"{meaning}:", f"  {self.command} {shell_words([*weights, *options])}"]
+            details += [f"{meaning}:", f"  {self.command} {shell_words([*weights, *options])}{self.command_end}"]
         return UsageError(code, question, details=details, file=self.source or self.predict, where=where)
 
     def weights_unavailable(self, what: str, cause: str) -> UnavailableError:

@@ -1,4 +1,4 @@
-"""The options of `export` and `inspect`.
+"""The options of `export`, `capture` and `inspect`.
 
 The command line, the Python API, the keys of a manifest and the commands in hints are all made from these fields. To
 add an option, declare it here. If exporters need its value, also give `Job` a field of the same name.
@@ -87,7 +87,10 @@ class SourceOptions:
         exporter_specific=True,
     )
     batch_statistics: bool = option(
-        "--batch-statistics", "flag", "Chainer: normalise with each batch's own statistics.", exporter_specific=True
+        "--batch-statistics",
+        "flag",
+        "Chainer and capture: normalise with each batch's own statistics.",
+        exporter_specific=True,
     )
     opset: int | None = option("--opset", "integer", "The ONNX opset, from 9 up.  [default: 18]")
     portable: bool = option("--portable", "flag", "Write what the runtimes of 2018 read: opset 9, IR 3.")
@@ -182,3 +185,26 @@ class ExportOptions(SourceOptions):
     external_data: bool = option(
         "--external-data", "flag", "Put the weights in OUT.onnx.data, as always happens past 2 GB."
     )
+
+
+@dataclass(eq=False, repr=False)
+class CaptureOptions(ExportOptions):
+    """Also which calls of a script to export."""
+
+    _: KW_ONLY
+    module: str | None = option(
+        "--module",
+        "text",
+        "The model, if there are several: a class, or a path like Sam.image_encoder.",
+        metavar="NAME",
+    )
+    calls: int = option("--calls", "integer", "Stop the script after this many calls of the model.", default=8)
+    evaluation_mode: bool = option("--eval", "flag", "Export in evaluation mode, though the script forgets to set it.")
+    untrained: bool = option("--untrained", "flag", "Export weights that the script has left random.")
+
+
+NOT_FOR_CAPTURE = (
+    *("weights", "predict", "init", "args", "trust_pickle", "task"),
+    *("data", "images", "truth", "max_accuracy_drop", "expect"),
+)
+"""The script builds the model and feeds it."""

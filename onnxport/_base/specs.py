@@ -3,20 +3,20 @@
 from __future__ import annotations
 
 import ast
+import math
 import re
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from numpy.typing import NDArray
 
+from onnxport._base.dims import Dim, axes_in, formula_of, parse_formula, size_of, with_sizes
 from onnxport._base.limits import require_size
 from onnxport._base.problems import UsageError, did_you_mean, listing, unused_option
 
 Array = NDArray[Any]
 Arrays = dict[str, Array]
-Dim = int | str
-"""A size, the name of a dynamic axis, or a sum of those such as `past+seq`."""
 
 BATCH = "batch"
 USUAL_SIDES = (224, 227, 299, 112, 128, 96, 64, 32, 28, 48, 256, 160, 192, 320, 300, 384, 416, 512, 24, 16, 12, 8)
@@ -68,10 +68,10 @@ def parse_input(text: str) -> TensorSpec:
     for word in map(str.strip, words):
         if re.fullmatch(r"[0-9]{1,18}", word) and int(word):
             shape.append(int(word))
-        elif word.isidentifier() or _terms(word.replace(" ", ""))[1:]:
+        elif parse_formula(word.replace(" ", "")) and not re.search(r"\w \w", word):
             shape.append(word.replace(" ", ""))
         else:
-            raise wrong(f"{word!r} is neither a positive size nor a word that names a dynamic axis.")
+            raise wrong(f"{word!r} is neither a positive size nor a dynamic axis, such as width, 14*rows or width/2.")
     require_size([dim if isinstance(dim, int) else 1 for dim in shape], f"--input {text}", stored=True)
     return TensorSpec(name.strip() or None, tuple(shape), dtype or None)
 
@@ -98,7 +98,7 @@ def parse_args(texts: Iterable[str], flag: str = "--arg") -> dict[str, object]:
     arguments: dict[str, object] = {}
     for text in texts:
         key, assigned, value = text.partition("=")
-        if not assigned or not key.strip().isidentifier():
+        if not assigned or not re.fullmatch(r"[^\W\d]\w*(\.\w+)*", key.strip()):
             raise UsageError("bad_arg", f"{flag} {text}: write a keyword and a value, like {flag} num_classes=10.")
         try:
             arguments[key.strip()] = ast.literal_eval(value.strip())
@@ -128,24 +128,20 @@ def match_inputs(given: Iterable[TensorSpec], names: Iterable[str]) -> dict[str,
     return {name: matched[name] for name in known if name in matched}
 
 
-def _terms(dim: Dim) -> list[Dim]:
-    """The parts of a sum. Anything else is one term."""
-    words = str(dim).split("+")
-    is_sum = any(map(str.isidentifier, words)) and all(re.fullmatch("[0-9]{1,9}", w) or w.isidentifier() for w in words)
-    return [word if word.isidentifier() else int(word) for word in words] if is_sum else [dim]
-
-
-def size_of(dim: Dim, sizes: Mapping[str, int], default: int | None = None) -> int:
-    """`default` is the size of an axis that `sizes` lacks."""
-    return sum(
-        term if isinstance(term, int) else sizes[term] if default is None else sizes.get(term, default)
-        for term in _terms(dim)
-    )
-
-
 def dynamic_axes(specs: Iterable[TensorSpec]) -> list[str]:
-    terms = (term for spec in specs for dim in spec.shape or () for term in _terms(dim))
-    return list(dict.fromkeys(term for term in terms if isinstance(term, str)))
+    return list(dict.fromkeys(axis for spec in specs for dim in spec.shape or () for axis in axes_in(dim)))
+
+
+def divisor_of(axis: str, specs: Iterable[TensorSpec]) -> int:
+    """What the axis must be a multiple of, for its parts to be whole."""
+    terms = (term for spec in specs for dim in spec.shape or () for term in formula_of(dim).terms)
+    return math.lcm(*(term.parts for term in terms if term.axis == axis))
+
+
+def scale_of(axis: str, specs: Iterable[TensorSpec]) -> int:
+    """How many elements one unit of the axis stands for. In `14*rows` that is 14."""
+    terms = (term for spec in specs for dim in spec.shape or () for term in formula_of(dim).terms)
+    return max((term.times for term in terms if term.axis == axis), default=1)
 
 
 def unused_dim(name: str, axes: Sequence[str]) -> UsageError:
@@ -155,14 +151,20 @@ def unused_dim(name: str, axes: Sequence[str]) -> UsageError:
 
 def example_sizes(specs: Iterable[TensorSpec], chosen: Mapping[str, int]) -> dict[str, int]:
     """A size for every dynamic axis. None is 1 by default, since tracing and broadcasting treat 1 specially."""
-    sizes = dict(chosen)
+    specs, sizes = list(specs), dict(chosen)
     for spec in specs:
         shape = spec.shape or ()
-        for position, dim in ((position, term) for position, whole in enumerate(shape) for term in _terms(whole)):
-            if isinstance(dim, str):
-                spatial = len(shape) >= 4 and position >= 1 and dim != "sequence"
-                sizes.setdefault(dim, 2 if position == 0 or dim == BATCH else 64 if spatial else 8)
+        for position, axis in ((position, axis) for position, dim in enumerate(shape) for axis in axes_in(dim)):
+            if axis not in sizes:
+                spatial = len(shape) >= 4 and position >= 1 and axis != "sequence"
+                usual = 2 if position == 0 or axis == BATCH else 64 if spatial else 8
+                sizes[axis] = max(usual // scale_of(axis, specs), min(usual, 4) * divisor_of(axis, specs))
+            sizes[axis] += -sizes[axis] % divisor_of(axis, specs)
     return sizes
+
+
+def with_axes_fixed(spec: TensorSpec, sizes: Mapping[str, int]) -> TensorSpec:
+    return replace(spec, shape=tuple(with_sizes(dim, sizes) for dim in spec.shape or ()))
 
 
 def concrete(spec: TensorSpec, sizes: Mapping[str, int]) -> tuple[int, ...]:

@@ -37,14 +37,14 @@ def command(as_json: bool, verbose: bool, **options: Any) -> None:
 
     execute(
         lambda progress: onnxport.export(**api_arguments(options), progress=progress),
-        _render,
+        render,
         as_json=as_json,
         verbose=verbose,
         log_stages=options["truth"] is not None,
     )
 
 
-def _render(report: onnxport.ExportReport) -> None:
+def render(report: onnxport.ExportReport) -> None:
     from onnxport._base.problems import show_size
     from onnxport._cli.terminal import say, table
 

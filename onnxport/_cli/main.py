@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import gc
 import io
+import itertools
 import sys
 from importlib import import_module
 
@@ -15,6 +16,7 @@ from onnxport._version import __version__
 
 _COMMANDS = {
     "export": "Convert a model to ONNX, check it and verify it.",
+    "capture": "Run a project's own script, and convert the model that it calls.",
     "optimize": "Make an ONNX model smaller or faster, and measure what it cost.",
     "check": "List everything that is wrong with ONNX files, and run them.",
     "inspect": "Describe a model, and say what would not convert.",
@@ -74,7 +76,7 @@ def main() -> None:
     except click.Abort:
         sys.exit(130)
     except click.ClickException as error:
-        if "--json" in sys.argv[1:]:
+        if "--json" in itertools.takewhile("--".__ne__, sys.argv[1:]):
             from onnxport._base.problems import Problem, Report
             from onnxport._cli.terminal import print_json
 

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 
-from onnxport._base.options import REPEATABLE, ExportOptions, Kind, SourceOptions, options_of
+from onnxport._base.options import REPEATABLE, CaptureOptions, Kind, SourceOptions, options_of
 
 if TYPE_CHECKING:
     from onnxport._base.registry import Group
@@ -46,7 +46,7 @@ def completing(group: Group) -> Callable[[click.Context, click.Parameter, str], 
     return complete
 
 
-_EXPORT_OPTIONS = options_of(ExportOptions)
+_EXPORT_OPTIONS = options_of(CaptureOptions)
 _KINDS: dict[Kind, dict[str, Any]] = {
     "path": {"type": FILE},
     "paths": {"type": FILE},
@@ -63,7 +63,7 @@ def declared_options(holder: type[SourceOptions]) -> Callable[[F], F]:
 
 
 def export_option(name: str) -> Callable[[F], F]:
-    """Adds the parameter `name`, with the flag and the help that it has in `export`."""
+    """Adds the parameter `name`, with the flag and the help that it has in `export` or `capture`."""
     option = _EXPORT_OPTIONS[name]
     details = {"multiple": option.kind in REPEATABLE, "metavar": option.metavar, **_KINDS.get(option.kind, {})}
     if option.choices:

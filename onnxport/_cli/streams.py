@@ -93,7 +93,7 @@ def diverted_output(verbose: bool) -> Iterator[TextIO]:
     # The stream of a Windows console fails once its descriptor leads anywhere else, so Python's streams change too.
     chatter = _writer(_Tolerant(2, "w", closefd=False), "utf-8")
     try:
-        with _reopened(saved[1]) as real, redirect_stdout(chatter), redirect_stderr(chatter):
+        with reopened(saved[1]) as real, redirect_stdout(chatter), redirect_stderr(chatter):
             yield real
     finally:
         for stream in (chatter, *originals):
@@ -117,7 +117,7 @@ def _start_log_filter() -> Popen[bytes]:
     return Popen(command, stdin=PIPE, stdout=DEVNULL, start_new_session=True)  # Ctrl-C is not for it
 
 
-def _reopened(descriptor: int) -> TextIO:
+def reopened(descriptor: int) -> TextIO:
     if os.isatty(descriptor):
         return open(descriptor, "w", closefd=False, errors="backslashreplace", buffering=1)
     return _writer(_Tolerant(descriptor, "w", closefd=False), sys.stderr.encoding)

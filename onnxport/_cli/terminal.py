@@ -12,7 +12,7 @@ from typing import NoReturn, TextIO, TypeVar
 import click
 
 from onnxport._base.problems import Problem, Progress, Report, counted, log, printable, reporting, start_logging
-from onnxport._cli.streams import diverted_output, obeys_escapes
+from onnxport._cli.streams import diverted_output, obeys_escapes, reopened
 from onnxport._process.builds import overwritten_build
 
 R = TypeVar("R", bound=Report)
@@ -79,8 +79,8 @@ def print_json(report: Report) -> None:
 
 
 @contextmanager
-def _stages(stream: TextIO, verbose: bool, log_stages: bool) -> Iterator[Progress]:
-    if verbose or not obeys_escapes(stream):
+def _stages(stream: TextIO, spins: bool, log_stages: bool) -> Iterator[Progress]:
+    if not (spins and obeys_escapes(stream)):
         yield (lambda stage: print(printable(stage), file=stream)) if log_stages else log.info
         return
     from rich.console import Console
@@ -101,6 +101,7 @@ def execute(
     as_json: bool,
     verbose: bool,
     log_stages: bool = False,
+    spins: bool = True,
 ) -> NoReturn:
     """Do the work with a spinner and no library noise, show the report, and exit with its code.
 
@@ -109,12 +110,31 @@ def execute(
     result: R | None = None
     stopped = Report()
     try:
-        with diverted_output(verbose) as stream, _stages(stream, verbose, log_stages) as progress, reporting(stopped):
+        with (
+            diverted_output(verbose) as stream,
+            _stages(stream, spins and not verbose, log_stages) as progress,
+            reporting(stopped),
+        ):
             start_logging(verbose)
             result = work(progress)
     except KeyboardInterrupt:
         stopped = Report(status="interrupted", problems=[Problem("interrupted", "interrupted before it was done.")])
     conclude(result or stopped, (lambda: render(result)) if result else None, as_json=as_json)
+
+
+def execute_script(
+    work: Callable[[Progress, Callable[[str], None]], R], render: Callable[[R], None], *, as_json: bool, verbose: bool
+) -> NoReturn:
+    """Like `execute`, for work that passes on what the user's script prints. A spinner would write over that."""
+    stream = reopened(os.dup(2))
+
+    def show(text: str) -> None:
+        print(text, end="", file=stream, flush=True)
+
+    def plainly(_spinner: Progress) -> R:
+        return work(lambda stage: show(f"{printable(stage)}\n"), show)
+
+    execute(plainly, render, as_json=as_json, verbose=verbose, spins=False)
 
 
 def conclude(report: Report, render: Callable[[], None] | None, *, as_json: bool) -> NoReturn:

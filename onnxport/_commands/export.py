@@ -38,14 +38,10 @@ def export(options: _Arguments) -> ExportReport:
     """
     report = ExportReport()
     with reporting(report):
-        _check_options(options)
+        check_options(options)
         job = make_job(options, options.progress, report.warnings)
-        output, expect = options.output, options.expect
-        target = _target(job, output)
-        require_utf8(target)
-        if job.task is None and (output is None or target != Path(output)):
-            refuse_stranger(target)
-        replay = None if expect is None else Replay.of(expect)
+        target = target_of(job, options.output)
+        replay = None if options.expect is None else Replay.of(options.expect)
         job, samples = with_samples(job, options, replay)
         (FileExport if job.task is None else FolderExport)(job, options, report, target, replay, samples).run()
     if report.status == "invalid" and isinstance(named := options.predict or options.source, str | os.PathLike):
@@ -53,7 +49,7 @@ def export(options: _Arguments) -> ExportReport:
     return report
 
 
-def _check_options(options: ExportOptions) -> None:
+def check_options(options: ExportOptions) -> None:
     for name in (name for name in ("expect", "record", "truth") if getattr(options, name) is not None):
         if options.verify == "off":
             raise UsageError("bad_option", f"--verify off would ignore --{name}. Leave out one of them.")
@@ -64,8 +60,15 @@ def _check_options(options: ExportOptions) -> None:
         raise UsageError("bad_dim", "--dim takes positive sizes, like --dim batch=4.")
 
 
-def _target(job: Job, output: StrPath | None) -> Path:
+def target_of(job: Job, output: StrPath | None) -> Path:
     """The file to write, or the folder for a task."""
+    require_utf8(target := _target(job, output))
+    if job.task is None and (output is None or target != Path(output)):
+        refuse_stranger(target)
+    return target
+
+
+def _target(job: Job, output: StrPath | None) -> Path:
     if output is None:
         return Path(_default_name(job) + (".onnx" if job.task is None else "-onnx"))
     text = os.fspath(output)

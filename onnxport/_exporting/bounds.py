@@ -5,13 +5,14 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import reduce
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import onnx
 from onnx import TensorProto
 
 from onnxport._base.conditions import Expression, SizeCondition
+from onnxport._base.dims import axes_in, formula_of
 from onnxport._base.job import Job
 from onnxport._base.problems import UsageError
 from onnxport._exporting.contract import Conversion
@@ -49,6 +50,9 @@ def limit_sizes(conversion: Conversion, sizes: Mapping[str, int], job: Job) -> d
     The other side of any other condition becomes a doubtful size.
     Returns the least size that fails on each axis. Afterwards the conversion's `conditions` are those guarded.
     """
+    conversion.conditions = [
+        replace(c, needs_guard=True) if _needs_multiples(c, sizes) else c for c in conversion.conditions
+    ]
     plan, further = Plan(conversion.model, conversion, sizes), dict[str, list[int]]()
     doubtful = {axis: [*conversion.doubtful_sizes.get(axis, ())] for axis in sizes}
     for condition in (condition for condition in conversion.conditions if not condition.is_bound(sizes)):
@@ -71,6 +75,11 @@ def limit_sizes(conversion: Conversion, sizes: Mapping[str, int], job: Job) -> d
     return limits
 
 
+def _needs_multiples(condition: SizeCondition, sizes: Mapping[str, int]) -> bool:
+    """No trial takes its other side, which lies only between the multiples that `--input` names."""
+    return condition.fails_between_multiples(sizes) and not any(condition.crossings(axis, sizes) for axis in sizes)
+
+
 def guard(
     model: onnx.ModelProto, conditions: Sequence[SizeCondition], sizes: Mapping[str, int], job: Job
 ) -> tuple[list[SizeCondition], dict[str, int]]:
@@ -86,7 +95,7 @@ def guard(
             f"the code at {condition.where} takes another branch" if condition.where else "the source may change course"
         )
         message = f"{code} {_when(found, sizes)}, so the file fails there."
-        advice = "For a larger input, export a file with its size in --input."
+        advice = "For such an input, export a file with its size in --input."
         job.warn("size_limit", f"{message} {advice}", where=next(iter(found), None))
     if guarded:
         _Guard(model.graph).add(guarded, f"the source model may compute something else {_when(limits, sizes)}")
@@ -97,7 +106,7 @@ def _when(bounds: Mapping[str, int], sizes: Mapping[str, int]) -> str:
     if len(bounds) == 1:
         return next(f"once {axis} reaches {size:,}" for axis, size in bounds.items())
     examples = (", ".join(f"{a} {size if a == axis else sizes[a]:,}" for a in bounds) for axis, size in bounds.items())
-    return f"for large inputs, such as {' or '.join(examples)}" if bounds else "once several axes are large together"
+    return f"for large inputs, such as {' or '.join(examples)}" if bounds else "at sizes that were not verified"
 
 
 def _require_data_within(conversion: Conversion, job: Job) -> None:
@@ -154,11 +163,21 @@ class _Guard:
 
     def _size(self, axis: str) -> str:
         if axis not in self._places:
-            return reduce(lambda a, b: self._op("Add", a, b), map(self._size, axis.split("+")))
+            return self._value(self._formula(axis))
         info, index = self._places[axis]
         self._read.append(info)
         size = self._op("Gather", self._op("Shape", info.name), self._constant(np.int64(index)))
         return self._op("Cast", size, to=TensorProto.DOUBLE)
+
+    def _formula(self, dim: str) -> Expression:
+        """For an axis that no input has by itself, or a sum that none has."""
+        terms, offset = formula_of(dim)
+        if [dim] != axes_in(dim):
+            parts = (("Div", ("Mul", axis, times), count) for axis, times, count in terms)
+            return reduce(lambda a, b: ("Add", a, b), parts, cast(Expression, offset))
+        holder = next(other for other in self._places if axes_in(other) == [dim])
+        ((_, times, count),), offset = formula_of(holder)
+        return ("Div", ("Mul", ("Sub", holder, offset), count), times)
 
     def _constant(self, value: Any) -> str:
         return self._op("Constant", value=onnx.numpy_helper.from_array(np.asarray(value)))

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, ClassVar, Literal
 
 import onnx
 
-from onnxport._base.job import Job
+from onnxport._base.job import Job, Script
 from onnxport._base.problems import OnnxportError, Problem, UnavailableError, UsageError
 from onnxport._base.specs import Array, TensorSpec
 from onnxport._formats.metadata import Preprocessing
@@ -21,6 +21,7 @@ from onnxport._verify.reference import Hints, Reference
 
 if TYPE_CHECKING:
     from onnxport._answers.tasks import Answer, Question
+    from onnxport._exporting.captured import Captured
     from onnxport._formats.task_folder import TaskFolder
     from onnxport._runtime.task_graphs import FolderGraphs
     from onnxport._verify.runs import Run
@@ -123,6 +124,10 @@ class Exporter(ABC):
         if conversion.reference is None:
             raise UnavailableError("no_reference", f"the source model cannot be run. {conversion.reference_hint}")
         return conversion.reference
+
+    def capture(self, job: Job, script: Script) -> Captured:
+        """Run the script, and watch its calls. Only the built-in exporters of code do."""
+        raise UsageError("bad_option", "capture is for PyTorch and Chainer scripts. Leave out --from.")
 
     def load_task(self, job: Job) -> Task:
         """The model for `job.task`."""

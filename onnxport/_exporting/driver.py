@@ -10,6 +10,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import ClassVar, Literal
 
+from onnxport._base.dims import Dim
 from onnxport._base.job import Job
 from onnxport._base.problems import (
     InvalidError,
@@ -21,7 +22,7 @@ from onnxport._base.problems import (
     raise_together,
 )
 from onnxport._base.shell import shell_words
-from onnxport._base.specs import BATCH, Array, Dim, TensorSpec, concrete, example_sizes, match_inputs
+from onnxport._base.specs import BATCH, Array, TensorSpec, concrete, example_sizes, match_inputs
 from onnxport._exporting.batch import prefer_dynamic_batch
 from onnxport._exporting.contract import Conversion, Exporter, Inspection
 from onnxport._exporting.converters import HOW_TO_ADD, users_registry

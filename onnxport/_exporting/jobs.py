@@ -8,7 +8,7 @@ from dataclasses import fields, replace
 from itertools import chain
 from typing import Any
 
-from onnxport._base.job import DEFAULT_OPSET, Job
+from onnxport._base.job import DEFAULT_OPSET, Job, Script
 from onnxport._base.options import PHOTO_OPTIONS, ExportOptions, Kind, Option, SourceOptions, options_of
 from onnxport._base.problems import Problem, Progress, StrPath, UsageError
 from onnxport._base.shell import shell_words
@@ -22,7 +22,7 @@ _MOST_PHOTOS = 8
 """More than these are not held in memory together."""
 
 
-def make_job(options: SourceOptions, progress: Progress, warnings: list[Problem]) -> Job:
+def make_job(options: SourceOptions, progress: Progress, warnings: list[Problem], script: Script | None = None) -> Job:
     """Each option goes into the job's field of the same name, if it has one. The job adds to `warnings`."""
     declared = options_of(options)
     for name, option in declared.items():
@@ -40,7 +40,8 @@ def make_job(options: SourceOptions, progress: Progress, warnings: list[Problem]
         model=options.source if source is None else None,
         photo_options={key: values[key] for key in PHOTO_OPTIONS if values.get(key) is not None},
         wants_reference=values.get("verify", "off") != "off",
-        command=_command(source, declared, values),
+        command=_command("capture" if script else "export", None if script else source, declared, values),
+        command_end=f" -- {shell_words(script.words)}" if script else "",
         progress=progress,
         warnings=warnings,
     )
@@ -85,7 +86,7 @@ def path_list(files: StrPath | Iterable[StrPath]) -> list[str]:
     return [os.fspath(file) for file in ([files] if isinstance(files, str | os.PathLike) else files)]
 
 
-def _command(source: str | None, declared: Mapping[str, Option], values: Mapping[str, Any]) -> str:
+def _command(name: str, source: str | None, declared: Mapping[str, Option], values: Mapping[str, Any]) -> str:
     """The shell command that makes the same request. It lacks `--weights`, which a hint may have to replace."""
     values = {
         **values,
@@ -94,8 +95,8 @@ def _command(source: str | None, declared: Mapping[str, Option], values: Mapping
         "data": list(dict.fromkeys(sample.file for sample in values.get("data", ()) if sample.file)),
         "labels": values["labels"] if isinstance(values.get("labels"), str) else None,
     }
-    words = {name: _words(option, values[name]) for name, option in declared.items()}
-    start = ["onnxport", "export", *words.pop("framework"), *filter(None, [source])]
+    words = {key: _words(option, values[key]) for key, option in declared.items()}
+    start = ["onnxport", name, *words.pop("framework"), *filter(None, [source])]
     return shell_words(chain(start, *words.values()))
 
 

@@ -88,7 +88,7 @@ class Pipeline(ABC):
         named = [job.source, job.weights, job.predict, job.init, self.options.labels, self.options.mean]
         samples = UserSamples(job.data, job.images).files + (self.samples.files if self.samples else [])
         self.protect([*(path for path in named if isinstance(path, str | os.PathLike)), *job.converters, *samples])
-        self.report.framework, exporter, self.job = choose_exporter(job, self.options.framework)
+        exporter = self.choose_exporter()
         graphs: Graphs = {}
         try:
             with self._watch, self.publishing(exporter) as stage:
@@ -102,6 +102,10 @@ class Pipeline(ABC):
             written = graphs.values() if self.report.output or self.report.kept else ()
             about_them = [warning for conversion in written for warning in _warnings_about(conversion)]
             add_new(job.warnings, [*self.exporters_job.warnings, *about_them, *self.attempts_job.warnings])
+
+    def choose_exporter(self) -> Exporter:
+        self.report.framework, exporter, self.job = choose_exporter(self.job, self.options.framework)
+        return exporter
 
     @abstractmethod
     def refuse_overwrite(self, inputs: Sequence[StrPath | None]) -> None:

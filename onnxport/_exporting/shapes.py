@@ -11,7 +11,8 @@ import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from onnxport._base.specs import BATCH, USUAL_SIDES, Dim
+from onnxport._base.dims import Dim
+from onnxport._base.specs import BATCH, USUAL_SIDES
 
 ANY = "batch,C,H,W"
 """The template of an input of which nothing is known. Capitals stand for unknown sizes."""

@@ -22,7 +22,7 @@ from onnxport._base.problems import (
     add_new,
     raise_together,
 )
-from onnxport._base.specs import BATCH, dynamic_axes, example_sizes, unused_dim
+from onnxport._base.specs import BATCH, divisor_of, dynamic_axes, example_sizes, unused_dim
 from onnxport._base.staging import destination, replacing, staging
 from onnxport._exporting.batch import prefer_dynamic_batch
 from onnxport._exporting.bounds import limit_sizes, past_the_bounds
@@ -101,14 +101,14 @@ class FileExport(Pipeline):
         self.report.output, self.report.data_file = self.target, data_path(self.target) if has_data else None
 
     def convert(self, exporter: Exporter, stage: Path) -> Graphs:
-        return self._take(self._convert(exporter))
+        return self.take(self._convert(exporter))
 
     def fall_back(self, graphs: Graphs, failure: OnnxportError) -> Graphs:
         if (fallback := graphs[self.target.name].fallback) is None:
             raise failure
-        return self._take(fallback(failure))
+        return self.take(fallback(failure))
 
-    def _take(self, conversion: Conversion) -> Graphs:
+    def take(self, conversion: Conversion) -> Graphs:
         """A reference that this attempt shares with the one before stays loaded."""
         if self._reference and self._reference is not conversion.reference:
             self._reference.close()
@@ -179,6 +179,11 @@ class FileExport(Pipeline):
         notes = [*self.exporters_job.warnings, *conversion.warnings]
         asked = {*axes, *dynamic_axes(job.inputs), *(BATCH for note in notes if note.code == "batch_fixed")}
         raise_together(unused_dim(name, axes) for name in job.dims if name not in asked)
+        for name, size in job.dims.items():
+            if size % (divisor := divisor_of(name, specs)):
+                raise UsageError(
+                    "bad_dim", f"--dim {name} takes a multiple of {divisor}, since an input has a part of it."
+                )
         sizes = example_sizes(specs, {**conversion.sizes, **sizes_of_data(job, specs, conversion.states), **job.dims})
         return {axis: sizes[axis] for axis in axes}
 

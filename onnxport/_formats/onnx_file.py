@@ -13,8 +13,9 @@ import onnx
 from google.protobuf.message import DecodeError
 
 from onnxport._base import open_files
+from onnxport._base.dims import Dim
 from onnxport._base.problems import InvalidError, Problem, StrPath, UsageError
-from onnxport._base.specs import Array, Dim, TensorSpec
+from onnxport._base.specs import Array, TensorSpec
 from onnxport._formats import wire
 from onnxport._formats.onnx_limits import require_few_nodes, require_parsable
 from onnxport._formats.sniff import map_file

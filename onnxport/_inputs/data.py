@@ -11,10 +11,11 @@ import numpy as np
 
 from onnxport._base.job import Job, Sample
 from onnxport._base.problems import Problem, StrPath, UsageError, did_you_mean, listing
-from onnxport._base.specs import BATCH, DTYPES, Array, Arrays, Dim, TensorSpec
+from onnxport._base.specs import BATCH, DTYPES, Array, Arrays, TensorSpec
 from onnxport._formats.arrays import POSITION, leaves
 from onnxport._formats.metadata import Metadata
 from onnxport._formats.recording import Recording, read_recording
+from onnxport._inputs.axes import Probe, shapes_of
 from onnxport._inputs.feeding import InputOptions, check_input_options, from_photo, preparation_of
 from onnxport._inputs.matching import feed_from
 from onnxport._inputs.photo_files import photo_files
@@ -131,27 +132,16 @@ def only_inputs(job: Job, names: Sequence[str], least: int) -> Job:
     return replace(job, data=[replace(s, arrays={n: a for n, a in s.arrays.items() if n in kept}) for s in job.data])
 
 
-def specs_from_data(job: Job, *, dynamic_batch: bool) -> list[TensorSpec]:
+def specs_from_data(job: Job, *, dynamic_batch: bool, probe: Probe | None = None) -> list[TensorSpec]:
     """The inputs that the data describes. An axis whose size differs between samples is dynamic."""
     if not job.data:
         return [_photo_spec(job, dynamic_batch)] if job.images else []
-    first = job.data[0].arrays
-    leading = next((len(array) for array in first.values() if array.ndim > 1), None)
-    names: dict[tuple[int, ...], str] = {}
-    specs = []
+    first, specs = job.data[0].arrays, []
+    shapes = shapes_of([sample.arrays for sample in job.data], dynamic_batch=dynamic_batch, probe=probe)
     for name, array in first.items():
-        shapes = [other.shape for sample in job.data if (other := sample.arrays.get(name, array)).ndim == array.ndim]
-        shape: list[Dim] = []
-        for axis, sizes in enumerate(zip(*shapes, strict=True)):
-            if axis == 0 and sizes[0] == leading and (dynamic_batch or len(set(sizes)) > 1):
-                shape.append(BATCH)
-            elif len(set(sizes)) > 1:
-                shape.append(names.setdefault(sizes, f"size{len(names) + 1}"))
-            else:
-                shape.append(sizes[0])
         is_named = len(first) > 1 and not name.startswith((POSITION, "arr_"))
         dtype = "float32" if array.dtype == np.float64 else array.dtype.name  # NumPy's default is seldom meant
-        specs.append(TensorSpec(name if is_named else None, tuple(shape), dtype))
+        specs.append(TensorSpec(name if is_named else None, shapes[name], dtype))
     return specs
 
 

@@ -6,10 +6,12 @@ from collections.abc import Collection, Mapping, Sequence
 
 import numpy as np
 
+from onnxport._base.dims import allows
 from onnxport._base.job import Sample
 from onnxport._base.problems import Problem, StrPath, UsageError, listing
 from onnxport._base.specs import Array, Arrays, TensorSpec, concrete, example_sizes, show_shape
 from onnxport._formats.arrays import POSITION
+from onnxport._inputs.sizes import sizes_in
 
 
 def by_name(arrays: Mapping[str, Array], names: Sequence[str]) -> Arrays:
@@ -31,7 +33,7 @@ def for_inputs(arrays: Mapping[str, Array], specs: Sequence[TensorSpec]) -> Arra
 
 def _fits(sizes: Sequence[int], shape: Sequence[int | str]) -> bool:
     pairs = zip(sizes, shape, strict=False)
-    return len(sizes) == len(shape) and all(isinstance(dim, str) or dim == size for size, dim in pairs)
+    return len(sizes) == len(shape) and all(allows(dim, size) for size, dim in pairs)
 
 
 def unused_arrays(samples: Sequence[Sample], specs: Sequence[TensorSpec]) -> list[Problem]:
@@ -48,8 +50,7 @@ def unused_arrays(samples: Sequence[Sample], specs: Sequence[TensorSpec]) -> lis
 
 def with_zeros(feed: Arrays, specs: Sequence[TensorSpec]) -> Arrays:
     """The feed, with zeros of a fitting shape for each input that it lacks."""
-    pairs = (zip(spec.shape or (), feed[spec.name].shape, strict=False) for spec in specs if spec.name in feed)
-    sizes = example_sizes(specs, {dim: size for pair in pairs for dim, size in pair if isinstance(dim, str)})
+    sizes = example_sizes(specs, sizes_in(feed, [spec for spec in specs if spec.name in feed]))
     return feed | {str(s.name): np.zeros(concrete(s, sizes), s.dtype) for s in specs if s.name not in feed}
 
 

@@ -12,9 +12,10 @@ from dataclasses import dataclass, replace
 import numpy as np
 from PIL import ExifTags, Image, UnidentifiedImageError
 
+from onnxport._base.dims import Dim
 from onnxport._base.limits import require_pixels, require_size
 from onnxport._base.problems import InvalidError, StrPath, UsageError
-from onnxport._base.specs import Array, Dim, TensorSpec
+from onnxport._base.specs import Array, TensorSpec
 from onnxport._formats.metadata import Preprocessing
 from onnxport._formats.sniff import head, require_file
 

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 
+from onnxport._base.dims import axes_in, solve
 from onnxport._base.limits import require_size
 from onnxport._base.problems import UsageError, listing
 from onnxport._base.specs import Array, Arrays, TensorSpec, concrete, dynamic_axes, example_sizes
@@ -60,9 +61,25 @@ def rows_in(feed: Arrays, axes: Mapping[str, int]) -> int:
 
 def sizes_in(feed: Arrays, specs: Sequence[TensorSpec]) -> dict[str, int]:
     """The size that a feed gives each dynamic axis."""
-    axes = dynamic_axes(specs)
-    pairs = (pair for s in specs if s.shape for pair in zip(s.shape, feed[str(s.name)].shape, strict=False))
-    return {str(dim): size for dim, size in pairs if dim in axes}
+    pairs = [pair for s in specs if s.shape for pair in zip(s.shape, feed[str(s.name)].shape, strict=False)]
+    pairs.sort(key=lambda pair: pair[0] in axes_in(pair[0]))  # an axis that stands alone has the last word
+    found = {axis: value for dim, size in pairs for axis, value in solve(dim, size).items()}
+    return {axis: found[axis] for axis in dynamic_axes(specs) if axis in found}
+
+
+def least_step(known: int, takes: Callable[[int], bool], least: int = 1) -> int:
+    """The least step by which a model lets an axis grow. It is a multiple of `least`, and divides the `known` one."""
+    if known == least or takes(least):
+        return least
+    step, rest, prime = known, known // least, 2
+    while rest > 1:
+        is_needed = False
+        while rest % prime == 0:
+            rest //= prime
+            is_needed = is_needed or step // prime == least or not takes(step // prime)
+            step //= 1 if is_needed else prime
+        prime += 1
+    return step
 
 
 def resized(feed: Mapping[str, Array], shapes: Mapping[str, tuple[int, ...]], window: int = 0) -> dict[str, Array]:

@@ -5,14 +5,15 @@ from __future__ import annotations
 import itertools
 import math
 from bisect import bisect_left
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
 import onnx
 
 from onnxport._base.conditions import SizeCondition
-from onnxport._base.specs import BATCH, Arrays, concrete, dynamic_axes, size_of
+from onnxport._base.dims import size_of
+from onnxport._base.specs import BATCH, Arrays, concrete, divisor_of, dynamic_axes, scale_of
 from onnxport._formats.onnx_file import input_specs, output_specs
 from onnxport._inputs.made_up import Style, made_up_feed
 from onnxport._inputs.roles import Role, guess_roles
@@ -87,6 +88,10 @@ class InputHints:
 
     From a size that is not, the model is made to fail.
     """
+    doubtful_points: Sequence[Mapping[str, int]] = ()
+    """The same, for sizes that several axes must have together."""
+    ranges: Mapping[str, range] = field(default_factory=dict)
+    """The sizes that the source declares for an axis. No other is tried."""
     conditions: Sequence[SizeCondition] = ()
     """What the source's code asked about the sizes as it was traced. The model is made to fail past such a bound."""
     states: Mapping[str, str] = field(default_factory=dict)
@@ -115,8 +120,23 @@ class Plan:
         """
         more = () if brief else itertools.chain(self._long_sizes(), self._more_values())
         every = itertools.chain(self._all_trials(), more)
-        conditions = self._hints.conditions
-        return (t for t in every if not t.axis or all(condition.holds(t.sizes) for condition in conditions))
+        return (trial for trial in every if not trial.axis or self.allows(trial.sizes))
+
+    def allows(self, sizes: Mapping[str, int]) -> bool:
+        is_in_range = all(sizes[axis] in span for axis, span in self._hints.ranges.items() if axis in sizes)
+        return is_in_range and all(condition.holds(sizes) for condition in self._hints.conditions)
+
+    def nearest(self, axis: str, size: int, step: int = 1) -> int:
+        """The size that is in the axis's range, has whole parts, and is whole steps away from the example's."""
+        usual, span = self.sizes[axis], self._hints.ranges.get(axis, range(1, 1 << 62))
+        step = math.lcm(step, divisor_of(axis, self.specs))
+        steps = math.ceil(abs(size - usual) / step) * (1 if size > usual else -1)
+        return usual + step * min(max(steps, -((usual - span.start) // step)), (span.stop - 1 - usual) // step)
+
+    def _sizes_near(self, axis: str, counts: Iterable[int]) -> list[int]:
+        """Those other than the example's at which the inputs have about so many elements along the axis."""
+        found = (self.nearest(axis, round(count / scale_of(axis, self.specs))) for count in counts)
+        return [size for size in dict.fromkeys(found) if size != self.sizes[axis]]
 
     def _all_trials(self) -> Iterator[Trial]:
         """The example sizes, and other sizes of each dynamic axis, until every kind of sample has had a row."""
@@ -124,6 +144,8 @@ class Plan:
         batches = [size for size in (1, 3, 2) if size != self.sizes.get(BATCH)][: 1 if self._is_costly else 2]
         if self._is_costly and self.sizes.get(BATCH) == 1:
             batches = [2]
+        if BATCH in self._hints.ranges:
+            batches = self._sizes_near(BATCH, [*batches, self.sizes[BATCH] + 1])
 
         def trial(axis: str | None = None, size: int = 0, *, is_spare: bool = False) -> Trial:
             sizes = self.sizes | ({axis: size} if axis else {})
@@ -131,6 +153,7 @@ class Plan:
             del waiting[: len(kinds)]
             usual = self.sizes.get(axis or "", size)
             is_far = axis is not None and (usual <= 2 or axis == BATCH or not usual / 2 < size < 2 * usual)
+            is_far = is_far or axis in self._hints.ranges
             return Trial(sizes, kinds, axis, is_far, is_spare)
 
         yield trial() if self._rows(self.sizes) <= 2 else Trial(self.sizes, [waiting.pop(0), waiting.pop(0)])
@@ -140,15 +163,20 @@ class Plan:
         while waiting:
             yield trial()
         for axis in axes:
-            usual, spare = ([], []) if axis == BATCH else _other_sizes(self.sizes[axis])
+            others = _other_sizes(self.sizes[axis] * scale_of(axis, self.specs))
+            usual, spare = (self._sizes_near(axis, counts if axis != BATCH else ()) for counts in others)
             yield from (trial(axis, size) for size in usual)
             yield from (trial(axis, size, is_spare=True) for size in spare)
             tried = {self.sizes[axis], *usual, *(batches if axis == BATCH else ())}
-            doubtful = [size for size in self._hints.doubtful_sizes.get(axis, ()) if size not in tried]
-            yield from (trial(axis, size) for size in doubtful if self._is_affordable(axis, size))
+            doubtful = dict.fromkeys(self.nearest(axis, size) for size in self._hints.doubtful_sizes.get(axis, ()))
+            yield from (trial(axis, n) for n in doubtful if n not in tried and self._is_affordable(axis, n))
+        for point in self._hints.doubtful_points:
+            if changed := [axis for axis in self.sizes if point.get(axis, self.sizes[axis]) != self.sizes[axis]]:
+                yield Trial(self.sizes | {axis: point[axis] for axis in changed}, ["normal", "unit"], changed[0])
 
     def _long_sizes(self) -> Iterator[Trial]:
-        for axis, size in itertools.product(dynamic_axes(self.specs), () if self._is_costly else _LONG_SIZES):
+        axes = () if self._is_costly else dynamic_axes(self.specs)
+        for axis, size in [(name, size) for name in axes for size in self._sizes_near(name, _LONG_SIZES)]:
             sizes, growth = self.sizes | {axis: size}, size / self.sizes[axis]
             is_cheap = self._bytes(sizes, 1, 1) <= _LONG_BYTES and self._weight_count * growth <= _LONG_WORK
             if is_cheap and growth > 2 and axis not in batch_axes(self.specs):
@@ -180,8 +208,8 @@ class Plan:
         count = min(_MOST_SAMPLES, 4 * _CHEAP_VALUES * rows // self._bytes(self.sizes, 1, 1))
         count *= self._weight_count <= _CHEAP_WEIGHTS
         if batch and count >= 4 * self.sizes[batch]:
-            sizes = self.sizes | {batch: count}
-            if all(condition.holds(sizes) for condition in self._hints.conditions):
+            sizes = self.sizes | {batch: self.nearest(batch, count)}
+            if self.allows(sizes):
                 yield Trial(sizes, kinds, batch, variation=variation)
         for index in range(0 if batch else min(repeats, count // rows)):
             yield Trial(self.sizes, [kinds[index % len(kinds)]], variation=variation)

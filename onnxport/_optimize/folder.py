@@ -10,9 +10,10 @@ from pathlib import Path
 
 import numpy as np
 
+from onnxport._base.dims import size_of
 from onnxport._base.job import Sample
 from onnxport._base.problems import UsageError, reporting
-from onnxport._base.specs import Array, Arrays, TensorSpec, size_of
+from onnxport._base.specs import Array, Arrays, TensorSpec, dynamic_axes
 from onnxport._base.staging import private_folder, writing
 from onnxport._formats.metadata import read_metadata
 from onnxport._formats.onnx_file import OnnxFile, input_specs
@@ -79,7 +80,7 @@ def _total(parts: list[Figures | None]) -> Figures:
 def _fitted(request: Request, folder: TaskFolder, file: OnnxFile) -> Request:
     """The samples are what a user gives the task. A decoder needs more inputs than those, which are derived."""
     specs = input_specs(file.model)
-    axes = {term for spec in specs for dim in spec.shape or () for term in str(dim).split("+")}
+    axes = dynamic_axes(specs)
     request = replace(request, dims={axis: size for axis, size in request.dims.items() if axis in axes})
     data, photos = request.samples.data, request.samples.photos
     if any(spec.name == "encoder_hidden_states" for spec in specs) and request.samples:

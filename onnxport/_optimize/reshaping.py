@@ -9,8 +9,9 @@ from pathlib import Path
 import numpy as np
 import onnx_ir as ir
 
+from onnxport._base.dims import Dim, size_of
 from onnxport._base.problems import InvalidError, UsageError, listing
-from onnxport._base.specs import Arrays, Dim, TensorSpec, dynamic_axes, example_sizes, size_of, spell_input
+from onnxport._base.specs import Arrays, TensorSpec, dynamic_axes, example_sizes, spell_input
 from onnxport._formats.metadata import Preprocessing
 from onnxport._formats.onnx_file import OnnxFile
 from onnxport._inputs.feeding import preparation_of

@@ -10,7 +10,8 @@ from contextlib import suppress
 import numpy as np
 import onnx
 
-from onnxport._base.specs import Array, Dim
+from onnxport._base.dims import Dim
+from onnxport._base.specs import Array
 from onnxport._portable.call import Call
 from onnxport._portable.layout import expand
 from onnxport._runtime.ort import OrtError, Session

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from onnxport._base.specs import Dim
+from onnxport._base.dims import Dim
 from onnxport._portable.call import Call, rule
 from onnxport.graph._builder import Builder
 from onnxport.graph._values import Unsupported, Value

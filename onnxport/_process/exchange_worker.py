@@ -11,10 +11,14 @@ import itertools
 import json
 import os
 import sys
+import threading
 import time
 import traceback
 import types
-from typing import Any, Callable, Dict, Iterator, List
+from typing import Any, Callable, Dict, Iterator, List, Optional
+
+_STACK_BYTES = 1 << 26
+"""Tracing nests calls deeply, and on some systems a new thread has a small stack."""
 
 
 def _patiently(action: Callable[..., Any], *paths: str) -> Any:
@@ -102,16 +106,19 @@ def _flush() -> None:
                 stream.flush()
 
 
-def _answer(worker: Any, request_path: str, reply_path: str) -> None:
+def _answer(worker: Any, request_path: str, reply_path: str) -> Optional[Callable[[], None]]:
+    """A function may return another one, which wants the main thread for itself."""
     try:
         call = take_message(request_path)
         result = getattr(worker, call["function"])(call["request"])
         _flush()
-        write_message(reply_path, {"result": result})
+        write_message(reply_path, {"result": {} if callable(result) else result})
+        return result if callable(result) else None
     except Exception as error:
         failure = _failure(error)
         _flush()
         write_message(reply_path, failure)
+        return None
 
 
 def serve(script: str, folder: str) -> None:
@@ -121,20 +128,30 @@ def serve(script: str, folder: str) -> None:
     except Exception as error:
         worker, failure = None, _failure(error)
     _flush()
-    for number in itertools.count():
+    _serve_from(0, worker, failure, folder)
+
+
+def _serve_from(first: int, worker: Any, failure: Optional[Dict[str, str]], folder: str) -> None:
+    for number in itertools.count(first):
         request, reply = (os.path.join(folder, name + str(number)) for name in ("request", "reply"))
         waits = pauses()
         while not os.path.exists(request):
             if not os.path.isdir(folder):
-                return
+                os._exit(0)  # several old frameworks crash or hang while shutting down
             time.sleep(next(waits))
         if failure:
             write_message(reply, failure)
-        else:
-            _answer(worker, request, reply)
+            continue
+        task = _answer(worker, request, reply)
+        if task:
+            usual = threading.stack_size(_STACK_BYTES)
+            server = threading.Thread(target=_serve_from, args=(number + 1, worker, None, folder))
+            server.start()
+            threading.stack_size(usual)
+            task()
+            server.join()
 
 
 if __name__ == "__main__":
     del sys.path[0]  # this folder's modules must not hide the framework's
     serve(sys.argv[1], sys.argv[2])
-    os._exit(0)  # several old frameworks crash or hang while shutting down

@@ -102,20 +102,28 @@ else:
 
 
 class Child:
-    """A process that starts at once, with no input. What it prints goes to a log in the scratch `folder`.
+    """A process that starts at once. What it prints goes to a log in the scratch `folder`.
 
-    `variables` are added to the environment. The caller removes `folder` after `stop`; on POSIX, the guardian does if
+    With `has_input` it reads this process's standard input. `variables` are added to the environment.
+    The caller removes `folder` after `stop`; on POSIX, the guardian does if
     the caller is killed. If the program cannot be started, either the constructor or `wait` raises `OSError`.
     """
 
     def __init__(
-        self, command: Sequence[StrPath], folder: Path, variables: Mapping[str, str], *, stdout: IO[bytes] | None = None
+        self,
+        command: Sequence[StrPath],
+        folder: Path,
+        variables: Mapping[str, str],
+        *,
+        stdout: IO[bytes] | None = None,
+        has_input: bool = False,
     ) -> None:
         self._log, self._log_read, self._owner = folder / "log", 0, os.getpid()
         self._stopped = False
         words = [os.fspath(word) for word in command]
         with open(self._log, "wb") as log:
-            self._family = _Family(words, folder, variables, stdin=subprocess.DEVNULL, stdout=stdout or log, stderr=log)
+            stdin = None if has_input else subprocess.DEVNULL
+            self._family = _Family(words, folder, variables, stdin=stdin, stdout=stdout or log, stderr=log)
         self.root_pid = self._family.process.pid
         """The process at the top of the child's family tree."""
 
@@ -128,6 +136,12 @@ class Child:
         if not self._stopped and os.getpid() == self._owner:
             self._stopped = True
             self._family.stop()
+
+    def output(self) -> IO[str]:
+        """What the child prints from now on, to be read as it comes."""
+        stream = open(self._log, encoding="utf-8", errors="replace", newline="")  # noqa: SIM115
+        stream.seek(0, os.SEEK_END)
+        return stream
 
     def said(self) -> str:
         """The end of what the child has printed since the last call."""

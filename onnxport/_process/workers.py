@@ -9,7 +9,7 @@ import sys
 import tempfile
 import time
 import weakref
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -54,11 +54,14 @@ class Worker:
 
     Requests and replies may hold JSON data and NumPy arrays. The script's state lasts from one call to the next.
     `time_limit` bounds the time spent waiting in `receive`, summed over all calls and restarts. Its temporary folder is
-    its own, and is removed with it.
+    its own, and is removed with it. One that `runs_a_script` of the user's has this process's standard input.
     """
 
-    def __init__(self, interpreter: Interpreter, script: Path, *, time_limit: float = TIME_LIMIT) -> None:
-        self._interpreter, self._script = interpreter, script.absolute()
+    def __init__(
+        self, interpreter: Interpreter, script: Path, *, time_limit: float = TIME_LIMIT, runs_a_script: bool = False
+    ) -> None:
+        self._interpreter, self._script, self._runs_a_script = interpreter, script.absolute(), runs_a_script
+        self._on_pause: Callable[[], object] = lambda: None
         self._time_limit = self._time_left = time_limit
         self._start()
 
@@ -68,8 +71,9 @@ class Worker:
         command = [self._interpreter.python, Path(exchange_worker.__file__), self._script, self._folder]
         variables = {"PYTHONIOENCODING": "utf-8", "ORT_DISABLE_TELEMETRY": "1", **self._interpreter.variables}
         variables |= dict.fromkeys(("TMPDIR", "TEMP", "TMP"), str(self._folder))
+        variables |= {"PYTHONUNBUFFERED": "1"} if self._runs_a_script else {}
         try:
-            self._child = Child(command, self._folder, variables)
+            self._child = Child(command, self._folder, variables, has_input=self._runs_a_script)
         except OSError as error:
             shutil.rmtree(self._folder, ignore_errors=True)
             raise self._cannot_start(error) from None
@@ -138,6 +142,7 @@ class Worker:
     def _wait_for(self, reply: Path, deadline: float) -> int | None:
         """Wait for the file, the deadline or the end of the process. In the last case, return the exit code."""
         for pause in exchange_worker.pauses():
+            self._on_pause()
             if reply.exists() or time.monotonic() >= deadline:
                 break
             if (code := self._child.wait(pause)) is not None:
@@ -147,6 +152,22 @@ class Worker:
     def call(self, function: str, request: Any) -> Any:
         self.send(function, request)
         return self.receive()
+
+    @contextmanager
+    def showing_output(self, show: Callable[[str], None]) -> Iterator[None]:
+        """Pass on what the process prints while the block waits for it."""
+        with self._child.output() as stream:
+
+            def pass_on() -> None:
+                if text := stream.read():
+                    show(text)
+
+            before, self._on_pause = self._on_pause, pass_on
+            try:
+                yield
+            finally:
+                self._on_pause()
+                self._on_pause = before
 
     def renew(self, seconds: float | None = None) -> None:
         """Let the time limit, or this one, start again. That suits work which is long because there is much of it."""

@@ -67,6 +67,12 @@ class Source:
         except ReferenceFailed:
             return None
 
+    def takes(self, trial: Trial) -> bool:
+        """Whether the reference runs at the trial's sizes, on the input that it is likeliest to accept."""
+        feeds = (feed for _, feed in self.plan.cut_from(self._valid, trial))
+        feed = next(feeds, None) or self.plan.feed(trial, small_integers=True, positive_floats=True)
+        return self.answer(feed) is not None
+
     def case(self, trial: Trial) -> Case:
         """An input on which the reference fails or gives NaN proves nothing either way, so a milder one replaces it."""
         failures: list[ReferenceFailed] = []

@@ -1,9 +1,10 @@
 """What a converter or the reader of a model file needs. See docs/plugins.md."""
 
+from onnxport._base.dims import Dim
 from onnxport._base.limits import MAX_NESTING, MAX_RANK, require_nesting, require_nodes, require_size, require_unpacked
 from onnxport._base.problems import StrPath, counted, did_you_mean, listing
 from onnxport._base.shell import shell_words
-from onnxport._base.specs import BATCH, DTYPES, Array, Arrays, Dim, match_inputs, show_shape
+from onnxport._base.specs import BATCH, DTYPES, Array, Arrays, match_inputs, show_shape
 from onnxport._formats import textproto, wire
 from onnxport._formats.sniff import head, map_file, require_file
 from onnxport._formats.textproto import Message

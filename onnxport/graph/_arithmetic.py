@@ -7,8 +7,8 @@ from typing import Literal
 
 import numpy as np
 
+from onnxport._base.dims import Dim
 from onnxport._base.limits import require_size
-from onnxport._base.specs import Dim
 from onnxport.graph._sizes import Sizes
 from onnxport.graph._values import InvalidNode, Value, WrongSize
 

@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
+from onnxport._base.dims import Dim
 from onnxport._base.limits import require_nodes, require_size
-from onnxport._base.specs import Array, Dim, show_shape
+from onnxport._base.specs import Array, show_shape
 from onnxport.graph._schemas import Inference, Inferred, make_attributes
 from onnxport.graph._values import Body, InvalidNode, NeedsOpset, Node, Value
 

@@ -12,8 +12,9 @@ import numpy as np
 import onnx
 from numpy.typing import DTypeLike
 
+from onnxport._base.dims import Dim
 from onnxport._base.limits import require_size
-from onnxport._base.specs import Array, Dim, show_shape
+from onnxport._base.specs import Array, show_shape
 from onnxport.graph._base import GraphBase
 from onnxport.graph._values import InvalidNode, Unsupported, Value, WrongSize
 

@@ -9,8 +9,8 @@ from typing import Literal
 import numpy as np
 from numpy.typing import DTypeLike
 
+from onnxport._base.dims import Dim
 from onnxport._base.limits import require_size
-from onnxport._base.specs import Dim
 from onnxport.graph._shaping import Shaping
 from onnxport.graph._values import InvalidNode, Value
 

@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 import onnx
 
-from onnxport._base.specs import Array, Dim, show_shape
+from onnxport._base.dims import Dim
+from onnxport._base.specs import Array, show_shape
 
 
 class Unsupported(Exception):

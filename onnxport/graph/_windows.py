@@ -10,8 +10,9 @@ from typing import Any, Literal
 
 import numpy as np
 
+from onnxport._base.dims import Dim
 from onnxport._base.limits import require_size
-from onnxport._base.specs import Array, Dim
+from onnxport._base.specs import Array
 from onnxport.graph._arithmetic import Arithmetic
 from onnxport.graph._values import InvalidNode, Unsupported, Value, WrongSize
 

@@ -21,7 +21,7 @@ from onnxport.graph import head, listing, require_file, require_unpacked
 from onnxport.plugin import InvalidError, Job, OnnxportError, UnavailableError, UsageError
 from onnxport_chainer.child.replies import Failure
 from onnxport_chainer.loading.npz import read_npz
-from onnxport_chainer.loading.sources import parse_source
+from onnxport_chainer.loading.sources import Source, parse_source
 from onnxport_chainer.loading.weights import Weights
 
 WORKER = Path(__file__).parents[1] / "worker"
@@ -34,9 +34,9 @@ class _IsPython2(Exception):
 class Session:
     """One process loads the model, traces it, and then serves as the reference. It starts again if it was closed."""
 
-    def __init__(self, job: Job, *, needs_values: bool = True) -> None:
+    def __init__(self, job: Job, *, needs_values: bool = True, captured: Source | None = None) -> None:
         self.job = job
-        self.source = parse_source(job)
+        self.source = captured or parse_source(job)
         self.weights: Weights | None = None
         self.start: Literal["none", "own", "blank"] = "none" if job.weights == "none" else "own"
         """Where the parameters come from when there is no file: seeded, as the code builds them, or zeros."""
@@ -47,7 +47,8 @@ class Session:
         self._files = {path.absolute(): _fingerprint(path) for path in filter(None, [self.source.path])}
         """The input files, which the user's code must not change."""
         self._interpreter = _with_half_the_cores(store.require("chainer", job.python))
-        self._worker = workers.Worker(self._interpreter, WORKER / "main.py")  # it starts while the weights are read
+        # The worker starts while the weights are read.
+        self._worker = workers.Worker(self._interpreter, WORKER / "main.py", runs_a_script=bool(captured))
         self._is_loaded = False
         with closing_on_error(self):
             if job.weights not in (None, "none"):
@@ -61,6 +62,10 @@ class Session:
                 )
             if self.weights:
                 self.weights.check()
+
+    def for_job(self, job: Job) -> Session:
+        """Another one for the same model."""
+        return Session(job)
 
     def ask(self, action: Literal["trace", "run", "stream"], **details: Any) -> Any:
         try:
@@ -108,7 +113,7 @@ class Session:
             raise _IsPython2
         if reply.get("python2") == "no_translator":
             cause = "the code is not Python 3, and the translator for Python 2 is not installed."
-            raise UnavailableError("missing_package", cause, advice=self._install("fissix"), file=self.job.source)
+            raise UnavailableError("missing_package", cause, advice=self.how_to_install("fissix"), file=self.job.source)
         if "too_old" in reply:
             raise self._too_old(reply["too_old"])
         if "failure" in reply:
@@ -123,7 +128,7 @@ class Session:
                 advice = "Restore it, and take the statement that writes it out of the model's code."
                 raise InvalidError("input_changed", cause, advice=advice, file=path)
 
-    def _install(self, package: str) -> str:
+    def how_to_install(self, package: str) -> str:
         if self.job.python or not store.installed("chainer"):
             return f"Run: {shell_words([str(self._interpreter.python), '-m', 'pip', 'install', package])}"
         return f"Run: {shell_words(['onnxport', 'env', 'install', 'chainer', '--with', package])}"
@@ -205,7 +210,7 @@ class Session:
             return unused_option(str(failure.get("where")), message)
         cause = failure.get("cause", message)
         if package := failure.get("package"):
-            message += f" If it is your own, put it beside the model's file. {self._install(package)}"
+            message += f" If it is your own, put it beside the model's file. {self.how_to_install(package)}"
         advice = message.removeprefix(cause).strip()
         return ERRORS[failure["status"]](code, cause, advice=advice, file=file, where=failure.get("where"))
 

@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
-import re
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-from onnxport.graph import head, require_file
+from onnxport._formats.python_imports import uses_library
+from onnxport.graph import require_file
 from onnxport.plugin import Job, Preprocessing, UsageError
 
 _OXFORD = "https://www.robots.ox.ac.uk/%7Evgg/software/very_deep/caffe/"
 _BERKELEY = "http://dl.caffe.berkeleyvision.org/"
-_IMPORTS_CHAINER = re.compile(rb"(?:^|[;\r\n\xbf])[ \t]*(?:from[ \t]+|import[ \t]+(?:[\w. ]+,[ \t]*){0,20})chainer")
+_LIBRARIES = ("chainer", "chainercv", "chainercv2", "chainerrl", "chainer_chemistry", "chainermn")
 
 
 @dataclass(frozen=True)
@@ -72,7 +72,7 @@ def is_chainer_source(job: Job) -> bool:
         return True
     stem = module.replace(".", "/")
     files = [module] if module.endswith(".py") else [f"{stem}.py", f"{stem}/__init__.py"]
-    return bool(module) and any(_IMPORTS_CHAINER.search(head(file, 1 << 16)) for file in files)
+    return bool(module) and any(uses_library(file, _LIBRARIES, rivals=["torch"]) for file in files)
 
 
 def parse_source(job: Job) -> Source:

@@ -7,8 +7,9 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import closing, suppress
 from dataclasses import replace
 
+from onnxport._base.dims import size_of
 from onnxport._base.problems import raise_together, unused_option
-from onnxport._base.specs import concrete, dynamic_axes, example_sizes, size_of
+from onnxport._base.specs import concrete, dynamic_axes, example_sizes
 from onnxport._exporting.batch import prefer_dynamic_batch
 from onnxport._exporting.questions import about_state, about_weights, note_own_weights
 from onnxport._inputs.data import sizes_of_data
@@ -34,9 +35,13 @@ def convert(job: Job) -> Conversion:
     session = Session(job)
     with closing_on_error(session):
         if job.inputs or session.source.kind == "code":
-            export = _Export(session, dynamic_batch=False)
-            return export.with_state() if export.keeps_state and job.state != "reset" else export.convert()
+            return convert_with_inputs(session)
         return prefer_dynamic_batch(lambda dynamic: _Export(session, dynamic).convert())
+
+
+def convert_with_inputs(session: Session) -> Conversion:
+    export = _Export(session, dynamic_batch=False)
+    return export.with_state() if export.keeps_state and session.job.state != "reset" else export.convert()
 
 
 def inspect(job: Job) -> Inspection:
@@ -125,7 +130,7 @@ class _Export:
         if not (states := state_specs(reply["states"], runs)):
             self.convert()  # noise and escapes also make a second call differ, and have better explanations
             raise about_state(job, list(reply["states"]), can_carry=False)
-        session = Session(carrying(job, self._inputs, job.outputs or reply["traces"][0]["results"], states))
+        session = plain.for_job(carrying(job, self._inputs, job.outputs or reply["traces"][0]["results"], states))
         with closing_on_error(session), closing(plain):
             export = _Export(session, dynamic_batch=False)
             if export.keeps_state:

@@ -3,7 +3,7 @@
 import ast
 import collections
 import random
-from typing import Any, Dict, List
+from typing import Any, Dict, List, Optional
 
 import chainer
 import numpy as np
@@ -15,25 +15,32 @@ from .constants import Constants
 from .failures import Failure, shown
 from .parameters import Parameters, balance
 from .shapes import blank
-from .sources import Source
+from .sources import Model, Source
+
+
+def install(batch_statistics: bool, constants: Dict[str, Any], weights: Any) -> Parameters:
+    """Patch Chainer. This must happen once, before the user's code imports names from it."""
+    modes.install(batch_statistics, constants)
+    chainer1.install()
+    following.install()
+    tracer.install()
+    recurrent.install()
+    speed.install()
+    chainer.global_config.use_static_graph = False
+    return Parameters(weights)
 
 
 class Session:
-    """A model with its weights."""
+    """A model with its weights. One that a script has built is `captured`, and has its `parameters` already."""
 
-    def __init__(self, request: Dict[str, Any]) -> None:
-        self._request, self._args, self._call = request, _decode(request["args"]), _decode(request["call"])
+    def __init__(
+        self, request: Dict[str, Any], captured: Optional[Model] = None, parameters: Optional[Parameters] = None
+    ) -> None:
+        self._request, self._args, self._call = request, decode(request["args"]), decode(request["call"])
         self._kind = request["source"]["kind"]
-        modes.install(request["batch_statistics"], self._call)
-        chainer1.install()
-        following.install()
-        tracer.install()
-        recurrent.install()
-        speed.install()
-        chainer.config.use_static_graph = False
-        self._parameters = Parameters(request["weights"])
+        self._parameters = parameters or install(request["batch_statistics"], self._call, request["weights"])
         self._constants = Constants(self._parameters)
-        self.source = Source(request, self._args)
+        self.source = Source(request, self._args, captured)
 
     def load(self) -> None:
         np.random.seed(0)
@@ -123,5 +130,5 @@ def _differ(nodes: Any, others: Any) -> bool:
     return repr(nodes) != repr(others)
 
 
-def _decode(args: Dict[str, str]) -> Dict[str, Any]:
+def decode(args: Dict[str, str]) -> Dict[str, Any]:
     return {key: ast.literal_eval(text) for key, text in args.items()}

@@ -110,11 +110,11 @@ class Caller:
                     tracer.name("{}.{}".format(path or "self", attribute), value.data)
                     self.kept_types["{}.{}".format(path or "self", attribute)] = value.dtype.name
         scoring = tracer.scoring
-        returned = [(name, array) for name, array in _flatten(result, "y") if _tensor(array) not in scoring.losses]
+        returned = [(name, array) for name, array in named_arrays(result, "y") if _tensor(array) not in scoring.losses]
         if not returned:
             scored = {_tensor(x): x for x in scoring.predictions["evaluation"] or scoring.predictions["loss"]}
             arrays = [array for tensor, array in scored.items() if tensor and tracer.shapes[tensor]]
-            returned = list(_flatten(arrays[0] if len(arrays) == 1 else arrays, "y"))
+            returned = list(named_arrays(arrays[0] if len(arrays) == 1 else arrays, "y"))
         return [tracer.name(name, array, exactly=True) for name, array in returned]
 
 
@@ -148,14 +148,14 @@ def _tensor(array: Any) -> Optional[str]:
     return array.tensor if isinstance(array, Traced) else None
 
 
-def _flatten(result: Any, name: str, depth: int = 0) -> Iterator[Tuple[str, Any]]:
+def named_arrays(result: Any, name: str, depth: int = 0) -> Iterator[Tuple[str, Any]]:
     """Each array in a result, named by its key, its position or its attribute."""
     if isinstance(result, dict):
         for key, item in result.items():
-            yield from _flatten(item, str(key), depth)
+            yield from named_arrays(item, str(key), depth)
     elif isinstance(result, (list, tuple)):
         for index, item in enumerate(result):
-            yield from _flatten(item, "{}{}{}".format(name, "_" if name[-1:].isdigit() else "", index), depth)
+            yield from named_arrays(item, "{}{}{}".format(name, "_" if name[-1:].isdigit() else "", index), depth)
     elif isinstance(result, chainer.Variable):
         yield name, result.data
     elif isinstance(result, np.ndarray):
@@ -163,7 +163,7 @@ def _flatten(result: Any, name: str, depth: int = 0) -> Iterator[Tuple[str, Any]
             yield name, result
     elif depth < _DEEPEST_OBJECT:
         for key, item in _parts_of(result).items():
-            yield from _flatten(item, key if name == "y" else "{}_{}".format(name, key), depth + 1)
+            yield from named_arrays(item, key if name == "y" else "{}_{}".format(name, key), depth + 1)
 
 
 def _parts_of(item: Any) -> Dict[str, Any]:

@@ -108,7 +108,7 @@ def _adapted(function: Callable[..., Any], path: str, same: int, names: Sequence
             args, kwargs = args[:same], dict(zip(names, args[same:]), **kwargs)
         if has_mode and names[0] not in kwargs and calling_file() in _old_files | _undated_files:
             kwargs.update(modes.default_flag(path, args, is_certain=calling_file() in _old_files))
-        with modes.obeying(kwargs.get("test", True) if modes.normalises(path) else True):
+        with modes.obeying(kwargs.get("test") if modes.normalises(path) else None):
             modes.drop_flags(kwargs)
             return function(*args, **{key: value for key, value in kwargs.items() if key not in _GONE})
 

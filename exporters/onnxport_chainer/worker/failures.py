@@ -10,6 +10,7 @@ import traceback
 from typing import Any, Dict, Optional, Tuple
 
 _HERE = os.getcwd() + os.sep
+_OURS = ("_process", "_user_code")
 _HINTS = (
     ("dtype.kind == i", "If an input holds indices, give it a type, like --input x=batch,20:int32."),
     ("Invalid operation is performed", "Check the sizes and types in --input and --dim."),
@@ -39,7 +40,7 @@ def _library_folders() -> Tuple[str, ...]:
 @functools.lru_cache(maxsize=None)
 def _users_file(path: str) -> Optional[str]:
     """The path as it is shown, or None for Chainer's, NumPy's, Python's and our own files."""
-    if path.startswith(_library_folders()) or os.path.join("onnxport", "_runtime", "") in path:
+    if path.startswith(_library_folders()) or any(os.path.join("onnxport", part, "") in path for part in _OURS):
         return None
     if path.startswith(sysconfig.get_path("stdlib")) and "-packages" not in path:
         return None
@@ -68,7 +69,7 @@ def calling_file() -> str:
 def current_line() -> Optional[str]:
     """`file:line` of the user's innermost running code."""
     frame: Any = sys._getframe(1)
-    while frame is not None and frame.f_globals.get("__name__") != "__main__":
+    while frame is not None:
         file = _users_file(frame.f_code.co_filename)
         if file:
             return "{}:{}".format(file, frame.f_lineno)
@@ -90,6 +91,8 @@ def explain(error: BaseException, doing: str) -> Failure:
     text = " ".join(str(error).split())[:400].rstrip(".")
     cause = "{} failed{}: {}: {}.".format(doing, " at " + where if where else "", type(error).__name__, text)
     if isinstance(error, ModuleNotFoundError) and error.name:
-        return Failure("unavailable", "missing_package", cause, where=where, package=error.name.partition(".")[0])
+        return Failure(
+            "unavailable", "missing_package", cause, where=where, cause=cause, package=error.name.partition(".")[0]
+        )
     hint = next((hint for sign, hint in _HINTS if sign in text), "Check that code, and --input and --arg.")
     return Failure("invalid", "model_code_failed", "{} {}".format(cause, hint), where=where, cause=cause)

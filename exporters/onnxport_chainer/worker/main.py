@@ -16,6 +16,7 @@ import chainer  # noqa: E402
 
 Request = Dict[str, Any]
 _loaded: Any = None
+_script: Any = None
 
 
 def _action(function: Callable[[Request], Any]) -> Callable[[Request], Any]:
@@ -29,7 +30,7 @@ def _action(function: Callable[[Request], Any]) -> Callable[[Request], Any]:
             reply = function(request)
         except Failure as failure:
             reply = {"failure": failure.report}
-        if _loaded is not None:
+        if _loaded is not None and _script is None:
             reply["python2"] = _loaded.source.translator.verdict(reply.get("failure", {}).get("code"))
         return reply
 
@@ -48,7 +49,7 @@ def load(request: Request) -> Any:
     from .actions import Session
 
     global _loaded
-    _loaded = Session(request)
+    _loaded = _script.session(request) if _script else Session(request)
     _loaded.load()
     return {"version": chainer.__version__}
 
@@ -70,3 +71,29 @@ def run(request: Request) -> Any:
     gc.enable()
     keep_freed_memory()
     return _loaded.run(request)
+
+
+@_action
+def run_script(request: Request) -> Any:
+    from .script import ScriptRun
+
+    global _script
+    gc.enable()
+    _script = ScriptRun(request)
+    return _script.observation.start()
+
+
+@_action
+def wait_for_script(_request: Request) -> Any:
+    _script.observation.wait()
+    return {}
+
+
+@_action
+def finish_script(_request: Request) -> Any:
+    return _script.observation.finish()
+
+
+@_action
+def repeat_call(request: Request) -> Any:
+    return _script.repeat(request)

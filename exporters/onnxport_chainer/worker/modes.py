@@ -75,9 +75,9 @@ def default_flag(path: str, args: Sequence[Any], is_certain: bool) -> Dict[str, 
 
 
 @contextlib.contextmanager
-def obeying(test: bool) -> Iterator[None]:
+def obeying(test: Optional[bool]) -> Iterator[None]:
     """A batch normalisation that is told `test=False` uses the batch's own statistics."""
-    with contextlib.ExitStack() if test else chainer.using_config("train", True):
+    with contextlib.ExitStack() if test is None else chainer.using_config("train", not test):
         yield
 
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from .failures import Failure, current_line
 
-_RANDOM_INITIALIZERS = tuple("chainer.initializers." + name for name in ("normal", "uniform", "orthogonal"))
+RANDOM_INITIALIZERS = tuple("chainer.initializers." + name for name in ("normal", "uniform", "orthogonal"))
 _MAIN_MODEL = "updater/model:main/"
 
 
@@ -39,7 +39,7 @@ class Parameters:
             if self._model is not None:
                 self._allow_late_start(param)
             param._grad_initializer = None
-            is_random = type(param.initializer).__module__ in _RANDOM_INITIALIZERS
+            is_random = type(param.initializer).__module__ in RANDOM_INITIALIZERS
             if is_random and self._weights not in ("none", "own"):
                 param.data = np.zeros(shape, _dtype_of(param))  # untouched, these take no memory
                 self._blanks[id(param.data)] = param.data

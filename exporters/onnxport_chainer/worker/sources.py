@@ -34,15 +34,16 @@ class Model:
 class Source:
     """The code of a model. Every call into it goes through `run`, which protects the input files."""
 
-    def __init__(self, request: Dict[str, Any], args: Dict[str, Any]) -> None:
+    def __init__(self, request: Dict[str, Any], args: Dict[str, Any], captured: Optional[Model] = None) -> None:
         self._kind, self._name, self._args = request["source"]["kind"], request["source"]["name"], args
         self.translator = Translator(request["python2"])
         self._project: Any = None
         self._unfinished: Set[bytes] = set()
         """The digests of the parameters whose training the script leaves out."""
         self._maker: Any = None
-        if self._kind == "code":
-            self._loader = _import_loader(request["loader"])
+        self._captured = captured
+        if self._kind == "code" and not captured:
+            self._loader = import_loader(request["loader"])
             self._project = self._loader.Project(
                 request["source"]["module"],
                 args,
@@ -84,6 +85,8 @@ class Source:
 
     def _build(self) -> Model:
         method = None
+        if self._captured:
+            return self._captured
         if self._kind == "vision":
             made = getattr(L, self._name)(**dict(self._args, pretrained_model=None))
         elif self._kind == "chainercv2":
@@ -125,6 +128,10 @@ class Source:
         return [n for n in names if n not in others or origins.digest(held[n]) != origins.digest(others[n])], False
 
     def thresholds(self, model: Model) -> List[int]:
+        if self._captured:
+            modules = {sys.modules.get(type(link).__module__) for link in model.link.links()}
+            files = [getattr(module, "__file__", "") for module in modules]
+            return thresholds(files, list(model.link.links()), [vars(module) for module in modules if module])
         if not self._project:
             return []
         return thresholds(self._project.files, list(model.link.links()), self._project.namespaces)
@@ -147,7 +154,7 @@ class Source:
         return self._project.call(maker, arguments)
 
 
-def _import_loader(path: str) -> Any:
+def import_loader(path: str) -> Any:
     """The loader that all frameworks share. It is found by its path, since onnxport is not installed here."""
     spec: Any = importlib.util.spec_from_file_location("onnxport_user_code", path)
     module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)

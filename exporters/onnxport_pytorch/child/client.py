@@ -13,8 +13,10 @@ from typing import Any
 
 import onnxport
 import onnxport_pytorch
+from onnxport._base.job import Script
 from onnxport._base.problems import add_new, log, no_progress
 from onnxport._base.shell import shell_words
+from onnxport._exporting.captured import Captured, Observed
 from onnxport._exporting.contract import Task
 from onnxport._process.envs import store
 from onnxport._process.workers import Interpreter, Worker, WorkerError, closing_on_error
@@ -89,6 +91,41 @@ class ChildModel(Reference):
         return found
 
 
+class ChildScript(Captured):
+    def __init__(self, job: Job, script: Script) -> None:
+        self._python = job.python
+        self._child = _Child(job, runs_a_script=True)
+        with closing_on_error(self._child):
+            self.observed = self._child.run_script(script)
+
+    def run(self, call: int, feed: Arrays, job: Job) -> Arrays:
+        return _or_raise(self._child.ask("repeat_call", call, feed, _sendable(job)))
+
+    def convert(self, call: int, job: Job, *, batch_may_be_fixed: bool) -> Conversion:
+        self._child.job = job
+        self._child.ask("adopt_call", call, _sendable(job), batch_may_be_fixed)
+        return _ScriptsModel(job, self._child).convert()
+
+    def how_to_install(self, package: str) -> str:
+        if self._python:
+            return f"Run: {shell_words([self._python, '-m', 'pip', 'install', package])}"
+        return f"Name the project's own interpreter with --python, or run: {store.pip_command(package)}"
+
+    def close(self) -> None:
+        self._child.close()
+
+
+class _ScriptsModel(ChildModel):
+    """Its process is never started again, since the script would run twice."""
+
+    def __init__(self, job: Job, child: _Child) -> None:
+        super().__init__(job)
+        self._only = child
+
+    def _started(self) -> _Child:
+        return self._only
+
+
 class _LatestRun(Reference):
     """Repeats the framework's side of the run that a task has just given."""
 
@@ -131,23 +168,24 @@ class ChildTask(Task):
 class _Child:
     """The process. `ask` calls a method of the server in it."""
 
-    def __init__(self, job: Job) -> None:
-        self._job = job
-        job.progress("Loading the model")
+    def __init__(self, job: Job, *, runs_a_script: bool = False) -> None:
+        self.job = job
+        if not runs_a_script:
+            job.progress("Loading the model")
         interpreter = store.require("pytorch", job.python) if job.python else Interpreter(Path(sys.executable))
-        self._worker = Worker(interpreter, _ENTRY, time_limit=_TIME_LIMIT)
+        self._worker = Worker(interpreter, _ENTRY, time_limit=_TIME_LIMIT, runs_a_script=runs_a_script)
         with closing_on_error(self):
             self._begin(interpreter)
 
     def _begin(self, interpreter: Interpreter) -> None:
-        job = self._job
+        job = self.job
         setup = {
             "packages": {package.__name__: package.__path__[0] for package in (onnxport, onnxport_pytorch)},
             "path": None if job.python else [os.fspath(folder) for folder in sys.path],
             "libraries": _LIBRARIES if job.python else (),
         }
         self._worker.send("start", setup)
-        self._send("begin", replace(job, progress=no_progress, warnings=[]), log.isEnabledFor(logging.DEBUG))
+        self._send("begin", _sendable(job), log.isEnabledFor(logging.DEBUG))
         require_intact(job)  # while the child imports PyTorch
         try:
             if lack := self._worker.receive():
@@ -159,6 +197,16 @@ class _Child:
     def ask(self, action: str, *arguments: object) -> Any:
         self._send(action, *arguments)
         return self._receive()
+
+    def run_script(self, script: Script) -> Observed:
+        with self._worker.showing_output(script.on_output):
+            try:
+                self._worker.call("run_script", script.request(self.job))
+            except WorkerError as error:
+                raise self._failure(error) from None
+            self.ask("wait_for_script")
+        observed: Observed = self.ask("finish_script")
+        return observed
 
     @property
     def alive(self) -> bool:
@@ -176,17 +224,21 @@ class _Child:
         except WorkerError as error:
             self.close()
             raise self._failure(error) from None
-        add_new(self._job.warnings, warnings)
+        add_new(self.job.warnings, warnings)
         report.raise_for_status()
         return result
 
     def _failure(self, error: WorkerError) -> OnnxportError:
-        if error.kind == "missing_module" and self._job.python:
-            return _unfit(Interpreter(Path(self._job.python)), f"lacks a library ({error})")
+        if error.kind == "missing_module" and self.job.python:
+            return _unfit(Interpreter(Path(self.job.python)), f"lacks a library ({error})")
         advice = "Run with -v to see its output."
         if "signal 9" in str(error):
             advice = "The usual cause is too little memory: use smaller input sizes, or a larger machine."
-        return InvalidError("framework_failed", f"PyTorch stopped: {error}.", advice=advice, file=self._job.source)
+        return InvalidError("framework_failed", f"PyTorch stopped: {error}.", advice=advice, file=self.job.source)
+
+
+def _sendable(job: Job) -> Job:
+    return replace(job, progress=no_progress, warnings=[])
 
 
 def _unfit(interpreter: Interpreter, cause: str) -> UnavailableError:

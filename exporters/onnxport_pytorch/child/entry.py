@@ -28,3 +28,7 @@ def start(request: Dict[str, Any]) -> Optional[str]:
 
 def answer(request: Dict[str, Any]) -> Any:
     return importlib.import_module("onnxport_pytorch.child.server").answer(request)
+
+
+def run_script(request: Dict[str, Any]) -> Any:
+    return importlib.import_module("onnxport_pytorch.child.server").run_script(request)

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import logging
 import sys
-from collections.abc import Generator, Mapping, Sequence
+from collections.abc import Callable, Generator, Mapping, Sequence
 from dataclasses import fields, replace
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from onnxport._base.problems import Report, log, reporting
 from onnxport._exporting.contract import Task
@@ -22,7 +22,9 @@ if TYPE_CHECKING:
     from onnxport._verify.nudging import Nudge
     from onnxport._verify.restart import Stretches
     from onnxport._verify.runs import Run
+    from onnxport_pytorch.child.captured import ScriptRun
     from onnxport_pytorch.loading.loaded_model import LoadedModel
+    from onnxport_pytorch.tracing.inputs import Signature
 
 
 class _Server:
@@ -31,6 +33,8 @@ class _Server:
     _conversion: Conversion
     _reference: Reference
     """That of the conversion, or of a task's latest run."""
+    _signature: Signature | None = None
+    script: ScriptRun
     _task: Task
     _runs: Generator[Run, None, None] | None = None
 
@@ -56,7 +60,7 @@ class _Server:
         from onnxport_pytorch.tracing.attempts import Attempts
 
         if error is None:
-            conversion = Attempts(self.job, self._loaded).next()
+            conversion = Attempts(self.job, self._loaded, self._signature).next()
         else:
             assert self._conversion.fallback
             conversion = self._conversion.fallback(error)
@@ -78,6 +82,23 @@ class _Server:
 
     def restart(self, model: Path, feed: Arrays, tolerance: float) -> Stretches:
         return self._reference.restart(model, feed, tolerance)
+
+    def wait_for_script(self) -> None:
+        self.script.observation.wait()
+
+    def finish_script(self) -> object:
+        return self.script.finish()
+
+    def repeat_call(self, call: int, feed: Arrays, job: Job) -> Arrays | ReferenceFailed:
+        try:
+            return self.script.run(call, feed, job)
+        except ReferenceFailed as error:
+            return error
+
+    def adopt_call(self, call: int, job: Job, batch_may_be_fixed: bool) -> None:
+        """In place of `load`."""
+        self.job, self._loaded = job, self.script.loaded
+        self._signature = self.script.signature(call, job.inputs, job, batch_may_be_fixed)
 
     def load_task(self) -> dict[str, object]:
         from onnxport_pytorch.hub.converting import HubTask
@@ -101,6 +122,13 @@ class _Server:
 
 
 _server = _Server()
+
+
+def run_script(request: dict[str, Any]) -> Callable[[], None]:
+    from onnxport_pytorch.child.captured import ScriptRun
+
+    _server.script = ScriptRun(request)
+    return _server.script.observation.start()
 
 
 def answer(request: Message) -> Message:

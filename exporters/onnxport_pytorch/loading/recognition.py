@@ -9,6 +9,7 @@ import zipfile
 from importlib.machinery import PathFinder
 from typing import Literal
 
+from onnxport._formats.python_imports import uses_library
 from onnxport._formats.sniff import is_safetensors
 from onnxport._formats.torch_files import is_torch_file
 from onnxport.graph import head
@@ -52,7 +53,8 @@ def is_pytorch(job: Job) -> bool:
     place, _, attribute = source.rpartition(":")
     if not place or not attribute:
         return False
-    return place.split(".")[0] in _LIBRARIES or kind_of(place if os.path.isfile(place) else _file_of(place)) == "python"
+    file = place if os.path.isfile(place) else _file_of(place)
+    return place.split(".")[0] in _LIBRARIES or bool(file and uses_library(file, _LIBRARIES, rivals=["chainer"]))
 
 
 def identify(path: str, start: bytes) -> FileKind | None:

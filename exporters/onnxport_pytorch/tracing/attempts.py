@@ -66,12 +66,12 @@ SCRIPT = Route("TorchScript (scripted)", torchscript.export_scripted)
 
 
 class Attempts:
-    def __init__(self, job: Job, loaded: LoadedModel) -> None:
+    def __init__(self, job: Job, loaded: LoadedModel, given: Signature | None = None) -> None:
         self._job, self._loaded = job, loaded
         self._is_rescaled = loaded.trained != "untrained"
         self._batch_note: str | None = None
         try:
-            signature = signature_of(job, loaded)
+            signature = given or signature_of(job, loaded)
         except UsageError as error:
             raise_together([error, *([loaded.doubt.question(job)] if loaded.doubt else [])])
         self._begin(signature, self._routes())

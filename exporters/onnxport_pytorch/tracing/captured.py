@@ -9,7 +9,7 @@ from typing import Any
 
 import torch
 
-from onnxport._base.specs import size_of
+from onnxport._base.dims import size_of
 from onnxport.plugin import TensorSpec
 from onnxport_pytorch.tracing.faults import frozen_axis, is_branch, module_path
 from onnxport_pytorch.tracing.symbolic_sizes import Formula

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from difflib import get_close_matches
 from functools import partial
@@ -12,7 +12,7 @@ from typing import Any
 
 import torch
 
-from onnxport._base.specs import concrete, dynamic_axes
+from onnxport._base.specs import concrete, dynamic_axes, with_axes_fixed
 from onnxport._formats.arrays import POSITION
 from onnxport._inputs.data import only_inputs, specs_from_data
 from onnxport._inputs.matching import by_name, feed_from
@@ -35,6 +35,8 @@ class Signature:
     arrange: Arranger
     batch_may_be_fixed: bool
     """Whether the axis `batch` is our own choice, to be fixed if the model does not allow it."""
+    entry: Callable[[torch.nn.Module], Callable[..., object]] = lambda module: module
+    """What to call, where a script has called a method of the module."""
 
     @property
     def names(self) -> list[str]:
@@ -56,7 +58,9 @@ class Signature:
         return resized(feed, {str(spec.name): concrete(spec, sizes) for spec in self.specs})
 
     def with_fixed_batch(self, size: int) -> Signature:
-        return Signature([_resized(spec, {BATCH: size}) for spec in self.specs], self.arrange, batch_may_be_fixed=False)
+        return replace(
+            self, specs=[with_axes_fixed(spec, {BATCH: size}) for spec in self.specs], batch_may_be_fixed=False
+        )
 
 
 def signature_of(job: Job, loaded: LoadedModel) -> Signature:

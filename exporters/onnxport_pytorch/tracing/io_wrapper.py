@@ -142,7 +142,7 @@ class FlatIO(torch.nn.Module):
         arguments, keywords = self.signature.arrange(tensors[:own])
         inner: dict[str, torch.Tensor] = {}
         with self._holding(tensors[own:]) as following, watching(self.model, self.outputs.modules, inner.__setitem__):
-            result = self.model(*arguments, **keywords)
+            result = self.signature.entry(self.model)(*arguments, **keywords)
         return self.outputs.pick(result, inner, dict(zip(self.states.values(), following, strict=True)))
 
     @contextmanager

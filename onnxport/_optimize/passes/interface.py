@@ -9,8 +9,9 @@ import numpy as np
 import onnx
 import onnx_ir as ir
 
+from onnxport._base.dims import Dim
 from onnxport._base.problems import UsageError, did_you_mean, listing
-from onnxport._base.specs import Array, Dim, TensorSpec, match_inputs, show_shape, spell_input
+from onnxport._base.specs import Array, TensorSpec, match_inputs, show_shape, spell_input
 from onnxport._formats.metadata import Preprocessing
 from onnxport._optimize.passes.network import Network, is_used, names_of
 from onnxport._optimize.passes.weights import replace_all
