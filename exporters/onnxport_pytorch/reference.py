@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
+from functools import partial
 from importlib import import_module
 from pathlib import Path
 
@@ -19,17 +20,23 @@ from onnxport.plugin import Job, OnnxportError, Reference, ReferenceFailed, Tens
 from onnxport_pytorch.libraries import TORCH_LOCK, cause_of
 from onnxport_pytorch.loading.loaded_model import LoadedModel
 from onnxport_pytorch.tracing.inputs import bind
-from onnxport_pytorch.tracing.io_wrapper import FlatIO, to_array, watching
+from onnxport_pytorch.tracing.io_wrapper import ENTRY, FlatIO, to_array, watching
+from onnxport_pytorch.tracing.steps import Steps
 
 
 class Eager(Reference):
     name = f"PyTorch {torch.__version__}"
 
     def __init__(
-        self, job: Job, loaded: LoadedModel, flat: FlatIO | None = None, results: Mapping[str, str] | None = None
+        self,
+        job: Job,
+        loaded: LoadedModel,
+        flat: FlatIO | None = None,
+        results: Mapping[str, str] | None = None,
+        steps: Steps | None = None,
     ) -> None:
         """`results` names the ONNX tensor that each submodule makes last. Without `flat`, the first feed shapes one."""
-        self._job, self._loaded, self._flat, self._results = job, loaded, flat, results or {}
+        self._job, self._loaded, self._flat, self._results, self._steps = job, loaded, flat, results or {}, steps
 
     def run(self, feeds: Sequence[Arrays], names: Sequence[str]) -> list[Arrays]:
         return [{name: array for name, array in self.answer(feed).items() if name in names} for feed in feeds]
@@ -66,8 +73,13 @@ class Eager(Reference):
             found = restart(model, feed, inner | {name: [array] for name, array in outputs.items()}, tolerance)
         except (OrtError, ReferenceFailed):
             return Stretches()
-        path = next(iter(modules.get(found.layer or "", ())), None)
-        return replace(found, layer=path and f"{path} ({type(self._loaded.module.get_submodule(path)).__name__})")
+        path = next(iter(modules.get(found.layer or "", ())), "").removesuffix(ENTRY) or None
+        layer = path and f"{path} ({type(self._loaded.module.get_submodule(path)).__name__})"
+        if found.layer and self._steps and self._flat:
+            with self._loaded.evaluating():
+                step = self._steps.first_wrong(model, feed, self._flat.tensors(feed), tolerance)
+            layer = ", ".join(filter(None, (layer, step))) or None
+        return replace(found, layer=layer)
 
     def _inner_results(self, feed: Arrays) -> tuple[dict[str, dict[str, list[Array]]], Arrays]:
         """For each ONNX tensor, the submodules that end in it, innermost first, with the results that it may equal.
@@ -77,7 +89,17 @@ class Eager(Reference):
         """
         module, calls = self._loaded.module, list[tuple[str, Array]]()
         hookable = {path for path, part in module.named_modules() if not isinstance(part, torch.jit.ScriptModule)}
-        with TORCH_LOCK, watching(module, hookable - {""}, lambda path, t: calls.append((path, to_array(t)))):
+
+        def see(path: str, tensor: torch.Tensor) -> None:
+            calls.append((path, to_array(tensor)))
+
+        def see_input(path: str, _part: object, inputs: tuple[torch.Tensor, ...]) -> None:
+            see(path + ENTRY, inputs[0].clone())
+
+        with TORCH_LOCK, watching(module, hookable - {""}, see), ExitStack() as hooks:
+            for path, part in module.named_modules():  # a layer and its quantiser must be judged apart
+                if isinstance(part, torch.ao.quantization.FakeQuantizeBase):
+                    hooks.enter_context(part.register_forward_pre_hook(partial(see_input, path)))
             outputs = self.answer(feed)
         last_call = {path: index for index, (path, _) in enumerate(calls)}
         found: dict[str, dict[str, list[Array]]] = {}

@@ -74,7 +74,7 @@ class SourceOptions:
     )
     dims: Mapping[str, int] | None = option("--dim", "sizes", "The example size of a dynamic axis.", metavar="NAME=N")
     outputs: str | Iterable[str] = option(
-        "--output", "names", "A tensor to use as an output. Repeatable.", default=(), metavar="NAME"
+        "--output", "names", "A tensor to use as an output. Repeatable.", default=(), metavar="[NEW=]NAME"
     )
     args: Mapping[str, object] | None = option(
         "--arg", "settings", "An argument or a setting. Repeatable.", metavar="KEY=VALUE"

@@ -14,9 +14,9 @@ from onnxport._inputs.axes import shapes_of
 from onnxport._inputs.sizes import resized, shapes_at, sizes_in
 
 
-def job_for(calls: Calls) -> tuple[Job, bool]:
+def job_for(calls: Calls, job: Job) -> tuple[Job, bool]:
     """The job with its inputs and samples, and whether its batch is dynamic only by our choice."""
-    job, first = calls.job, calls.samples[0].arrays
+    first = calls.samples[0].arrays
     if not first:
         raise UsageError("bad_call", "--call leaves the model no input. Leave it out.")
     asked = match_inputs(job.inputs, first)

@@ -26,6 +26,7 @@ from onnxport._capture.scripts import framework_of, main_file
 from onnxport._commands.export import check_options, target_of
 from onnxport._exporting.contract import Exporter
 from onnxport._exporting.jobs import make_job
+from onnxport._exporting.renaming import new_names
 from onnxport._formats.ownership import refuse_model_overwrite
 from onnxport._formats.sniff import head
 
@@ -102,8 +103,8 @@ def _capture(
         model = chosen_model(job, script, observed, captured.how_to_install(observed["ending"].get("package", "")))
         report.module = report.candidates[0]
         job.progress(f"Looking at the calls of {report.module}")
-        (calls := Calls(captured, job)).settle(model["calls"])
-        job, batch_may_be_fixed = job_for(calls)
+        (calls := Calls(captured, replace(job, outputs=list(new_names(job.outputs))))).settle(model["calls"])
+        job, batch_may_be_fixed = job_for(calls, job)
         report.calls, report.options = len(job.data), _options(job.inputs, calls)
         exporter, is_untrained = (
             CapturedExporter(calls, batch_may_be_fixed),

@@ -24,6 +24,7 @@ from onnxport._base.problems import (
 from onnxport._base.registry import recognising
 from onnxport._base.shell import shell_words
 from onnxport._exporting.contract import Exporter
+from onnxport._exporting.settings_files import with_files_read
 from onnxport._formats.ownership import split_key
 from onnxport._formats.sniff import head, looks_like_onnx, require_file
 
@@ -46,6 +47,8 @@ def choose_exporter(job: Job, framework: str | None) -> tuple[str, Exporter, Job
         if "weights_key" in exporter.uses and job.weights:
             file, key = split_key(job.weights)
             job = replace(job, weights=file, weights_key=key)
+        if "args" in exporter.uses:
+            job = replace(job, args=with_files_read(job.args))
     return candidates[0], exporter, job
 
 

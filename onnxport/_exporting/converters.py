@@ -20,7 +20,7 @@ def run_converters_file(file: str) -> dict[str, Any]:
     try:
         return runpy.run_path(file, run_name="onnxport_converters")
     except (Exception, SystemExit) as error:
-        raise _failure(file, "the file cannot be loaded", error) from error
+        raise converter_failure(file, "the file cannot be loaded", error) from error
 
 
 def users_registry(files: Sequence[str]) -> Registry:
@@ -49,13 +49,13 @@ def _guarded(converter: Converter, file: str) -> Converter:
         except (Unsupported, InvalidNode, OnnxportError, MemoryError):
             raise
         except Exception as error:
-            raise _failure(file, f"the converter of {op.type} fails", error) from error
+            raise converter_failure(file, f"the converter of {op.type} fails", error) from error
         return result
 
     return convert
 
 
-def _failure(file: str, what: str, error: BaseException) -> InvalidError:
+def converter_failure(file: str, what: str, error: BaseException) -> InvalidError:
     lines = [frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == file]
     line = error.lineno if isinstance(error, SyntaxError) else lines[-1] if lines else None
     cause = f"{what}{f' at line {line}' if line else ''} ({type(error).__name__}: {error})."

@@ -24,6 +24,7 @@ from onnxport._base.specs import TensorSpec, dynamic_axes
 from onnxport._base.staging import writing
 from onnxport._exporting.choosing import choose_exporter, refuse_unused_settings
 from onnxport._exporting.contract import Conversion, Exporter
+from onnxport._exporting.settings_files import settings_files
 from onnxport._exporting.watching import Watch
 from onnxport._formats.metadata import Metadata, write_metadata
 from onnxport._formats.onnx_file import OnnxFile, checker_complaint, input_specs, output_specs, read_onnx
@@ -86,6 +87,7 @@ class Pipeline(ABC):
     def run(self) -> None:
         job = self.job
         named = [job.source, job.weights, job.predict, job.init, self.options.labels, self.options.mean]
+        named += settings_files(job.args).values()
         samples = UserSamples(job.data, job.images).files + (self.samples.files if self.samples else [])
         self.protect([*(path for path in named if isinstance(path, str | os.PathLike)), *job.converters, *samples])
         exporter = self.choose_exporter()
@@ -184,6 +186,10 @@ class Pipeline(ABC):
 
     def examine(self, graphs: Graphs, stage: Path) -> None:
         """Write the graphs into `stage`, check the files and verify them."""
+        files = self.write_checked(graphs, stage)
+        self.verify(graphs, files, [problem for file in files for problem in unsound_weights_in(file)])
+
+    def write_checked(self, graphs: Graphs, stage: Path) -> list[OnnxFile]:
         job, report, last = self.attempts_job, self.report, list(graphs.values())[-1]
         job.progress("Writing")
         files = [self.write(conversion, stage / name) for name, conversion in graphs.items()]
@@ -194,7 +200,7 @@ class Pipeline(ABC):
                 raise InvalidError("checker_failed", f"onnx's checker rejects {what}: {complaint}")
         report.method, report.opset = last.method, job.opset
         report.inputs, report.outputs = input_specs(files[0].model), output_specs(files[-1].model)
-        self.verify(graphs, files, [problem for file in files for problem in unsound_weights_in(file)])
+        return files
 
     def write(self, conversion: Conversion, path: Path) -> OnnxFile:
         with writing(self.target):

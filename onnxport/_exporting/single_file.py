@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import cached_property
@@ -27,8 +27,10 @@ from onnxport._base.staging import destination, replacing, staging
 from onnxport._exporting.batch import prefer_dynamic_batch
 from onnxport._exporting.bounds import limit_sizes, past_the_bounds
 from onnxport._exporting.contract import Conversion, Exporter
+from onnxport._exporting.driver import GraphExporter
 from onnxport._exporting.pipeline import Graphs, Pipeline
-from onnxport._formats.metadata import Metadata
+from onnxport._exporting.renaming import new_names, rename_outputs, renamed_recording
+from onnxport._formats.metadata import Metadata, read_metadata, write_metadata
 from onnxport._formats.onnx_file import OnnxFile, input_specs, opset_of, output_specs
 from onnxport._formats.ownership import (
     refuse_foreign_data,
@@ -56,6 +58,7 @@ class FileExport(Pipeline):
     """Its form that is tried past the bounds. That only looks for a difference, and the guarded form is reported."""
 
     _recording: Recording | None = None
+    _new_names: Mapping[str, str]
 
     @cached_property
     def _labels(self) -> Sequence[str] | None:
@@ -101,7 +104,25 @@ class FileExport(Pipeline):
         self.report.output, self.report.data_file = self.target, data_path(self.target) if has_data else None
 
     def convert(self, exporter: Exporter, stage: Path) -> Graphs:
-        return self.take(self._convert(exporter))
+        """A tensor that really has a name like NEW=OLD wins. A graph's names are quick to look up, unlike code's."""
+        words, errors = self.job.outputs, list[UsageError]()
+        readings = [new_names(words), new_names(words, words)][: 1 + any("=" in word for word in words)]
+        for self._new_names in readings[::-1] if isinstance(exporter, GraphExporter) else readings:
+            self.job = replace(self.job, outputs=list(self._new_names))
+            try:
+                conversion = self._convert(exporter)
+            except UsageError as error:
+                if error.problems[0].code != "unknown_output":
+                    raise
+                errors.insert(0 if self._new_names is readings[0] else 1, error)
+            else:
+                break
+        else:
+            raise errors[0]
+        if self.replay:
+            old_names = {new: old for old, new in self._new_names.items()}
+            self.replay = replace(self.replay, recording=renamed_recording(self.replay.recording, old_names))
+        return self.take(conversion)
 
     def fall_back(self, graphs: Graphs, failure: OnnxportError) -> Graphs:
         if (fallback := graphs[self.target.name].fallback) is None:
@@ -163,6 +184,17 @@ class FileExport(Pipeline):
             self.examine({self.target.name: unguarded}, stage)
         self.stamp(conversion, sizes, limit_sizes(conversion, sizes, job))
         self.examine(graphs, stage)
+        if any(old != new for old, new in self._new_names.items()):
+            self._rename(conversion, stage)
+
+    def _rename(self, conversion: Conversion, stage: Path) -> None:
+        model, verification = conversion.model, self.report.verification
+        changes = rename_outputs(model.graph, self._new_names, conversion.weights)
+        conversion.states = {name: changes.get(output, output) for name, output in conversion.states.items()}
+        write_metadata(model, replace(read_metadata(model), states=conversion.states))
+        self.write_checked({self.target.name: conversion}, stage)
+        verification.outputs = [changes.get(name, name) for name in verification.outputs]
+        self._recording = self._recording and renamed_recording(self._recording, changes)
 
     def with_users_metadata(self, metadata: Metadata, model: onnx.ModelProto) -> Metadata:
         if self._labels:
@@ -184,7 +216,8 @@ class FileExport(Pipeline):
                 raise UsageError(
                     "bad_dim", f"--dim {name} takes a multiple of {divisor}, since an input has a part of it."
                 )
-        sizes = example_sizes(specs, {**conversion.sizes, **sizes_of_data(job, specs, conversion.states), **job.dims})
+        own = {} if conversion.doubtful_points else sizes_of_data(job, specs, conversion.states)  # they may be special
+        sizes = example_sizes(specs, {**conversion.sizes, **own, **job.dims})
         return {axis: sizes[axis] for axis in axes}
 
     def write(self, conversion: Conversion, path: Path) -> OnnxFile:

@@ -5,6 +5,7 @@ This package runs in a framework's own interpreter, so it keeps to Python 3.6 an
 
 from .failures import CodeError, Stopped
 from .options import named_parameters
+from .paths import follow
 from .project import Project
 
-__all__ = ["CodeError", "Project", "Stopped", "named_parameters"]
+__all__ = ["CodeError", "Project", "Stopped", "follow", "named_parameters"]

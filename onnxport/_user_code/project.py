@@ -2,12 +2,12 @@
 
 import ast
 import contextlib
-import difflib
 import functools
 import importlib
 import importlib.util
 import inspect
 import io
+import linecache
 import os
 import re
 import sys
@@ -21,11 +21,12 @@ from .failures import CodeError, Stopped, missing_package, one_line
 from .guards import Guard
 from .hidden_failures import REFUSED_WRITE
 from .library_calls import MAY_TRAIN
-from .objects import is_model
 from .options import parsing_defaults
+from .paths import maker_at
+from .settings import mentions, with_objects
 from .statements import Runner, Script
 from .syntax import called_name
-from .unset import is_unset, known
+from .unset import known
 
 _MOST_PLACES = 4
 _LOADS_WEIGHTS = re.compile("load_(state_dict|npz|hdf5|model|from_checkpoint)|from_pretrained|copyparams")
@@ -96,30 +97,34 @@ class Project:
             parts.append("{}{} ({})".format(", ".join(places[:_MOST_PLACES]), more, reason))
         return "only the model's definition was run. Skipped: {}.".format("; ".join(parts)) if parts else None
 
-    def find(self, attribute: str) -> Tuple[Any, Optional[str]]:
-        """The object at a dotted path. For a method such as `Net.encode` it is the owner, with the method's name."""
+    def find(self, attribute: str) -> Tuple[Any, List[str]]:
+        """The model or callable at a dotted path. For `Net.decoder` it is `Net`, with the names to `follow` from it."""
         with parsing_defaults(self._args, self._parsed):
             try:
-                found = self.module = self._import(attribute.partition(".")[0])
+                self.module = self._import(attribute.partition(".")[0])
             except (Exception, SystemExit) as error:
                 raise self.explain(error) or self._import_failure(error) from error
-            for name in attribute.split("."):
-                if not hasattr(found, name):
-                    raise self._runner.star_import or self._unknown(found, name, attribute)
-                if inspect.isclass(found) and inspect.isfunction(inspect.getattr_static(found, name, None)):
-                    return found, name
-                if is_model(found) and _takes_an_input(getattr(found, name)):
-                    return found, name
-                found = known(getattr(found, name))
-        return found, None
+            try:
+                return maker_at(self.module, attribute.split("."))
+            except CodeError as error:
+                raise (error.code == "unknown_callable" and self._runner.star_import) or error from None
 
-    def arguments_for(self, maker: Any) -> Dict[str, Any]:
+    def options_for(self, maker: Any) -> Dict[str, Any]:
         """The `--arg` values, less those that only the script's parser takes. Pass None for a model that is built."""
         try:
             named = set(inspect.signature(maker).parameters)
         except (TypeError, ValueError):
             named = set()
         return {key: value for key, value in self._args.items() if key in named or key not in self._parsed}
+
+    def arguments_for(self, maker: Any) -> Dict[str, Any]:
+        """The same, with a configuration object in place of each group of dotted names."""
+
+        def is_mentioned(name: str) -> bool:
+            files = [*self._trees, getattr(sys.modules.get(getattr(maker, "__module__", "")), "__file__", None) or ""]
+            return any(mentions("".join(linecache.getlines(file)), name) for file in files)
+
+        return with_objects(maker, self.options_for(maker), is_mentioned)
 
     def call(self, maker: Any, arguments: Dict[str, Any], *, is_building: bool = True) -> Any:
         """Build or run the model, with the user's files protected. Pass any other exception to `explain`."""
@@ -205,7 +210,10 @@ class Project:
         path = os.path.abspath(self._place)
         folder, file = os.path.split(path)
         root, words = folder, [os.path.splitext(file)[0]]
-        while os.path.isfile(os.path.join(root, "__init__.py")) and os.path.basename(root).isidentifier():
+        levels = _levels_up(path)
+        while os.path.basename(root).isidentifier() and (
+            len(words) <= levels or os.path.isfile(os.path.join(root, "__init__.py"))
+        ):
             root, package = os.path.split(root)
             words.insert(0, package)
         if words[1:] and words[-1] == "__init__":
@@ -229,7 +237,8 @@ class Project:
     def _import_file(self, name: str, path: str) -> Any:
         spec: Any = importlib.util.spec_from_file_location(name, path, loader=_Loader(name, path, self._execute))
         module = sys.modules[name] = importlib.util.module_from_spec(spec)
-        spec.loader.exec_module(module)
+        if os.path.basename(path) != "__init__.py" or os.path.isfile(path):  # a package needs no such file
+            spec.loader.exec_module(module)
         return module
 
     def find_spec(self, name: str, path: Any = None, target: Any = None) -> Any:
@@ -295,20 +304,11 @@ class Project:
         message = "importing it fails{} ({}). Correct it.".format(" at " + where if where else "", one_line(error))
         return CodeError("invalid", "import_failed", message, where)
 
-    def _unknown(self, owner: Any, name: str, attribute: str) -> CodeError:
-        public = {key: getattr(owner, key, None) for key in dir(owner) if key[0] != "_"}
-        choices = [key for key, item in public.items() if callable(item) and not is_unset(item)]
-        own = [key for key in choices if str(getattr(public[key], "__module__", "")).startswith(self.module.__name__)]
-        near = difflib.get_close_matches(name, choices)
-        listed = ", ".join(own[:12]) or "no class or function"
-        advice = "Did you mean {}?".format(" or ".join(near)) if near else "It defines: {}.".format(listed)
-        return CodeError("usage", "unknown_callable", "has nothing called {!r}. {}".format(attribute, advice))
 
-
-def _takes_an_input(member: Any) -> bool:
-    """Whether it is a method like `decode`. One that needs no argument, like `eval`, gives a model."""
-    parameters = inspect.signature(member).parameters.values() if inspect.ismethod(member) else ()
-    return any(p.default is p.empty and p.kind == p.POSITIONAL_OR_KEYWORD for p in parameters)
+def _levels_up(path: str) -> int:
+    """How many folders the file's relative imports take for packages. `from .. import x` takes two."""
+    found = (re.match(r"\s*from\s*(\.+)[\w.]*\s+import\b", line) for line in linecache.getlines(path))
+    return max((len(match.group(1)) for match in found if match), default=0)
 
 
 def _write_refused(deed: str) -> CodeError:

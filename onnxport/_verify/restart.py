@@ -19,6 +19,8 @@ from onnxport._verify.outputs import Outputs
 _PREFIX = "restarted/"
 _STRICTER = 10
 """A stretch gets a tenth of the tolerance, since the errors of many add up."""
+_LEVELS, _FEWEST_LEVELS = 0.3, 15
+"""The optimiser's sums may tip a quantiser the other way. `explain` then allows three of the last one's levels."""
 _SUMS = ("GlobalAveragePool", "AveragePool", "ReduceMean", "ReduceSum")
 _DRIFT = float(np.finfo(np.float32).eps) / 16
 """For each term of a sum. Caffe, MXNet and ONNX Runtime may add them one by one, so a mean over a flat image drifts."""
@@ -47,7 +49,9 @@ def restart(path: Path, feed: Arrays, inner: Mapping[str, Sequence[Array]], tole
     outputs = Outputs(file.model)
     made = [name for node in file.model.graph.node for name in node.output if name in inner]
     sums = {node.output[0]: node.input[0] for node in file.model.graph.node if node.op_type in _SUMS}
-    ours = Session(path, optimise=False, expose=list({*made, *sums, *sums.values()} - feed.keys())).run(feed) | feed
+    levels = [node.output[0] for node in file.model.graph.node if node.op_type == "QuantizeLinear"][-1:]
+    exposed = {*made, *sums, *sums.values(), *levels} - feed.keys()
+    ours = Session(path, optimise=False, expose=list(exposed)).run(feed) | feed
     drifts = {name: _DRIFT * ours[source].size / max(1, ours[name].size) for name, source in sums.items()}
     theirs = {name: min(inner[name], key=lambda array: relative_error(ours[name], array)) for name in made}
     cuts = {n: np.asarray(theirs[n], ours[n].dtype, order="C") for n in made if np.shape(ours[n]) == theirs[n].shape}
@@ -55,6 +59,7 @@ def restart(path: Path, feed: Arrays, inner: Mapping[str, Sequence[Array]], tole
         drift = max((drifts.get(name, 0) for name in node.input if name not in cuts), default=0)
         drifts |= {name: max(drift, drifts.get(name, 0)) for name in node.output}
     error = max((relative_error(ours[out.name], theirs[out.name]) for out in outputs if out.name in theirs), default=0)
+    error = max([error, *(_LEVELS / max(_FEWEST_LEVELS, np.ptp(ours[n].astype(int))) for n in levels if ours[n].size)])
     ours = _from_cuts(file, feed, cuts) if cuts else {}
 
     misshapen = [name for name in made if name not in cuts and len(inner[name]) == 1]

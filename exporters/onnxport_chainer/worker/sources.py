@@ -84,7 +84,6 @@ class Source:
             raise self.explain(error, "building the model") from None
 
     def _build(self) -> Model:
-        method = None
         if self._captured:
             return self._captured
         if self._kind == "vision":
@@ -92,11 +91,11 @@ class Source:
         elif self._kind == "chainercv2":
             made = build_chainercv2(self._name, self._args)
         else:
-            maker, method = self._project.find(self._name)
-            self._maker = maker
-            made = self._make(maker)
-        if method:
-            return Model(made, getattr(made, method))
+            self._maker, names = self._project.find(self._name)
+            made, names = self._loader.follow(self._make(self._maker), names, to_the_end=False)
+            if names:  # the whole keeps its weights, and a part of it is called
+                part, method = self._loader.follow(made, names)
+                return Model(made, getattr(part, method[0]) if method else part)
         if isinstance(made, L.Classifier):
             model = _as_model(made.predictor, self._name)
             model.was_classifier = True
@@ -138,14 +137,14 @@ class Source:
 
     def _make(self, maker: Any) -> Any:
         is_built = isinstance(maker, chainer.Link) or not callable(maker)
-        arguments = self._project.arguments_for(None if is_built else maker)
+        options = self._project.options_for(None if is_built else maker)
         names = [] if is_built else self._loader.named_parameters(maker)
-        for key in (key for key in arguments if names is not None and key not in names):
+        for key in (key for key in options if names is not None and key.partition(".")[0] not in names):
             reason = "{} takes {}".format(self._name, ", ".join(names or ()) or "no arguments")
-            raise Failure("usage", "unused_option", reason, where="--arg " + key)
+            raise Failure("usage", "unused_option", reason, where="--arg " + key.rstrip(".*"))
         if is_built:
             return maker
-        signature = inspect.signature(maker)
+        signature, arguments = inspect.signature(maker), self._project.arguments_for(maker)
         try:
             signature.bind(**arguments)
         except TypeError as error:

@@ -76,7 +76,7 @@ class TaskModel:
 
     def change_exporter(self) -> bool:
         """After a traced graph has failed, dynamo is tried once."""
-        if self._is_second_try or not self._was_traced or self.job.opset < dynamo.NATIVE_OPSET:
+        if self._is_second_try or not self._was_traced:
             return False
         self._is_second_try = True
         return True

@@ -5,7 +5,7 @@ from __future__ import annotations
 import inspect
 import os
 import sys
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import chdir, contextmanager
 from dataclasses import dataclass
 from functools import partial
@@ -17,7 +17,8 @@ import torch
 from onnxport._base.problems import ERRORS, raise_together, unused_option
 from onnxport._exporting.questions import note_own_weights
 from onnxport._process.envs.store import pip_command
-from onnxport._user_code import CodeError, Project, Stopped, named_parameters
+from onnxport._user_code import CodeError, Project, Stopped, follow, named_parameters
+from onnxport._user_code.settings import Settings
 from onnxport.graph import did_you_mean, listing, require_file
 from onnxport.plugin import Job, OnnxportError, UsageError
 from onnxport_pytorch.loading.building import UNTRAINED, building, read_weights
@@ -98,7 +99,7 @@ class _Source:
                 getattr(part, "reset_parameters", lambda: None)()
         elif job.weights:
             loaded.files = [*files, Path(job.weights)]
-            if held_arrays(module).keys() - module.state_dict().keys():
+            if self._is_partly_saved or held_arrays(module).keys() - module.state_dict().keys():
                 loaded.doubt = self._differences(module, maker, saved)
         else:
             loaded.trained = "unknown"
@@ -111,24 +112,45 @@ class _Source:
                 note_own_weights(job)
         return loaded
 
-    def _find(self) -> tuple[Any, str | None]:
+    def _find(self) -> tuple[Any, list[str]]:
         with chdir(os.curdir):  # the code may leave the folder that the user's paths start from
             return self.project.find(self.attribute)
 
-    def _make(self, found: tuple[Any, str | None], saved: object) -> torch.nn.Module:
-        maker, method = found
-        with chdir(os.curdir):
-            module = _build(self.job, self.project, self.place, self.attribute, maker, saved)
-        if method and method not in ("forward", "__call__"):
-            module.forward = getattr(module, method)
+    def _make(self, found: tuple[Any, list[str]], saved: object) -> torch.nn.Module:
+        """The checkpoint is for the first model on the source's path, and the path may lead on to a part of that."""
+        maker, names = found
+        with chdir(os.curdir), self._building():
+            whole, names = follow(_build(self.project, self.attribute, maker, saved), names, to_the_end=False)
+        module = self._as_module(whole)
         if saved is not None:
             if _is_lightning(saved) and (prepare := getattr(module, "on_load_checkpoint", None)):
                 with building(self.job):
                     prepare(saved)
-            load_weights(self.job, module, saved)
+            self._is_partly_saved = bool(load_weights(self.job, module, saved, _submodule_at(module, names)))
+        with chdir(os.curdir), self._building():
+            made, method = self.project.call(partial(follow, whole, names), {}) if names else (whole, names)
+        module = self._as_module(made)
+        if method and method[0] not in ("forward", "__call__"):
+            module.forward = getattr(module, method[0])
         return module
 
-    def _differences(self, module: torch.nn.Module, maker: tuple[Any, str | None], saved: object) -> Doubt | None:
+    @contextmanager
+    def _building(self) -> Iterator[None]:
+        with building(self.job):
+            try:
+                yield
+            except Exception as error:
+                raise _explain(self.project, self.place, error) or error from error.__cause__
+
+    def _as_module(self, made: object) -> torch.nn.Module:
+        if not isinstance(made, torch.nn.Module):
+            advice = "Name a class or function that gives a torch.nn.Module."
+            raise UsageError(
+                "not_a_module", f"{self.attribute} gives a {type(made).__name__}. {advice}", file=self.place
+            )
+        return unwrapped(made).cpu()
+
+    def _differences(self, module: torch.nn.Module, maker: tuple[Any, list[str]], saved: object) -> Doubt | None:
         """What comes out otherwise when the script runs again and the model is built again."""
         if not (held := held_arrays(module)):
             return None
@@ -147,43 +169,32 @@ class _Source:
         return Doubt(names, None if any(map(is_lazy, held.values())) else twin) if names else None
 
 
-def _build(job: Job, project: Project, place: str, attribute: str, maker: Any, saved: Any) -> torch.nn.Module:
-    made = maker
+def _build(project: Project, attribute: str, maker: Any, saved: Any) -> object:
     raise_together(_unused(project, attribute, maker))
-    if callable(maker) and not isinstance(maker, torch.nn.Module):
-        with building(job):
-            try:
-                made = project.call(maker, _hyperparameters(maker, saved) | project.arguments_for(maker))
-            except Exception as error:
-                raise _explain(project, place, error) or error from error.__cause__
-    if not isinstance(made, torch.nn.Module):
-        message = f"{attribute} gives a {type(made).__name__}. Name a class or function that gives a torch.nn.Module."
-        raise UsageError("not_a_module", message, file=place)
-    return unwrapped(made).cpu()
+    if isinstance(maker, torch.nn.Module) or not callable(maker):
+        return maker
+    return project.call(maker, _hyperparameters(maker, saved) | project.arguments_for(maker))
+
+
+def _submodule_at(module: torch.nn.Module, names: Sequence[str]) -> str:
+    """The path of the innermost submodule that the names lead through."""
+    paths = {path for path, _ in module.named_modules(remove_duplicate=False)}
+    return next(path for count in range(len(names), -1, -1) if (path := ".".join(names[:count])) in paths)
 
 
 def _unused(project: Project, attribute: str, maker: Any) -> Iterator[UsageError]:
     """An error for each key of `--arg` that neither the script's parser nor the callable takes."""
     if isinstance(maker, torch.nn.Module):
-        for key in project.arguments_for(None):
-            yield unused_option(f"--arg {key}", f"{attribute} is a model already")
+        for key in project.options_for(None):
+            yield unused_option(f"--arg {key.rstrip('.*')}", f"{attribute} is a model already")
     elif callable(maker) and (names := named_parameters(maker)) is not None:
-        for key in (key for key in project.arguments_for(maker) if key not in names):
+        for key in (key.rstrip(".*") for key in project.options_for(maker) if key.partition(".")[0] not in names):
             reason = f"{attribute} takes {listing(names) or 'no arguments'}"
-            yield unused_option(f"--arg {key}", reason, did_you_mean(key, names).strip())
+            yield unused_option(f"--arg {key}", reason, did_you_mean(key.partition(".")[0], names).strip())
 
 
 def _is_lightning(saved: object) -> bool:
     return isinstance(saved, dict) and "pytorch-lightning_version" in saved
-
-
-class _Settings(dict[str, Any]):
-    """Hyperparameters that a constructor takes as one argument, and reads by key or as attributes."""
-
-    def __getattr__(self, name: str) -> Any:
-        if name not in self:
-            raise AttributeError(name)
-        return self[name]
 
 
 def _hyperparameters(maker: Any, saved: Any) -> dict[str, Any]:
@@ -196,13 +207,13 @@ def _hyperparameters(maker: Any, saved: Any) -> dict[str, Any]:
     parameters = inspect.signature(maker).parameters
     whole = parameters.get(saved.get("hparams_name"))
     if whole and whole.kind != whole.VAR_KEYWORD:
-        return {whole.name: _Settings(values)}
+        return {whole.name: Settings(values)}
     takes_any = any(parameter.kind == parameter.VAR_KEYWORD for parameter in parameters.values())
     return {key: value for key, value in values.items() if takes_any or key in parameters}
 
 
 def _explain(project: Project, place: str, error: BaseException) -> OnnxportError | None:
-    cause = project.explain(error)
+    cause = error if isinstance(error, CodeError) else project.explain(error)
     return _reported(cause, place) if cause else None
 
 

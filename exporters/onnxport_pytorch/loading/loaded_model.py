@@ -28,6 +28,8 @@ class LoadedModel:
     arrange: Arranger | None = None
     """For an exported program, which holds for the shapes in `inputs` alone: how their tensors become arguments."""
     sizes: Mapping[str, int] = field(default_factory=dict)
+    ranges: Mapping[str, range] = field(default_factory=dict)
+    """For an exported program, the sizes that it allows on each axis of `inputs` that it limits."""
     files: Sequence[Path] = ()
     folders: Sequence[Path] = ()
     """Where the model's code imports from, also in the middle of `forward`."""

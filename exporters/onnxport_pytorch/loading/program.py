@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import io
 import re
+import sys
 import zipfile
 from collections.abc import Sequence
 from typing import Any
@@ -11,12 +12,15 @@ from typing import Any
 import torch
 from torch.utils import _pytree as pytree
 
+from onnxport._base.dims import Formula, Term, spell
 from onnxport.graph import BATCH, Dim
 from onnxport.plugin import InvalidError, Job, OnnxportError, TensorSpec, UsageError
 from onnxport_pytorch.libraries import cause_of
 from onnxport_pytorch.loading.loaded_model import Arguments, LoadedModel
 
 _ALWAYS_UNPICKLED = re.compile(r"(custom|opaque)_obj_|aotinductor/")
+_ALWAYS_ALLOWED = 2
+"""A program whose axis starts at this size also takes a size of 1."""
 _SAVED_BY_TORCH = re.compile(r"\.pt$|/serialized_(state_dict|constants)\.json$")
 
 
@@ -57,18 +61,27 @@ def from_program(program: torch.export.ExportedProgram) -> LoadedModel:
     placeholders = {node.name: node for node in program.graph.find_nodes(op="placeholder")}
     arguments = [spec.arg for spec in program.graph_signature.input_specs if spec.kind.name == "USER_INPUT"]
     values = [placeholders[argument.name].meta.get("val") for argument in arguments]
-    axes: dict[str, str] = {}
+    axes: dict[Any, str] = {}
     sizes: dict[str, int] = {}
+    ranges: dict[str, range] = {}
 
     def dim(size: int | torch.SymInt, input_name: str, position: int) -> Dim:
-        """PyTorch calls a dynamic axis something like s31."""
-        if isinstance(size, int):
-            return size
+        """PyTorch calls a dynamic axis something like s31, and one that follows another 2*s31 + 1."""
+        if isinstance(size, int) or size.node.expr.is_Integer:
+            return int(size)
+        (symbol, *others), formula = size.node.expr.free_symbols, size.node.expr
+        times, offset = formula.coeff(symbol), formula.subs(symbol, 0)
+        if others or formula != times * symbol + offset or times < 1 or offset < 0:
+            symbol, times, offset = formula, 1, 0
         name = BATCH if position == 0 and BATCH not in axes.values() else f"{input_name}_{position}"
-        name = axes.setdefault(str(size), name)
+        name = axes.setdefault(symbol, name)
         if size.node.hint is not None:
-            sizes[name] = int(size.node.hint)
-        return name
+            sizes[name] = int((size.node.hint - offset) // times)
+        span = program.range_constraints.get(symbol)
+        if span is not None and (span.lower > _ALWAYS_ALLOWED or span.upper.is_Integer):
+            least = int(span.lower) if span.lower > _ALWAYS_ALLOWED else 1
+            ranges[name] = range(least, int(span.upper) + 1 if span.upper.is_Integer else sys.maxsize)
+        return spell(Formula((Term(name, int(times)),), int(offset)))
 
     inputs = [
         TensorSpec(
@@ -89,4 +102,6 @@ def from_program(program: torch.export.ExportedProgram) -> LoadedModel:
 
     module: Any = program.module()
     module.train = module.eval = lambda *_: module  # its mode was fixed too, and its own methods raise
-    return LoadedModel(module=module, format="exported program", inputs=inputs, sizes=sizes, arrange=arrange)
+    return LoadedModel(
+        module=module, format="exported program", inputs=inputs, sizes=sizes, ranges=ranges, arrange=arrange
+    )

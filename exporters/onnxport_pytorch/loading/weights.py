@@ -12,7 +12,7 @@ import torch
 from onnxport.graph import counted, listing, show_shape
 from onnxport.plugin import InvalidError, Job, Problem, UsageError
 from onnxport_pytorch.libraries import cause_of
-from onnxport_pytorch.loading.random_weights import held_arrays, is_lazy, trainable
+from onnxport_pytorch.loading.random_weights import held_arrays, is_lazy, learned, trainable
 
 State = Mapping[str, torch.Tensor]
 _WRAPPERS = ("module", "_orig_mod")
@@ -42,8 +42,14 @@ def build_with_weights(job: Job, build: Callable[[], torch.nn.Module], saved: ob
     return module
 
 
-def load_weights(job: Job, module: torch.nn.Module, saved: object) -> None:
-    """Make the tensors of `saved`, which is the content of `job.weights`, the module's own."""
+def load_weights(job: Job, module: torch.nn.Module, saved: object, part: str = "") -> str:
+    """Make the tensors of `saved`, which is the content of `job.weights`, the module's own.
+
+    Only the submodule at `part` must be filled. Returns the path of the submodule that the checkpoint is for.
+    """
+    holder = _holder(module, saved, part)
+    module, needed = module.get_submodule(holder), f"{part}.".removeprefix(f"{holder}.").lstrip(".")
+    needed = "" if holder.startswith(part) else needed
     own = module.state_dict(keep_vars=True)
     found = choose_weights(job, module, saved)
     state: dict[str, torch.Tensor] = OrderedDict()
@@ -65,10 +71,49 @@ def load_weights(job: Job, module: torch.nn.Module, saved: object) -> None:
     except Exception as error:
         message = f"the model rejects these weights ({cause_of(error)}). Check that they are this model's."
         raise InvalidError("weights_do_not_fit", message, file=job.weights) from error
-    missing = [key for key in result.missing_keys if key not in misshapen and not key.endswith(_COUNTERS)]
-    extra = [key for key in result.unexpected_keys if not key.endswith(_COUNTERS)]
-    if problems := list(_misfits(job, missing, extra, misshapen)):
+    missing, extra = (
+        [key for key in keys if key.startswith(needed) and key not in misshapen and not key.endswith(_COUNTERS)]
+        for keys in (result.missing_keys, result.unexpected_keys)
+    )
+    spare = [key for key in extra if _is_spare(key, state[key], module)]
+    misshapen = {key: shapes for key, shapes in misshapen.items() if key.startswith(needed)}
+    if problems := list(_misfits(job, missing, [key for key in extra if key not in spare], misshapen)):
         raise InvalidError.of(problems)
+    if spare:
+        job.warn("other_weights", f"left out {listing(spare, 4)} of {job.weights}, which the model has no use for.")
+    return holder
+
+
+def _holder(module: torch.nn.Module, saved: object, part: str) -> str:
+    """The module that the checkpoint fits best: the whole, one on the way to `part`, or what `part` only wraps."""
+    words, inner = part.split(".") if part else [], module.get_submodule(part)
+    paths = [".".join(words[:count]) for count in range(len(words) + 1)]
+    while wanted := set(learned(inner).values()):
+        children = inner.named_children()
+        name, inner = next(((name, c) for name, c in children if wanted <= set(learned(c).values())), ("", inner))
+        if not name:
+            break
+        paths.append(f"{paths[-1]}.{name}".lstrip("."))
+
+    def matches(path: str) -> int:
+        return max((found.matches for found in _sets_for(module.get_submodule(path), saved)), default=0)
+
+    return max(paths, key=matches) if paths[1:] else ""
+
+
+def _is_spare(key: str, tensor: torch.Tensor, module: torch.nn.Module) -> bool:
+    """Whether it is a setting beside the weights, a profiler's count, or a table that the model now computes.
+
+    Any other tensor may belong to a layer that the wrong arguments have left out.
+    """
+    own = held_arrays(module).get(key, vars(module).get(key))
+    if isinstance(own, torch.Tensor | int | float):
+        own = torch.as_tensor(own)
+        return (own.shape == tensor.shape or own.numel() == tensor.numel() == 1) and torch.allclose(own, tensor.to(own))
+    constructors = (vars(kind).get("__init__") for kind in type(module).__mro__)
+    is_optional = any(key in getattr(getattr(code, "__code__", None), "co_names", ()) for code in constructors)
+    is_setting = "." not in key and not is_optional and (tensor.numel() == 1 or not tensor.is_floating_point())
+    return is_setting or key.endswith(("total_ops", "total_params"))
 
 
 def _like(tensor: torch.Tensor, own: torch.Tensor) -> torch.Tensor:
@@ -85,6 +130,7 @@ def _misfits(
         yield Problem("missing_weights", message, job.weights, count=len(missing))
     if extra:
         message = f"has {counted(len(extra), 'weight')} that the model has no place for: {listing(extra)}. {advice}"
+        message += " If only training uses them, name a function that loads the file with strict=False."
         yield Problem("unexpected_weights", message, job.weights, count=len(extra))
     if misshapen:
         shapes = [f"{key} is {show_shape(has)}, not {show_shape(needs)}" for key, (has, needs) in misshapen.items()]
@@ -119,9 +165,7 @@ def choose_weights(job: Job, module: torch.nn.Module, saved: object) -> _Candida
     An averaged set often has only the parameters that were trained, and then gets the rest from the fullest set.
     """
     own, parameters = module.state_dict(keep_vars=True), {name for name, _ in module.named_parameters()}
-    candidates = [found for place, table in tables(saved) for found in _candidates(place, table, own, parameters)]
-    candidates += _renamed_averages(module, saved)
-    if not candidates:
+    if not (candidates := _sets_for(module, saved)):
         message = "this file holds no state dict. Pass the one with the weights."
         raise InvalidError("no_weights", message, file=job.weights)
     fullest = max(candidates, key=lambda candidate: candidate.matches)
@@ -140,6 +184,12 @@ def choose_weights(job: Job, module: torch.nn.Module, saved: object) -> _Candida
         job.warn("other_weights", f"used the weights under {chosen.label}, and left out {listing(chosen.left_out, 4)}.")
     others = {key: tensor for key, tensor in fullest.state.items() if key in own and key not in trained}
     return replace(chosen, state={**others, **chosen.state})
+
+
+def _sets_for(module: torch.nn.Module, saved: object) -> list[_Candidate]:
+    own, parameters = module.state_dict(keep_vars=True), {name for name, _ in module.named_parameters()}
+    named = [found for place, table in tables(saved) for found in _candidates(place, table, own, parameters)]
+    return [*named, *_renamed_averages(module, saved)]
 
 
 def _ask(job: Job, code: str, question: str, fitting: list[_Candidate]) -> UsageError:

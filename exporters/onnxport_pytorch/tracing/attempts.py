@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+import copy
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import TypeVar
@@ -28,10 +29,11 @@ from onnxport.plugin import (
 from onnxport_pytorch.libraries import cause_of
 from onnxport_pytorch.loading.loaded_model import LoadedModel, seeded
 from onnxport_pytorch.loading.random_weights import digest
+from onnxport_pytorch.operators.quantisation import refuse_live_observers
 from onnxport_pytorch.reference import Eager
 from onnxport_pytorch.tracing import dynamo, torchscript
-from onnxport_pytorch.tracing.examples import example, roles
-from onnxport_pytorch.tracing.faults import invalid_graph
+from onnxport_pytorch.tracing.examples import example, other_sizes, ranges, roles, unlike
+from onnxport_pytorch.tracing.faults import FrozenAxis, Origin, invalid_graph
 from onnxport_pytorch.tracing.inputs import Signature, signature_of
 from onnxport_pytorch.tracing.internals import has_dynamic_recurrences
 from onnxport_pytorch.tracing.io_wrapper import FlatIO
@@ -40,8 +42,8 @@ from onnxport_pytorch.tracing.tidy import Exported, tidy
 from onnxport_pytorch.tracing.untrained import rescale_untrained
 
 T = TypeVar("T")
-_OLDEST_CONVERTED_OPSET = 14
 _RANDOM = ("Random", "Bernoulli", "Multinomial")
+_VAGUE = ("export_failed", "wrong_opset", "checker_failed")
 _FINAL = (
     "no_outputs",
     "limit_exceeded",
@@ -50,6 +52,7 @@ _FINAL = (
     "framework_failed",
     "input_changed",
     "write_refused",
+    "converter_failed",
 )
 """Failures that another exporter would meet too."""
 
@@ -57,7 +60,8 @@ _FINAL = (
 @dataclass(frozen=True)
 class Route:
     method: str
-    export: Callable[[Job, FlatIO, Arrays], Exported]
+    export: Callable[..., Exported]
+    """It takes the job, the model and the example."""
 
 
 DYNAMO = Route("dynamo", dynamo.export)
@@ -67,30 +71,45 @@ SCRIPT = Route("TorchScript (scripted)", torchscript.export_scripted)
 
 class Attempts:
     def __init__(self, job: Job, loaded: LoadedModel, given: Signature | None = None) -> None:
+        refuse_live_observers(loaded.module)
         self._job, self._loaded = job, loaded
         self._is_rescaled = loaded.trained != "untrained"
         self._batch_note: str | None = None
+        self._sizes: Mapping[str, int] = {}
+        """Those of the example, where the usual ones would not do."""
+        self._files_with_symbols: set[str] = set()
+        self._thawed: OnnxportError | None = None
+        """Why dynamo needed another try. If that one fails for no clear reason, this is the cause."""
+        self._special: list[Mapping[str, int]] = []
+        """Sizes for which the code has a branch of their own."""
         try:
             signature = given or signature_of(job, loaded)
         except UsageError as error:
             raise_together([error, *([loaded.doubt.question(job)] if loaded.doubt else [])])
         self._begin(signature, self._routes())
+        self._widen_weights()
+
+    def _widen_weights(self) -> None:
+        """A model is often saved in 16 bits to save space, and then refuses float32 inputs."""
+        loaded, kinds = self._loaded, {spec.dtype for spec in self._signature.specs}
+        is_narrow = any(weight.dtype in (torch.float16, torch.bfloat16) for weight in loaded.module.parameters())
+        if is_narrow and "float32" in kinds and "float16" not in kinds and not self._takes(self._feed):
+            loaded.module = (copy.deepcopy(loaded.module) if loaded.borrowed else loaded.module).float()
+            self._job.warn("weights_widened", "the model's 16-bit weights were converted to float32, like its inputs.")
+            self._begin(self._signature, self._pending)
 
     def _routes(self) -> list[Route]:
-        job, loaded = self._job, self._loaded
+        loaded = self._loaded
         if loaded.is_scripted or loaded.needs_tracing:
             return [TRACE]
-        if job.opset >= dynamo.NATIVE_OPSET:
-            is_recurrent = any(isinstance(part, torch.nn.RNNBase) for part in loaded.module.modules())
-            return [TRACE, DYNAMO] if is_recurrent and not has_dynamic_recurrences() else [DYNAMO, TRACE]
-        # Converting dynamo's opset down can change the results, so that is tried only if they will be compared.
-        return [TRACE, DYNAMO] if job.wants_reference and job.opset >= _OLDEST_CONVERTED_OPSET else [TRACE]
+        is_recurrent = any(isinstance(part, torch.nn.RNNBase) for part in loaded.module.modules())
+        return [TRACE, DYNAMO] if is_recurrent and not has_dynamic_recurrences() else [DYNAMO, TRACE]
 
     def _begin(self, signature: Signature, routes: list[Route]) -> None:
         self._signature, self._flat = signature, FlatIO(self._job, self._loaded.module, signature)
         self._states: Mapping[str, str] | None = None
         """None until the model has been searched for state."""
-        self._feed = example(self._job, self._loaded, signature)
+        self._feed = example(self._job, self._loaded, signature, self._sizes)
         self._pending = routes
         self._failures: list[tuple[Route, OnnxportError]] = []
         self._has_run = False
@@ -107,12 +126,12 @@ class Attempts:
                 self._record(route, error)
         raise self._verdict()
 
-    def _after(self, route: Route, origins: Mapping[str, tuple[str, str]], error: OnnxportError) -> Conversion:
+    def _after(self, route: Route, origins: Mapping[str, Origin], error: OnnxportError) -> Conversion:
         if error.problems[0].code in _FINAL:
             raise error
         if error.problems[0].code in ("checker_failed", "does_not_load"):
             error = invalid_graph(route.method, error, origins)
-        draws = [name for name, (op, _) in origins.items() if op.startswith(_RANDOM)]
+        draws = [name for name, origin in origins.items() if origin.op.startswith(_RANDOM)]
         if draws and error.problems[0].code == "mismatch":
             message = (
                 f"the model draws random numbers, in {listing(draws)}, so its results cannot be compared. "
@@ -125,15 +144,54 @@ class Attempts:
     def _record(self, route: Route, error: OnnxportError) -> None:
         log.info("%s: %s", route.method, error)
         code = error.problems[0].code
+        if (
+            code == "source_fails"
+            and not self._sizes
+            and self._resize(other_sizes(self._job, self._signature, self._feed))
+        ):
+            return
+        if isinstance(error, FrozenAxis) and self._job.wants_reference and self._thaw(route, error):
+            return
         if code == "source_fails" and self._flat.signature.batch_may_be_fixed:
             self._pending = []
         elif error.status in ("usage", "unavailable") or code in _FINAL:
             raise error
-        self._failures.append((route, error))
+        self._failures.append((route, self._thawed if self._thawed and route is DYNAMO and code in _VAGUE else error))
         if code == "data_dependent" and route is TRACE and not self._flat.outputs.modules and not self._flat.slots:
             self._pending.insert(0, SCRIPT)
         if code == "dynamic_axis_fails" and not self._job.wants_reference:
             self._pending = []  # the other exporter would freeze the same thing in silence
+
+    def _resize(self, choices: Iterable[Mapping[str, int]]) -> bool:
+        """Start again with the first of these example sizes that the model takes."""
+        for sizes in choices:
+            if self._takes(example(self._job, self._loaded, self._signature, sizes)):
+                self._sizes = sizes
+                self._begin(self._signature, self._routes())
+                return True
+        return False
+
+    def _thaw(self, route: Route, error: FrozenAxis) -> bool:
+        """Give dynamo another try with an axis that the code has fixed. Only verification can show that it worked."""
+        if not set((freezing := error.freezing).files) <= self._files_with_symbols:
+            self._files_with_symbols.update(freezing.files)
+            self._thawed = self._thawed or error
+            self._pending.insert(0, route)
+            return True
+        usual = sizes_in(self._feed, self._signature.specs)
+        if self._special or not freezing.is_special_size:
+            return False
+        self._special.append(usual)
+        self._thawed = self._thawed or error
+        return self._resize(unlike(self._job, self._signature, usual))
+
+    def _takes(self, feed: Arrays) -> bool:
+        flat = FlatIO(self._job, self._loaded.module, self._signature)
+        try:
+            self._run(lambda: flat(*flat.tensors(feed)))
+        except UsageError:
+            return False
+        return True
 
     def _fix_batch(self) -> bool:
         """Start again with a fixed batch, if it was dynamic only by our choice and may be what stood in the way."""
@@ -153,8 +211,7 @@ class Attempts:
 
     def _verdict(self) -> OnnxportError:
         """A failure with a known cause, if there is one, and a line on what else was tried."""
-        vague = ("export_failed", "wrong_opset", "checker_failed")
-        _, best = min(self._failures, key=lambda failure: failure[1].problems[0].code in vague)
+        _, best = min(self._failures, key=lambda failure: failure[1].problems[0].code in _VAGUE)
         for route, error in self._failures:
             if error is not best and route is not SCRIPT:
                 self._job.warn("other_exporter", f"{route.method} did no better: {_gist(error)}.")
@@ -187,8 +244,9 @@ class Attempts:
         if route is not DYNAMO:
             self._run_once()
         try:
+            options = {"keeping_symbols": self._files_with_symbols} if route is DYNAMO else {}
             with seeded(), loaded.evaluating():
-                exported = route.export(job, flat, self._feed)
+                exported = route.export(job, flat, self._feed, **options)
         except UnsupportedError:
             self._run_once()  # the usual cause is an input that does not fit, which eager PyTorch explains best
             raise
@@ -198,8 +256,9 @@ class Attempts:
         if opset_of(tidied.model) != job.opset:
             message = f"this model cannot be converted to opset {job.opset}."
             raise UnsupportedError("wrong_opset", message, advice=f"Try --opset {opset_of(tidied.model)}.")
-        for axis, sizes in exported.doubtful_sizes.items():
-            self._doubtful[axis] = sorted({*self._doubtful.get(axis, ()), *sizes})
+        for axis, doubtful in exported.doubtful_sizes.items():
+            self._doubtful[axis] = sorted({*self._doubtful.get(axis, ()), *doubtful})
+        sizes = sizes_in(self._feed, flat.signature.specs)
         return Conversion(
             model=tidied.model,
             weights=tidied.weights,
@@ -209,8 +268,10 @@ class Attempts:
             preprocessing=loaded.preprocessing,
             method=route.method,
             warnings=list(self._warnings(route, exported.conditions)),
-            reference=Eager(job, loaded, flat, tidied.results),
-            sizes={**loaded.sizes, **(sizes_in(self._feed, flat.signature.specs) if job.data or job.images else {})},
+            reference=Eager(job, loaded, flat, tidied.results, exported.steps),
+            sizes={**loaded.sizes, **(sizes if job.data or job.images or self._sizes or loaded.ranges else {})},
+            ranges=ranges(loaded, flat.signature),
+            doubtful_points=self._special,
             doubtful_sizes=self._doubtful,
             conditions=exported.conditions,
             states=self._states or {},

@@ -9,9 +9,9 @@ from typing import Any
 
 import torch
 
-from onnxport._base.dims import size_of
+from onnxport._base.dims import axes_in, size_of
 from onnxport.plugin import TensorSpec
-from onnxport_pytorch.tracing.faults import frozen_axis, is_branch, module_path
+from onnxport_pytorch.tracing.faults import is_branch, module_path
 from onnxport_pytorch.tracing.symbolic_sizes import Formula
 
 LARGEST_PLAUSIBLE = 1 << 18
@@ -44,32 +44,22 @@ def _inputs(program: torch.export.ExportedProgram) -> list[torch.Tensor]:
     return [node.meta["val"] for node in program.graph.find_nodes(op="placeholder") if node.name in names]
 
 
-def axis_names(specs: Sequence[TensorSpec], program: torch.export.ExportedProgram) -> dict[str, str]:
-    """Our name for each of PyTorch's symbols. Raises if the model has left an axis only one size."""
-    spans = {str(symbol): span for symbol, span in program.range_constraints.items()}
-    names: dict[str, str] = {}
+def _dynamic_sizes(specs: Sequence[TensorSpec], program: torch.export.ExportedProgram) -> Iterator[tuple[str, str]]:
+    """Each dynamic axis, with PyTorch's formula for it."""
     for spec, tensor in zip(specs, _inputs(program), strict=True):
-        for axis, size in zip(spec.shape or (), tensor.shape, strict=True):
-            if not isinstance(axis, str):
-                continue
-            span = spans.get(str(size))
-            if str(size).isdigit() or (span and span.lower == span.upper):
-                raise frozen_axis(axis, "the model's code turns its size into a constant, as len() and int() do")
-            names.setdefault(str(size), axis)
-    return names
+        pairs = zip(spec.shape or (), tensor.shape, strict=True)
+        yield from ((dim, str(size)) for dim, size in pairs if isinstance(dim, str))
 
 
-def refuse_frozen_pooling(program: torch.export.ExportedProgram, axes: Mapping[str, str]) -> None:
-    """Adaptive pooling to a size other than 1 gets the example's windows, and PyTorch does not say so."""
-    for node in nodes_of(program):
-        pooling = re.fullmatch(r"adaptive_(?:avg|max)_pool(\d)d\w*", function_of(node))
-        if not pooling or "pool" not in str(node.target):  # pooling to 1 has become a mean
-            continue
-        sizes = node.all_input_nodes[0].meta["val"].shape[-int(pooling[1]) :]
-        if frozen := [axes[symbol] for symbol in re.findall(r"\w+", str(sizes)) if symbol in axes]:
-            raise frozen_axis(
-                frozen[0], f"the adaptive pooling in {path_of(node) or 'forward'} is exported for one size"
-            )
+def frozen_axes(specs: Sequence[TensorSpec], program: torch.export.ExportedProgram) -> list[str]:
+    """Those to which the model has left only one size."""
+    single = {str(symbol) for symbol, span in program.range_constraints.items() if span.lower == span.upper}
+    return [dim for dim, size in _dynamic_sizes(specs, program) if size.isdigit() or size in single]
+
+
+def axis_names(specs: Sequence[TensorSpec], program: torch.export.ExportedProgram) -> dict[str, str]:
+    """Our name for each of PyTorch's symbols."""
+    return {size: dim for dim, size in reversed(list(_dynamic_sizes(specs, program)))}
 
 
 def assumed_sizes(
@@ -109,7 +99,7 @@ def _nearest_failures(
     assumed: Sequence[Formula], symbols: Mapping[Formula, str], axis: str, sizes: Mapping[str, int]
 ) -> list[int]:
     """The sizes beside the example's and beside the assumptions' own numbers are tried."""
-    size, own = sizes[axis], {symbol for symbol, dim in symbols.items() if axis in dim.split("+")}
+    size, own = sizes[axis], {symbol for symbol, dim in symbols.items() if axis in axes_in(dim)}
     relevant = [f for f in dict.fromkeys(assumed) if own & f.free_symbols and f.free_symbols <= symbols.keys()]
 
     def fails(other: int) -> bool:

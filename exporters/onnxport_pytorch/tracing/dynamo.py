@@ -5,53 +5,61 @@ from __future__ import annotations
 import ast
 import inspect
 import traceback
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 from typing import Any
 
-import onnx
 import onnx_ir as ir
 import torch
+from onnx_ir.passes.common import ShapeInferencePass
 from onnxscript import optimizer, version_converter
 
 from onnxport._base.problems import log
-from onnxport._exporting.converters import run_converters_file
+from onnxport._opsets import lower
 from onnxport.graph import Arrays
-from onnxport.plugin import Job, OnnxportError, UsageError
+from onnxport.plugin import Job, OnnxportError
 from onnxport_pytorch.libraries import collector_paused, patched, root_of
-from onnxport_pytorch.tracing.captured import axis_names, nodes_of, operator_of, path_of, refuse_frozen_pooling
+from onnxport_pytorch.operators import size_arithmetic
+from onnxport_pytorch.operators.table import LIMITS, own_operators
+from onnxport_pytorch.tracing.captured import axis_names, frozen_axes, nodes_of, operator_of, path_of
 from onnxport_pytorch.tracing.corrections import dynamo_corrections
 from onnxport_pytorch.tracing.faults import Line, Use, failure, lines_in, module_path, unsupported, users_line
 from onnxport_pytorch.tracing.internals import recurrences_of_any_length
 from onnxport_pytorch.tracing.io_wrapper import FlatIO
 from onnxport_pytorch.tracing.size_branches import SymbolicReadings, in_program
+from onnxport_pytorch.tracing.steps import Steps
+from onnxport_pytorch.tracing.symbolic_sizes import numbers_that_stay_symbols
 from onnxport_pytorch.tracing.tidy import Exported
+from onnxport_pytorch.tracing.translations import UsersTranslations
 
 NAME = "dynamo"
 NATIVE_OPSET = 18
-"""Below it, the result goes through onnx's version converter."""
+"""Below it, the result is lowered."""
 _NEWEST_OPSET = 25
 
 
-def export(job: Job, flat: FlatIO, feed: Arrays) -> Exported:
+def export(job: Job, flat: FlatIO, feed: Arrays, keeping_symbols: Collection[str] = ()) -> Exported:
+    """In the files `keeping_symbols`, Python's `len`, `int` and `float` leave a size dynamic."""
     auto = torch.export.Dim.AUTO  # an axis that the model fixes is read back afterwards
     shapes = [dict.fromkeys(positions, auto) for positions in flat.signature.axis_positions]
-    readings = SymbolicReadings(flat, feed)
-    translations = dynamo_corrections(job.opset) | _users_translations(job)
+    readings, users = SymbolicReadings(flat, feed), UsersTranslations(job.converters)
+    translations = size_arithmetic.translations() | dynamo_corrections(job.opset) | users.table
     try:
         with (
             collector_paused(),
             recurrences_of_any_length(),
             _resizes_left_unfolded(),
             flat.left_unchanged(),
+            numbers_that_stay_symbols(keeping_symbols),
+            own_operators(flat, users.table),
             readings.watching(),
         ):
             program: Any = torch.onnx.export(
                 flat,
                 flat.tensors(feed),
                 dynamic_shapes=(tuple(shapes),) if any(shapes) else None,
-                opset_version=min(job.opset, _NEWEST_OPSET),
+                opset_version=min(max(job.opset, NATIVE_OPSET), _NEWEST_OPSET),
                 dynamo=True,
                 custom_translation_table=translations,
                 verbose=False,
@@ -60,33 +68,23 @@ def export(job: Job, flat: FlatIO, feed: Arrays) -> Exported:
             version_converter.convert_version(program.model, job.opset, fallback=True)
     except Exception as error:
         log.debug("the dynamo exporter failed", exc_info=True)
+        users.raise_mistake()
         if isinstance(root := root_of(error), OnnxportError | MemoryError):
             raise root from None
         uses = list(_unsupported_uses(error))
         raise (unsupported(uses) if uses else failure(NAME, error)) from error
     model: ir.Model = program.model
     captured: torch.export.ExportedProgram = program.exported_program
-    if too_new := list(_too_new(model)):
-        raise unsupported(too_new)
+    if frozen := frozen_axes(flat.signature.specs, captured):
+        raise readings.why_frozen(frozen)
     axes = axis_names(flat.signature.specs, captured)
-    refuse_frozen_pooling(captured, axes)
+    _lower(model, job.opset)
     for value in model.graph.outputs:
         if value.shape is not None:
             value.shape = ir.Shape([dim if isinstance(dim, int) else axes.get(str(dim)) for dim in value.shape])
     doubtful, conditions = in_program(readings, captured, axes)
-    return Exported(model, _module_of, doubtful_sizes=doubtful, conditions=conditions, line_of=_line_of)
-
-
-def _users_translations(job: Job) -> dict[Any, Any]:
-    """The `translations` of each `--converters` file: an onnxscript function for each PyTorch operator."""
-    table: dict[Any, Any] = {}
-    for file in job.converters:
-        found = run_converters_file(file).get("translations")
-        if not isinstance(found, dict):
-            advice = "Write `translations = {torch.ops.aten.NAME.default: function}`, as docs/plugins.md shows."
-            raise UsageError("no_converters", "the file defines no translations.", advice=advice, file=file)
-        table |= found
-    return table
+    steps = Steps(captured, model.graph, users.files)
+    return Exported(model, _module_of, doubtful_sizes=doubtful, conditions=conditions, line_of=_line_of, steps=steps)
 
 
 def _resizes_left_unfolded() -> AbstractContextManager[object]:
@@ -97,14 +95,13 @@ def _resizes_left_unfolded() -> AbstractContextManager[object]:
     return patched(optimizer, "optimize_ir", optimize)
 
 
-def _too_new(model: ir.Model) -> Iterator[Use]:
-    """The exporter writes some operators of later opsets without a word."""
-    opset = model.opset_imports[""]
-    for node in model.graph.all_nodes():
-        if node.domain == "" and not onnx.defs.has(node.op_type, opset, ""):
-            later = range(opset, onnx.defs.onnx_opset_version() + 1)
-            if needed := next((version for version in later if onnx.defs.has(node.op_type, version, "")), None):
-                yield Use(node.op_type, _module_of(node), _line_of(node), f"needs --opset {needed}")
+def _lower(model: ir.Model, opset: int) -> None:
+    """Also at its own opset, since the exporter writes some operators of later ones without a word."""
+    if opset < NATIVE_OPSET:
+        ShapeInferencePass(check_type=False, strict_mode=False)(model)
+    if obstacles := lower(model, opset):
+        obstacles.sort(key=lambda obstacle: -obstacle.least_opset)
+        raise unsupported(Use(n.op_type, _module_of(n), _line_of(n), f"needs --opset {v}") for n, _, v in obstacles)
 
 
 def _unsupported_uses(error: BaseException) -> Iterator[Use]:
@@ -123,7 +120,7 @@ def _unsupported_uses(error: BaseException) -> Iterator[Use]:
             continue
         if dispatch(node, found["registry"])[0] is None:
             line = users_line(lines_in(node.meta.get("stack_trace") or ""))
-            reason = "PyTorch has no conversion; rewrite this call, or add --converters"
+            reason = LIMITS.get(node.target, "PyTorch has no conversion") + "; rewrite this call, or add --converters"
             yield Use(operator_of(node, node.target), path_of(node), line, reason)
 
 

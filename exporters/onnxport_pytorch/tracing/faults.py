@@ -8,21 +8,24 @@ import linecache
 import os
 import re
 import traceback
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 from functools import lru_cache
+from typing import NamedTuple
 
 import torch
 
 import onnxport
 import onnxport_pytorch
-from onnxport.plugin import MismatchError, OnnxportError, Problem, UnsupportedError
+from onnxport._base.dims import axes_in
+from onnxport.plugin import InvalidError, MismatchError, OnnxportError, Problem, UnsupportedError
 from onnxport_pytorch.libraries import cause_of, root_of
 from onnxport_pytorch.tracing.io_wrapper import PREFIX
 
 Line = tuple[str, int]
 """A file and a line number."""
 _REPORTS = re.compile(r"print|(.*\.)?(warn\w*|info|debug|error)")
+_LIBRARIES = re.compile(r"-packages.(onnxscript|onnx_ir|onnx|sympy)\b")
 _NOT_THE_USERS = (
     *(os.path.dirname(file) + os.sep for file in (torch.__file__, onnxport.__file__, onnxport_pytorch.__file__)),
     "<",
@@ -109,6 +112,14 @@ class Use:
     reason: str
 
 
+def use_of(node: torch.Node, reason: str) -> Use:
+    """For a node of TorchScript."""
+    op, source = node.kind() if node.kind().endswith("__") else node.kind().removesuffix("_"), str(node.sourceRange())
+    stack = lines_in(source) or [(f, int(n)) for f, n in re.findall(r"^(.+)\((\d+)\): ", source, re.M)][::-1]
+    scope = node.scopeName().rpartition("/")[2].rpartition("::")[2].removeprefix("__module.")
+    return Use(op, module_path(scope), users_line(stack), reason)
+
+
 def unsupported(uses: Iterable[Use]) -> UnsupportedError:
     by_op: dict[str, list[Use]] = {}
     for use in uses:
@@ -122,7 +133,7 @@ def unsupported(uses: Iterable[Use]) -> UnsupportedError:
 
 def failure(exporter: str, error: BaseException) -> UnsupportedError:
     frames = traceback.extract_tb(root_of(error).__traceback__)
-    called = [(frame.filename, frame.lineno or 0) for frame in frames if "onnxscript" not in frame.filename]
+    called = [(frame.filename, frame.lineno or 0) for frame in frames if not _LIBRARIES.search(frame.filename)]
     line = users_line(called)
     place = f" at {show_line(line)}" if line else ""
     message = f"the {exporter} exporter fails{place} ({cause_of(error)})."
@@ -131,21 +142,52 @@ def failure(exporter: str, error: BaseException) -> UnsupportedError:
     )
 
 
-def invalid_graph(exporter: str, error: OnnxportError, origins: Mapping[str, tuple[str, str]]) -> OnnxportError:
+class Origin(NamedTuple):
+    """Where an ONNX node came from."""
+
+    op: str
+    place: str
+    """In the user's code."""
+    converter: str | None
+    """The `--converters` file that wrote it."""
+
+
+def invalid_graph(exporter: str, error: OnnxportError, origins: Mapping[str, Origin]) -> OnnxportError:
     """The checker's or ONNX Runtime's complaint about a node, as a place in the user's code."""
     text = error.cause
     mentioned = re.findall(r"(?:node name: |Name: ?'?|[Nn]ode \(|Node:|with name '|name: )([^\s,)']+)", text)
     name = next((name for name in mentioned if name in origins), None)
     if name is None:
         return error
-    op, place = origins[name]
+    op, place, converter = origins[name]
     reason = re.sub(r"\[\w+Error\]|\(op_type:.*?\):|Inference error\(s\):|==> Context.*", "", text.partition(": ")[2])
-    message = f"the {exporter} exporter makes an invalid {op} of the code in {place} ({' '.join(reason.split())})."
+    what = f"makes an invalid {op} of the code in {place} ({' '.join(reason.split())})."
+    if converter:
+        advice = "Correct it, and export again."
+        return InvalidError("converter_failed", f"its converter {what}", advice=advice, file=converter)
+    message = f"the {exporter} exporter {what}"
     advice = "Rewrite that call, for example with explicit casts, or try another --opset."
     return UnsupportedError("invalid_graph", message, advice=advice, op=op, where=place)
 
 
-def frozen_axis(axis: str, cause: str) -> MismatchError:
+@dataclass(frozen=True)
+class Freezing:
+    """How the model's code has fixed an axis."""
+
+    files: Collection[str] = ()
+    """Those in which it makes a plain number of a size."""
+    is_special_size: bool = False
+    """Whether it has found the example's size equal to some number."""
+
+
+class FrozenAxis(MismatchError):
     """The error that verification would raise, for when the export itself shows it."""
-    message = f"the axis {axis!r} cannot be dynamic: {cause}."
-    return MismatchError("dynamic_axis_fails", message, advice="Give it a fixed size in --input.", where=axis)
+
+    freezing = Freezing()
+
+
+def frozen_axis(dim: str, cause: str, freezing: Freezing | None = None) -> MismatchError:
+    message = f"the axis {(axis := axes_in(dim)[0])!r} cannot be dynamic: {cause}."
+    error = FrozenAxis("dynamic_axis_fails", message, advice="Give it a fixed size in --input.", where=axis)
+    error.freezing = freezing or error.freezing
+    return error

@@ -2,12 +2,31 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from importlib import import_module
 from typing import Any
 
 import torch
+
+from onnxport_pytorch.libraries import patched
+
+FUNCTION_HOLDERS = (torch._C._nn, torch, torch.nn.functional)
+"""The modules that hold the Python functions of operators. The first that has a name holds the compiled function."""
+
+
+def decomposing(table: Mapping[Any, Callable[..., Any]]) -> AbstractContextManager[None]:
+    """Have the dynamo exporter break these operators into others in our way. It has no option for that."""
+    module = import_module("torch.onnx._internal.exporter._decomp")
+    theirs = module.create_onnx_friendly_decomposition_table
+    return patched(module, theirs.__name__, lambda *arguments, **options: {**theirs(*arguments, **options), **table})
+
+
+def real_values_beside_symbols() -> AbstractContextManager[None]:
+    """Within the block, fake tensors also compute their real values, so a run on them gets past any branch."""
+    settings: Any = import_module("torch._functorch.config")
+    block: AbstractContextManager[None] = settings.patch(fake_tensor_propagate_real_tensors=True)
+    return block
 
 
 def script_registry() -> Any:

@@ -20,6 +20,8 @@ from onnxport_pytorch.tracing.inputs import Signature
 
 PREFIX = "model."
 """What `FlatIO` adds to the paths of modules and weights."""
+ENTRY = ":input"
+"""After a submodule's path, this stands for its input."""
 _NAMELESS = "output"
 
 

@@ -28,10 +28,21 @@ from torch.utils.weak import WeakIdKeyDictionary
 from onnxport._base.conditions import Expression, SizeCondition
 from onnxport._inputs.sizes import resized, shapes_at, sizes_in
 from onnxport.graph import Arrays
+from onnxport.plugin import MismatchError
 from onnxport_pytorch.libraries import patched
 from onnxport_pytorch.tracing import symbolic_sizes
 from onnxport_pytorch.tracing.captured import LARGEST_PLAUSIBLE, assumed_sizes
-from onnxport_pytorch.tracing.faults import Line, calling_lines, is_branch, is_users, only_checks, show_line, users_line
+from onnxport_pytorch.tracing.faults import (
+    Freezing,
+    Line,
+    calling_lines,
+    frozen_axis,
+    is_branch,
+    is_users,
+    only_checks,
+    show_line,
+    users_line,
+)
 from onnxport_pytorch.tracing.io_wrapper import FlatIO
 from onnxport_pytorch.tracing.symbolic_sizes import Formula, equal, expression_of, run_on_symbols
 
@@ -123,6 +134,23 @@ class SymbolicReadings:
         if isinstance(count, torch.SymInt) and (line := users_line(calling_lines())):
             self._noted.append((count.node.expr, float(len(pieces)), line))
         return pieces
+
+    def why_frozen(self, dims: Sequence[str]) -> MismatchError:
+        """The error for axes that have only the example's size left. It names the line that read the first."""
+        causes: list[tuple[str, Line, bool]] = []
+        for formula, answer, line in self._noted:
+            is_equal = bool(answer) == (type(formula).__name__ == "Equality")
+            is_number = not formula.is_Boolean and not formula.is_Relational
+            if is_number or (is_equal and type(formula).__name__ in ("Equality", "Unequality")):
+                named = (self._axes.get(str(symbol), "") for symbol in formula.free_symbols)
+                causes += [(dim, line, is_number) for dim in named if dim in dims]
+        numbers = [(dim, line) for dim, line, is_number in causes if is_number]
+        freezing = Freezing({file for _, (file, _) in numbers}, any(not n and is_branch(line) for _, line, n in causes))
+        for dim, line in numbers[:1]:
+            return frozen_axis(dim, f"the code at {show_line(line)} makes a plain number of its size", freezing)
+        for dim, line, _ in causes[-1:]:
+            return frozen_axis(dim, f"the code at {show_line(line)} relies on its being one particular size", freezing)
+        return frozen_axis(dims[0], "the model's layers take only one size, or its code makes a plain number of it")
 
     def read_on_symbols(self, files: Collection[str]) -> None:
         with (

@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-import builtins
 import sys
 from collections.abc import Callable, Collection, Iterator, Mapping, Sized
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from functools import reduce
 from typing import Any
 
@@ -41,12 +40,8 @@ def run_on_symbols(flat: FlatIO, feed: Arrays, files: Collection[str]) -> None:
             log.debug("the model does not run on fake tensors", exc_info=True)
 
 
-@contextmanager
-def _keeping_symbols(files: Collection[str]) -> Iterator[None]:
+def _keeping_symbols(files: Collection[str]) -> AbstractContextManager[None]:
     """Python's `len`, `int` and their like need plain numbers, so these files get versions that take symbols."""
-
-    def length(item: Sized) -> int:
-        return item.shape[0] if isinstance(item, torch.Tensor) and item.dim() else len(item)
 
     def steps(*arguments: Any) -> Any:
         """A loop over pieces depends on how many there are, and not on the exact size."""
@@ -67,16 +62,37 @@ def _keeping_symbols(files: Collection[str]) -> Iterator[None]:
 
         return choose
 
-    class Whole(type):
+    stand_ins = {"len": _length, "range": steps, "int": _stand_in(int, torch.SymInt, torch.sym_int)}
+    return _with_names(files, stand_ins | {"min": extreme(min, torch.sym_min), "max": extreme(max, torch.sym_max)})
+
+
+def numbers_that_stay_symbols(files: Collection[str]) -> AbstractContextManager[None]:
+    """For an export, which then computes these numbers from the sizes as it runs."""
+    kinds = {
+        "int": _stand_in(int, torch.SymInt, torch.sym_int),
+        "float": _stand_in(float, torch.SymFloat, torch.sym_float),
+    }
+    return _with_names(files, {"len": _length, **kinds})
+
+
+def _length(item: Sized) -> int:
+    return item.shape[0] if isinstance(item, torch.Tensor) and item.dim() else len(item)
+
+
+def _stand_in(kind: type, symbolic: type, convert: Callable[[Any], Any]) -> type:
+    class StandIn(type):
         def __call__(cls, *arguments: Any) -> Any:
             is_symbol = arguments and isinstance(arguments[0], torch.SymInt | torch.SymFloat)
-            return torch.sym_int(arguments[0]) if is_symbol else builtins.int(*arguments)
+            return convert(arguments[0]) if is_symbol else kind(*arguments)
 
         def __instancecheck__(cls, item: object) -> bool:
-            return isinstance(item, builtins.int | torch.SymInt)
+            return isinstance(item, kind | symbolic)
 
-    stand_ins = {"len": length, "range": steps, "int": Whole("int", (), {})}
-    stand_ins |= {"min": extreme(min, torch.sym_min), "max": extreme(max, torch.sym_max)}
+    return StandIn(kind.__name__, (), {})
+
+
+@contextmanager
+def _with_names(files: Collection[str], stand_ins: Mapping[str, object]) -> Iterator[None]:
     modules = [m for m in list(sys.modules.values()) if getattr(m, "__dict__", {}).get("__file__") in files]
     with ExitStack() as undo:
         for module in modules:

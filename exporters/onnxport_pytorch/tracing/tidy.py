@@ -16,8 +16,9 @@ from onnxport._formats.onnx_file import LARGE, graphs
 from onnxport.graph import Arrays, Names
 from onnxport.graph._finish import HELPER_MARK
 from onnxport.plugin import UnsupportedError
-from onnxport_pytorch.tracing.faults import Line, place_of
-from onnxport_pytorch.tracing.io_wrapper import PREFIX, FlatIO
+from onnxport_pytorch.tracing.faults import Line, Origin, place_of
+from onnxport_pytorch.tracing.io_wrapper import ENTRY, PREFIX, FlatIO
+from onnxport_pytorch.tracing.steps import Steps
 
 
 @dataclass
@@ -30,6 +31,7 @@ class Exported:
     doubtful_sizes: Mapping[str, Sequence[int]] = field(default_factory=dict)
     conditions: Sequence[SizeCondition] = ()
     line_of: Callable[[ir.Node], Line | None] = lambda _node: None
+    steps: Steps | None = None
 
 
 @dataclass
@@ -37,9 +39,9 @@ class Tidied:
     model: onnx.ModelProto
     weights: Arrays
     results: dict[str, str]
-    """The last tensor that each submodule makes."""
-    origins: dict[str, tuple[str, str]]
-    """For each node's name, its operator and its place in the user's code."""
+    """The last tensor that each submodule makes and, under its path and `ENTRY`, the first that it reads."""
+    origins: dict[str, Origin]
+    """By the name of each node."""
 
 
 def tidy(exported: Exported, flat: FlatIO, name: str) -> Tidied:
@@ -57,7 +59,10 @@ def tidy(exported: Exported, flat: FlatIO, name: str) -> Tidied:
     _name_nodes(paths)
     _name_values(graph, flat)
     results = {scope: str(node.outputs[0].name) for node in graph for scope in _enclosing(paths[node])}
-    origins = {str(node.name): (node.op_type, place_of(path, exported.line_of(node))) for node, path in paths.items()}
+    results |= {f"{paths[n]}{ENTRY}": str(n.inputs[0].name) for n in reversed(graph) if n.inputs and n.inputs[0]}
+    origins = {str(node.name): _origin(exported, node, path) for node, path in paths.items()}
+    if exported.steps:
+        exported.steps.note_names()
 
     weights = {key: v.const_value.numpy() for key, v in graph.initializers.items() if v.const_value is not None}
     for value in graph.initializers.values():
@@ -70,6 +75,11 @@ def tidy(exported: Exported, flat: FlatIO, name: str) -> Tidied:
     if exported.infer_shapes:
         _infer_outputs(proto, weights, flat.outputs.ranks)
     return Tidied(proto, weights, results, origins)
+
+
+def _origin(exported: Exported, node: ir.Node, path: str) -> Origin:
+    converter = exported.steps.converter_of(node) if exported.steps else None
+    return Origin(node.op_type, place_of(path, exported.line_of(node)), converter)
 
 
 def _declare_inputs(graph: ir.Graph, flat: FlatIO) -> None:

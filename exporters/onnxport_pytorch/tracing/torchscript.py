@@ -1,4 +1,4 @@
-"""PyTorch's older exporter. It alone takes old opsets, scripted models and torchvision's detectors."""
+"""PyTorch's older exporter. It takes scripted models, torchvision's detectors, and what dynamo fails on."""
 
 from __future__ import annotations
 
@@ -18,11 +18,12 @@ from onnxport._base.problems import log
 from onnxport.graph import Arrays
 from onnxport.plugin import Job, OnnxportError, UnsupportedError
 from onnxport_pytorch.libraries import cause_of, patched
-from onnxport_pytorch.tracing.corrections import torchscript_corrections
 from onnxport_pytorch.tracing.dynamo import NATIVE_OPSET
-from onnxport_pytorch.tracing.faults import Use, failure, lines_in, module_path, unsupported, users_line
+from onnxport_pytorch.tracing.faults import Use, failure, module_path, unsupported, use_of
 from onnxport_pytorch.tracing.internals import script_registry
 from onnxport_pytorch.tracing.io_wrapper import FlatIO
+from onnxport_pytorch.tracing.lost_writes import refuse_lost_writes
+from onnxport_pytorch.tracing.script_corrections import torchscript_corrections
 from onnxport_pytorch.tracing.size_branches import Branches, TracedReadings, in_trace
 from onnxport_pytorch.tracing.tidy import Exported
 from onnxport_pytorch.tracing.trace_hazards import refuse_frozen_sizes, refuse_value_reads
@@ -49,6 +50,7 @@ def export_traced(
     with readings.watching():
         model = _convert(job, flat, feed, with_weights)
     refuse_value_reads(readings)
+    refuse_lost_writes(flat, feed)
     doubtful, conditions = find_branches(readings)
     if not job.wants_reference:
         refuse_frozen_sizes(readings, conditions)
@@ -131,18 +133,13 @@ def _unsupported_uses(flat: FlatIO, feed: Arrays, opset: int, error: Exception) 
     if not too_old and not isinstance(error, torch.onnx.errors.UnsupportedOperatorError):
         return
     for node in _traced_nodes(flat, feed):
-        op = node.kind() if node.kind().endswith("__") else node.kind().removesuffix("_")
+        op = use_of(node, "").op
         least = int(too_old[2]) if too_old and op == f"aten::{too_old[1]}" else opset
         opsets = [n for n in range(least, _NEWEST_OPSET + 1) if registry.is_registered_op(op, n)]
         if op.startswith("prim::") or op.removeprefix("aten::") in _REMOVED_BY_PASSES or opset in opsets:
             continue
         reason = f"needs --opset {opsets[0]}" if opsets else "the TorchScript exporter has no conversion"
-        if not opsets and opset < NATIVE_OPSET and not isinstance(flat.model, torch.jit.ScriptModule):
-            reason += f"; dynamo may have one, with --opset {NATIVE_OPSET}"
-        source = str(node.sourceRange())
-        stack = lines_in(source) or [(f, int(n)) for f, n in re.findall(r"^(.+)\((\d+)\): ", source, re.M)][::-1]
-        scope = node.scopeName().rpartition("/")[2].removeprefix("__module.")
-        yield Use(op, module_path(scope), users_line(stack), reason)
+        yield use_of(node, reason)
 
 
 def _trace(flat: FlatIO, feed: Arrays) -> torch.jit.ScriptModule:

@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+import re
+from collections.abc import Callable, Collection, Sequence
+from contextlib import ExitStack
 from typing import Any
 
 import torch
+from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols
 from torch.overrides import TorchFunctionMode
 from torch.utils import _pytree as pytree
 from torch.utils.weak import WeakIdKeyDictionary
@@ -14,10 +17,14 @@ from onnxport._base.conditions import SizeCondition
 from onnxport._inputs.sizes import sizes_in
 from onnxport.graph import listing
 from onnxport.plugin import UnsupportedError
-from onnxport_pytorch.tracing.faults import Line, calling_lines, frozen_axis, only_checks, show_line
+from onnxport_pytorch.libraries import patched
+from onnxport_pytorch.tracing.faults import Line, calling_lines, frozen_axis, only_checks, show_line, users_line
+from onnxport_pytorch.tracing.internals import real_values_beside_symbols
 from onnxport_pytorch.tracing.size_branches import TracedReadings
+from onnxport_pytorch.tracing.symbolic_sizes import run_on_symbols
 
 _READS = ("__bool__", "__int__", "__float__", "__index__", "__array__", "item", "tolist", "numpy", "equal", "allclose")
+_SELECTS = re.compile("nonzero|where|masked_select|unique|repeat_interleave|bincount|nms")
 _SHAPE_ONLY = ("zeros_like", "ones_like", "empty_like", "full_like", "new_zeros", "new_ones", "new_full", "new_tensor")
 
 
@@ -27,12 +34,33 @@ def refuse_value_reads(readings: TracedReadings) -> None:
     with readings.flat.left_unchanged(), _ValueReads(tensors := readings.flat.tensors(readings.feed)) as reads:
         readings.flat(*tensors)
     lines = [*readings.frozen, *(line for line in readings.counts if not only_checks(line))]
-    if by_value := [show_line(line) for line in dict.fromkeys(lines) if line in reads.lines]:
+    reading = reads.lines | (_count_reads(readings, {file for file, _ in lines}) if lines and reads.selects else set())
+    if by_value := [show_line(line) for line in dict.fromkeys(lines) if line in reading]:
         message = (
             f"Python reads a value that depends on the input at {listing(by_value)}, so the file would hold only what "
             "happened for one example. Use torch.where or torch.cond there."
         )
         raise UnsupportedError("data_dependent", message, where=by_value[0])
+
+
+def _count_reads(readings: TracedReadings, files: Collection[str]) -> set[Line]:
+    """The lines at which Python reads a size that values have decided, as in `if len(x[x > 0]) > 20`."""
+    lines: set[Line] = set()
+
+    def watched(original: Callable[[Any], object]) -> Callable[[Any], object]:
+        def read(number: Any) -> object:
+            if free_unbacked_symbols(number) and (line := users_line(calling_lines())):
+                lines.add(line)
+            return original(number)
+
+        return read
+
+    with ExitStack() as undo:
+        undo.enter_context(real_values_beside_symbols())
+        for kind, name in (torch.SymBool, "__bool__"), (torch.SymInt, "__int__"), (torch.SymInt, "__index__"):
+            undo.enter_context(patched(kind, name, watched(getattr(kind, name))))
+        run_on_symbols(readings.flat, readings.feed, files)
+    return lines
 
 
 def refuse_frozen_sizes(readings: TracedReadings, conditions: Sequence[SizeCondition]) -> None:
@@ -53,6 +81,8 @@ class _ValueReads(TorchFunctionMode):
         super().__init__()
         self._derived = WeakIdKeyDictionary(dict.fromkeys(inputs))
         self.lines: set[Line] = set()
+        self.selects = False
+        """Whether some tensor's size may depend on the values of the inputs."""
 
     def __torch_function__(
         self, function: Callable[..., Any], _types: object, args: Any = (), kwargs: Any = None
@@ -61,6 +91,8 @@ class _ValueReads(TorchFunctionMode):
         name = getattr(function, "__name__", "")
         if name in _SHAPE_ONLY or not any(tensor in self._derived for tensor in _tensors((args, kwargs))):
             return result
+        is_masked = name == "__getitem__" and any(index.dtype == torch.bool for index in _tensors(args[1]))
+        self.selects |= is_masked or bool(_SELECTS.search(name))
         if name in _READS:
             self.lines.update(calling_lines())
         self._derived.update(dict.fromkeys(_tensors(args[0] if name == "__setitem__" else result)))

@@ -12,6 +12,7 @@ import onnx_ir as ir
 from onnxport._base.dims import Dim
 from onnxport._base.problems import UsageError, did_you_mean, listing
 from onnxport._base.specs import Array, TensorSpec, match_inputs, show_shape, spell_input
+from onnxport._exporting.renaming import new_names, rename_outputs
 from onnxport._formats.metadata import Preprocessing
 from onnxport._optimize.passes.network import Network, is_used, names_of
 from onnxport._optimize.passes.weights import replace_all
@@ -27,9 +28,10 @@ class Batch:
     """Its position in each input that has it."""
 
 
-def cut(network: Network, names: Sequence[str]) -> Network:
+def cut(network: Network, words: Sequence[str]) -> Network:
     """The network with exactly these tensors as outputs, and without all that they do not need, inputs included."""
     known = [name for node in network.graph for name in names_of(node.outputs)]
+    names = new_names(words, known)
     for name in names:
         if name not in known:
             advice = did_you_mean(name, known) or f" The last ones are {listing(known[::-1])}."
@@ -37,6 +39,7 @@ def cut(network: Network, names: Sequence[str]) -> Network:
     proto, inferred = network.proto(), network.inferred().graph
     infos = {info.name: info for info in (*inferred.value_info, *inferred.output)}
     replace_all(proto.graph.output, [infos.get(name, onnx.ValueInfoProto(name=name)) for name in names])
+    rename_outputs(proto.graph, names, network.weights)
     result = Network(proto, network.weights)
     for value in [value for value in result.graph.inputs if not is_used(value)]:
         result.graph.inputs.remove(value)
