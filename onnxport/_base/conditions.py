@@ -7,9 +7,10 @@ import operator
 from bisect import bisect_left
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
+from itertools import product
 from typing import Any
 
-from onnxport._base.dims import Formula, axes_in, formula_of, size_of, spell
+from onnxport._base.dims import Formula, axes_in, formula_of, size_of, solve, spell
 
 Expression = float | str | tuple[Any, ...]
 """A number, the size of an axis, or one of `OPERATIONS` followed by its operands. A truth is 0 or 1."""
@@ -25,6 +26,7 @@ OPERATIONS: dict[str, Callable[..., float]] = {
     "Less": operator.lt,
 }
 _HUGE, _NEAR = 1 << 36, 32
+_MOST_AXES, _LONGEST_SIDE = 3, 4097
 _OFFSETS = (0, 1, 2, 3, 5, 7, 11, 13)
 
 
@@ -70,14 +72,33 @@ class SizeCondition:
         `sizes` are the example's, and `other` those at which `inner` was asked. None if no size is found to fail both.
         """
         either = SizeCondition(("Max", self.expression, inner.expression), inner.where)
-        if any(either.crossings(axis, sizes) for axis in sizes):
+        if any(either.crossings(axis, sizes) for axis in sizes) or either.special_points(sizes):
             return either
         large = {axis: size * _HUGE for axis, size in other.items()}
         return None if either.holds(large) else replace(either, needs_guard=True)
 
+    def special_points(self, sizes: Mapping[str, int]) -> list[dict[str, int]]:
+        """Some sizes at which it fails, if it does so only where several axes have particular ones, like 224 by 224."""
+        leaves = _leaves(self.expression)
+        dims = list(dict.fromkeys(leaf for leaf in leaves if isinstance(leaf, str)))
+        axes = [axis for axis in sizes if any(axis in axes_in(dim) for dim in dims)]
+        large = [dict.fromkeys(some, _HUGE + n) for some in (axes, *([axis] for axis in axes)) for n in _OFFSETS]
+        if not 2 <= len(axes) <= _MOST_AXES or not all(self.holds({**sizes, **other}) for other in [{}, *large]):
+            return []
+        numbers = {int(abs(leaf)) for leaf in leaves if not isinstance(leaf, str) and abs(leaf) >= 2}
+        values = sorted({size for number in numbers for dim in dims for size in solve(dim, number).values() if size})
+        searches = [
+            (dict.fromkeys(axes, size) for size in range(2, _LONGEST_SIDE)),
+            (dict(zip(axes, some, strict=True)) for some in product(values[:_NEAR], repeat=len(axes))),
+            *(iter([{axis: size} for size in self.crossings(axis, sizes)]) for axis in axes),
+        ]
+        found = (next((some for some in search if not self.holds({**sizes, **some})), None) for search in searches)
+        return [dict(items) for items in dict.fromkeys(tuple({**sizes, **some}.items()) for some in found if some)]
+
     def bounds(self, sizes: Mapping[str, int]) -> dict[str, int]:
         """For each axis that it bounds from above, the least size at which it fails, with the others unchanged."""
-        found = {axis: self.crossings(axis, sizes) for axis in sizes} if self.is_bound(sizes) else {}
+        is_upper = self.is_bound(sizes) and not (self.needs_guard and self.special_points(sizes))
+        found = {axis: self.crossings(axis, sizes) for axis in sizes} if is_upper else {}
         return {axis: max(others) for axis, others in found.items() if max(others, default=0) > sizes[axis]}
 
     def crossings(self, axis: str, sizes: Mapping[str, int]) -> list[int]:

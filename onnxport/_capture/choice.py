@@ -104,7 +104,8 @@ def _require_inference(job: Job, script: Script, name: str, model: SeenModel) ->
     message = f"the script runs {name} in training mode, which gives other results than evaluation mode."
     is_open = model.get("normalises") and not job.batch_statistics
     if script.evaluation_mode or (model["mode"] == "noisy" and not is_open):
-        job.warn("training_mode", f"{message} The file is for evaluation mode, and has no dropout.")
+        kept = "keeps each batch's statistics" if job.batch_statistics else "is for evaluation mode"
+        job.warn("training_mode", f"{message} The file {kept}, and has no dropout.")
         return
     readings = {"For evaluation mode": ["--eval"]}
     if is_open:

@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from onnxport._base.job import Job
+from onnxport._base.problems import listing
 from onnxport._capture.calls import Calls
 from onnxport._exporting.contract import Conversion, Exporter
 from onnxport._exporting.pipeline import ExportReport, Graphs
 from onnxport._exporting.single_file import FileExport
+from onnxport._inputs.sizes import sizes_in
+from onnxport._verify.verification import Verifier
 
 
 @dataclass(kw_only=True)
@@ -40,6 +44,24 @@ class CaptureExport(FileExport):
 
     def choose_exporter(self) -> Exporter:
         return self.exporter
+
+    def with_special_sizes_settled(self, conversion: Conversion, sizes: Mapping[str, int], stage: Path) -> Job:
+        """Where the code computes something else for a few sizes, such as its usual one, the file serves the rest."""
+        job, conditions = self.attempts_job, list(conversion.conditions)
+        special = {index: points for index, c in enumerate(conditions) if (points := c.special_points(sizes))}
+        if special and job.wants_reference:
+            self.stamp(conversion, sizes, {})
+            file = self.write(conversion, stage / self.target.name)
+            for index, points in special.items():
+                if Verifier(file, conversion, replace(job, warnings=[]), self.options.tolerance).differs_at(points):
+                    conditions[index] = replace(conditions[index], needs_guard=True)
+        conversion.conditions, specs = conditions, job.inputs
+        limits = [condition for condition in conditions if condition.is_bound(sizes)]
+        kept = [call for call in job.data if all(c.holds({**sizes, **sizes_in(call.arrays, specs)}) for c in limits)]
+        if left := [call.name for call in job.data if not any(call is other for other in kept)]:
+            job.warn("calls_left_out", f"the file does not take the sizes of {listing(left)}.")
+        self.attempts_job = replace(job, data=kept)
+        return self.attempts_job
 
     def take(self, conversion: Conversion) -> Graphs:
         inputs, outputs = (

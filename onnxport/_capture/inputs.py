@@ -41,7 +41,7 @@ def job_for(calls: Calls, job: Job) -> tuple[Job, bool]:
         samples = [replace(samples[0], arrays=resized(samples[0].arrays, shapes_at(specs, example_sizes(specs, own))))]
     sizes = [sizes_in(sample.arrays, specs) for sample in samples]
     is_choice = BATCH not in dynamic_axes(job.inputs) and len({found.get(BATCH) for found in sizes}) == 1
-    samples = sorted(samples, key=lambda sample: _is_poor_example(sample, specs))
+    samples = sorted(samples, key=lambda sample: _flaws(sample, specs))
     return replace(job, inputs=specs, data=samples), is_choice and BATCH in dynamic_axes(specs)
 
 
@@ -71,7 +71,8 @@ def _with_asked(
     return specs
 
 
-def _is_poor_example(sample: Sample, specs: Sequence[TensorSpec]) -> bool:
-    """The first sample is traced, and an exporter fixes an axis of size 0 or 1."""
+def _flaws(sample: Sample, specs: Sequence[TensorSpec]) -> tuple[bool, bool]:
+    """The first sample is traced. An exporter fixes an axis of size 0 or 1, and code may treat a square specially."""
     pairs = (pair for spec in specs for pair in zip(spec.shape or (), sample.arrays[str(spec.name)].shape, strict=True))
-    return any(isinstance(dim, str) and dim != BATCH and size < 2 for dim, size in pairs)
+    sizes = list({dim: size for dim, size in pairs if isinstance(dim, str) and dim != BATCH}.values())
+    return min(sizes, default=2) < 2, len(set(sizes)) < len(sizes)

@@ -15,6 +15,7 @@ from onnxport._base.conditions import Expression, SizeCondition
 from onnxport._base.dims import axes_in, formula_of
 from onnxport._base.job import Job
 from onnxport._base.problems import UsageError
+from onnxport._base.specs import BATCH
 from onnxport._exporting.contract import Conversion
 from onnxport._formats.metadata import Metadata
 from onnxport._formats.onnx_file import graphs, input_specs
@@ -30,7 +31,9 @@ def past_the_bounds(conversion: Conversion, sizes: Mapping[str, int]) -> Convers
     """The same with no guard, to be verified beyond each bound. None if it has no bound."""
     if not any(condition.bounds(sizes) for condition in conversion.conditions):
         return None
-    return replace(conversion, conditions=(), doubtful_sizes=sizes_to_try(conversion, sizes))
+    return replace(
+        conversion, conditions=(), branches=conversion.conditions, doubtful_sizes=sizes_to_try(conversion, sizes)
+    )
 
 
 def sizes_to_try(conversion: Conversion, sizes: Mapping[str, int]) -> dict[str, list[int]]:
@@ -50,15 +53,20 @@ def limit_sizes(conversion: Conversion, sizes: Mapping[str, int], job: Job) -> d
     The other side of any other condition becomes a doubtful size.
     Returns the least size that fails on each axis. Afterwards the conversion's `conditions` are those guarded.
     """
-    conversion.conditions = [
-        replace(c, needs_guard=True) if _needs_multiples(c, sizes) else c for c in conversion.conditions
-    ]
+    conditions = [replace(c, needs_guard=True) if _needs_multiples(c, sizes) else c for c in conversion.conditions]
+    conversion.conditions = conversion.branches = conditions
     plan, further = Plan(conversion.model, conversion, sizes), dict[str, list[int]]()
     doubtful = {axis: [*conversion.doubtful_sizes.get(axis, ())] for axis in sizes}
     for condition in (condition for condition in conversion.conditions if not condition.is_bound(sizes)):
         for axis in sizes if job.wants_reference else ():
             doubtful[axis] += [size for size in condition.crossings(axis, sizes) if size not in doubtful[axis]]
     conversion.doubtful_sizes = doubtful
+    for index, condition in enumerate(conditions):
+        points = [] if condition.needs_guard else condition.special_points(sizes)
+        if job.wants_reference and all(map(plan.can_afford, points)):
+            conversion.doubtful_points = [*conversion.doubtful_points, *points]
+        elif points:
+            conditions[index] = replace(condition, needs_guard=True)
     untried = plan.untried()
     for axis, size in sizes.items():
         if any(condition.freezes(axis, sizes) for condition in conversion.conditions):
@@ -94,7 +102,9 @@ def guard(
         code = (
             f"the code at {condition.where} takes another branch" if condition.where else "the source may change course"
         )
-        message = f"{code} {_when(found, sizes)}, so the file fails there."
+        points = (", ".join(f"{a} {n}" for a, n in p.items() if a != BATCH) for p in condition.special_points(sizes))
+        when = next((f"at particular sizes, such as {point}" for point in points), _when(found, sizes))
+        message = f"{code} {when}, so the file fails there."
         advice = "For such an input, export a file with its size in --input."
         job.warn("size_limit", f"{message} {advice}", where=next(iter(found), None))
     if guarded:

@@ -178,6 +178,7 @@ class FileExport(Pipeline):
         if job.portable:
             conversion.weights, obstacles = make_portable(conversion.model, conversion.weights)
             add_new(job.warnings, obstacles)
+        job = self.with_special_sizes_settled(conversion, sizes, stage)
         if job.wants_reference and (unguarded := past_the_bounds(conversion, sizes)):
             self.stamp(unguarded, sizes, {})
             self._unguarded = unguarded
@@ -186,6 +187,10 @@ class FileExport(Pipeline):
         self.examine(graphs, stage)
         if any(old != new for old, new in self._new_names.items()):
             self._rename(conversion, stage)
+
+    def with_special_sizes_settled(self, conversion: Conversion, sizes: Mapping[str, int], stage: Path) -> Job:
+        """The attempt's job. The axes that the user asks for must hold at such sizes too, so nothing changes here."""
+        return self.attempts_job
 
     def _rename(self, conversion: Conversion, stage: Path) -> None:
         model, verification = conversion.model, self.report.verification

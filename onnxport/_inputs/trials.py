@@ -94,6 +94,8 @@ class InputHints:
     """The sizes that the source declares for an axis. No other is tried."""
     conditions: Sequence[SizeCondition] = ()
     """What the source's code asked about the sizes as it was traced. The model is made to fail past such a bound."""
+    branches: Sequence[SizeCondition] = ()
+    """Those of the conditions that verification takes the other way, for its messages."""
     states: Mapping[str, str] = field(default_factory=dict)
     """The inputs that carry state between calls and start as zeros, each with the output that gives its next value."""
     roles: Mapping[str, Role] = field(default_factory=dict)
@@ -227,6 +229,10 @@ class Plan:
             if axis in self.sizes
         }
         return {axis: min(sizes) for axis, sizes in costly.items() if sizes}
+
+    def can_afford(self, sizes: Mapping[str, int]) -> bool:
+        growth = math.prod(size / self.sizes[axis] for axis, size in sizes.items())
+        return growth <= 2 or (self._bytes(sizes, 64, 4) <= _MOST_MEMORY and self._weights * growth <= _MOST_WORK)
 
     def largest_affordable(self, axis: str) -> int:
         return bisect_left(range(1 << 40), True, key=lambda size: not self._is_affordable(axis, size)) - 1

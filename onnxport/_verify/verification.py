@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from concurrent.futures import Future
 from contextlib import suppress
 from dataclasses import replace
@@ -91,6 +91,16 @@ class Verifier:
     def verify(self, replay: Replay | None, *, required: bool) -> None:
         with self.runner:
             self._verify(replay, required)
+
+    def differs_at(self, points: Iterable[Mapping[str, int]]) -> bool:
+        """In place of `verify`: whether the framework takes any of these sizes, and gives other results there."""
+        source = self._hints.reference and Source(self._hints.reference, self._outputs, self._plan, self._valid)
+        with self.runner:
+            for sizes in points:
+                with suppress(ReferenceFailed):
+                    if not source or self._failure(source.case(Trial(sizes, ["normal", "unit"])), source):
+                        return True
+        return False
 
     def _verify(self, replay: Replay | None, required: bool) -> None:
         warnings = self._job.warnings
@@ -278,8 +288,17 @@ class Verifier:
             with suppress(ReferenceFailed):
                 alone = Trial(self._plan.sizes | {axis: size}, ["normal", "unit"], axis)
                 if failure := self._failure(source.case(alone), source) if run.origin == "own" else run.failure:
-                    return axis_fails(axis, size, self._comparison.cause(failure))
+                    return axis_fails(axis, size, self._explained(failure, run, changed, axis))
         return None
+
+    def _explained(self, failure: Difference, run: Run, changed: Mapping[str, int], axis: str) -> str:
+        """With the other sizes of a made-up input, and the line that takes another branch or is the first to differ."""
+        others = [f"{name} {size}" for name, size in changed.items() if name != axis and run.origin != "own"]
+        cause = f"with {listing(others)}, " * bool(others) + self._comparison.cause(failure)
+        sizes = self._plan.sizes | dict(changed)
+        for place in (c.where for c in self._hints.branches if c.where and not c.holds(sizes)):
+            return f"{cause}. The code at {place} depends on that size"
+        return f"{cause}. It first diverges at {run.verdict.layer}" if run.verdict.layer else cause
 
     def _require_proof(self, required: bool, recorded: Case | None) -> None:
         if not (unproven := self._comparison.unproven):

@@ -11,7 +11,7 @@ from typing import Literal
 import torch
 
 from onnxport.plugin import InvalidError, OnnxportError, Preprocessing, TensorSpec
-from onnxport_pytorch.libraries import TORCH_LOCK, importable
+from onnxport_pytorch.libraries import TORCH_LOCK, importable, patched
 from onnxport_pytorch.loading.random_weights import Doubt
 from onnxport_pytorch.loading.state import Snapshot
 
@@ -59,7 +59,8 @@ class LoadedModel:
 
         What the block leaves in the module is undone, except for its tensors' values with `changes_values`.
         """
-        with TORCH_LOCK, torch.no_grad(), importable(self.folders):
+        unchecked = patched(torch.distributions.Distribution, "_validate_args", False)  # the checks branch on values
+        with TORCH_LOCK, torch.no_grad(), importable(self.folders), unchecked:
             modes = [(module, module.training) for module in self.module.modules()] if self.borrowed else []
             fused = torch.backends.mha.get_fastpath_enabled()
             self.module.eval()

@@ -54,6 +54,7 @@ class PyTorch(Framework):
     def __init__(self) -> None:
         self._first_seed = torch.initial_seed()
         self._unloaded: Mapping[torch.Tensor, bytes] = {}
+        self._sources: dict[torch.nn.Module, torch.nn.Module] = {}
 
     def watch(self, hooks: Hooks) -> None:
         def drawn(result: torch.Tensor, *_: object, **__: object) -> None:
@@ -67,6 +68,10 @@ class PyTorch(Framework):
         def optimised(_result: object, _optimiser: object, param_group: Mapping[str, Any]) -> None:
             hooks.optimised.update(map(id, param_group["params"]))
 
+        def compiled(result: object, source: object = None, *_: object, **__: object) -> None:
+            if isinstance(result, torch.nn.Module) and isinstance(source, torch.nn.Module):
+                self._sources[result] = self._sources.get(source, source)
+
         for owner, name in _DRAWING:
             hooks.after(owner, name, drawn)
         hooks.after(torch.nn.Module, "load_state_dict", loaded)
@@ -76,9 +81,15 @@ class PyTorch(Framework):
         hooks.replace(torch.autograd, "backward", lambda _: hooks.stop_training)
         for name in ("script", "trace"):  # TorchScript reads the source of a module's methods
             hooks.replace(torch.jit, name, hooks.unwatched())
+        for name in ("script", "freeze", "optimize_for_inference"):
+            hooks.after(torch.jit, name, compiled)
         hooks.replace(torch, "compile", _running_eagerly)
         hooks.replace(torch.inference_mode, "__enter__", lambda _: _enter_without_gradients)
         hooks.replace(torch.inference_mode, "__exit__", lambda _: _leave_without_gradients)
+
+    def source_of(self, model: torch.nn.Module) -> torch.nn.Module | None:
+        source = self._sources.get(model)
+        return None if source is None else source.train(getattr(model, "training", False))
 
     def first_values(self, array: Any, count: int) -> Array | None:
         is_plain = type(array) in (torch.Tensor, torch.nn.Parameter) and array.layout == torch.strided

@@ -13,6 +13,7 @@ from typing import Any
 
 import onnx_ir as ir
 import torch
+from onnxscript.function_libs.torch_lib.ops import core
 
 from onnxport_pytorch.tracing.corrections import opset18 as op
 
@@ -24,6 +25,7 @@ def translations() -> dict[Any, Callable[..., Any]]:
     kinds = {operator.add: "Add", operator.sub: "Sub", operator.mul: "Mul", operator.pow: "Pow"}
     table: dict[Any, Callable[..., Any]] = {function: _binary(kind) for function, kind in kinds.items()}
     table |= {torch.sym_float: _to_float, operator.truediv: _divide, operator.floordiv: _floor_divide}
+    table[torch.ops.aten.mul.Scalar] = _scale
     return table | {math.trunc: _truncate, math.floor: _floor, math.ceil: _ceil, round: _round}
 
 
@@ -65,6 +67,13 @@ def _floor_divide(a: Any, b: Any) -> Any:
     maker = a.producer() if isinstance(a, ir.Value) else None
     is_size = (maker is None or maker.op_type not in ("Neg", "Sub")) and not (isinstance(b, int) and b < 0)
     return op.Div(a if is_size else op.Sub(a, op.Mod(a, b)), b)
+
+
+def _scale(self: Any, other: Any) -> Any:
+    """The exporter takes only a constant as the factor."""
+    if isinstance(other, ir.Value):
+        return op.Mul(self, op.Cast(_precise(other) if _is_float(other) else other, to=self.dtype))
+    return core.aten_mul(self, op.Constant(value=ir.tensor(other, dtype=self.dtype)))
 
 
 def _truncate(a: Any) -> Any:

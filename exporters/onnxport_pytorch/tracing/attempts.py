@@ -33,7 +33,7 @@ from onnxport_pytorch.operators.quantisation import refuse_live_observers
 from onnxport_pytorch.reference import Eager
 from onnxport_pytorch.tracing import dynamo, torchscript
 from onnxport_pytorch.tracing.examples import example, other_sizes, ranges, roles, unlike
-from onnxport_pytorch.tracing.faults import FrozenAxis, Origin, invalid_graph
+from onnxport_pytorch.tracing.faults import Freezing, FrozenAxis, Origin, invalid_graph
 from onnxport_pytorch.tracing.inputs import Signature, signature_of
 from onnxport_pytorch.tracing.internals import has_dynamic_recurrences
 from onnxport_pytorch.tracing.io_wrapper import FlatIO
@@ -123,10 +123,12 @@ class Attempts:
             try:
                 return self._convert(route)
             except OnnxportError as error:
-                self._record(route, error)
+                self._record(route, error, error.freezing if isinstance(error, FrozenAxis) else Freezing())
         raise self._verdict()
 
-    def _after(self, route: Route, origins: Mapping[str, Origin], error: OnnxportError) -> Conversion:
+    def _after(
+        self, route: Route, origins: Mapping[str, Origin], freezing: Freezing, error: OnnxportError
+    ) -> Conversion:
         if error.problems[0].code in _FINAL:
             raise error
         if error.problems[0].code in ("checker_failed", "does_not_load"):
@@ -138,10 +140,10 @@ class Attempts:
                 "Pass the noise as an input, or add --verify off."
             )
             raise MismatchError("random_model", message, where=draws[0])
-        self._record(route, error)
+        self._record(route, error, freezing)
         return self.next()
 
-    def _record(self, route: Route, error: OnnxportError) -> None:
+    def _record(self, route: Route, error: OnnxportError, freezing: Freezing) -> None:
         log.info("%s: %s", route.method, error)
         code = error.problems[0].code
         if (
@@ -150,7 +152,8 @@ class Attempts:
             and self._resize(other_sizes(self._job, self._signature, self._feed))
         ):
             return
-        if isinstance(error, FrozenAxis) and self._job.wants_reference and self._thaw(route, error):
+        if code == "dynamic_axis_fails" and self._job.wants_reference and self._thaw(route, freezing):
+            self._thawed = self._thawed or error
             return
         if code == "source_fails" and self._flat.signature.batch_may_be_fixed:
             self._pending = []
@@ -171,18 +174,16 @@ class Attempts:
                 return True
         return False
 
-    def _thaw(self, route: Route, error: FrozenAxis) -> bool:
+    def _thaw(self, route: Route, freezing: Freezing) -> bool:
         """Give dynamo another try with an axis that the code has fixed. Only verification can show that it worked."""
-        if not set((freezing := error.freezing).files) <= self._files_with_symbols:
+        if not set(freezing.files) <= self._files_with_symbols:
             self._files_with_symbols.update(freezing.files)
-            self._thawed = self._thawed or error
             self._pending.insert(0, route)
             return True
         usual = sizes_in(self._feed, self._signature.specs)
         if self._special or not freezing.is_special_size:
             return False
         self._special.append(usual)
-        self._thawed = self._thawed or error
         return self._resize(unlike(self._job, self._signature, usual))
 
     def _takes(self, feed: Arrays) -> bool:
@@ -276,7 +277,7 @@ class Attempts:
             conditions=exported.conditions,
             states=self._states or {},
             roles=roles(loaded, flat.signature),
-            fallback=partial(self._after, route, tidied.origins),
+            fallback=partial(self._after, route, tidied.origins, exported.freezing),
         )
 
     def _warnings(self, route: Route, conditions: Sequence[SizeCondition]) -> Iterator[Problem]:

@@ -24,7 +24,7 @@ from onnxport_pytorch.operators import size_arithmetic
 from onnxport_pytorch.operators.table import LIMITS, own_operators
 from onnxport_pytorch.tracing.captured import axis_names, frozen_axes, nodes_of, operator_of, path_of
 from onnxport_pytorch.tracing.corrections import dynamo_corrections
-from onnxport_pytorch.tracing.faults import Line, Use, failure, lines_in, module_path, unsupported, users_line
+from onnxport_pytorch.tracing.faults import Freezing, Line, Use, failure, lines_in, module_path, unsupported, users_line
 from onnxport_pytorch.tracing.internals import recurrences_of_any_length
 from onnxport_pytorch.tracing.io_wrapper import FlatIO
 from onnxport_pytorch.tracing.size_branches import SymbolicReadings, in_program
@@ -83,8 +83,15 @@ def export(job: Job, flat: FlatIO, feed: Arrays, keeping_symbols: Collection[str
         if value.shape is not None:
             value.shape = ir.Shape([dim if isinstance(dim, int) else axes.get(str(dim)) for dim in value.shape])
     doubtful, conditions = in_program(readings, captured, axes)
-    steps = Steps(captured, model.graph, users.files)
-    return Exported(model, _module_of, doubtful_sizes=doubtful, conditions=conditions, line_of=_line_of, steps=steps)
+    return Exported(
+        model,
+        _module_of,
+        doubtful_sizes=doubtful,
+        conditions=conditions,
+        line_of=_line_of,
+        steps=Steps(captured, model.graph, users.files),
+        freezing=Freezing(readings.files_with_numbers),
+    )
 
 
 def _resizes_left_unfolded() -> AbstractContextManager[object]:

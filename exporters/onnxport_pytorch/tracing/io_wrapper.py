@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from difflib import get_close_matches
 from functools import partial
+from types import SimpleNamespace
 from typing import Any, Self
 
 import numpy as np
@@ -87,6 +88,10 @@ def _leaves(item: object, name: str) -> Iterator[tuple[str, torch.Tensor]]:
         parts = item.items()
     elif dataclasses.is_dataclass(item):
         parts = [(field.name, getattr(item, field.name)) for field in dataclasses.fields(item)]
+    elif isinstance(item, torch.distributions.Distribution):
+        parts = _parameters_of(item)
+    elif isinstance(item, SimpleNamespace):
+        parts = vars(item).items()
     elif isinstance(item, tuple) and hasattr(item, "_fields"):
         parts = zip(item._fields, item, strict=True)
     elif isinstance(item, list | tuple) and len(item) == 1:
@@ -95,6 +100,15 @@ def _leaves(item: object, name: str) -> Iterator[tuple[str, torch.Tensor]]:
         name, parts = name or _NAMELESS, enumerate(item)
     for key, part in parts:
         yield from _leaves(part, f"{name}_{key}" if name else str(key))
+
+
+def _parameters_of(distribution: torch.distributions.Distribution) -> list[tuple[str, object]]:
+    """Those that it was made with, such as a policy's `logits`, or those of the distribution that it wraps."""
+    own = vars(distribution)
+    if "base_dist" in own and not own.get("transforms"):
+        return _parameters_of(own["base_dist"])
+    names = [name for name in distribution.arg_constraints if name in own]
+    return [(name, own[name]) for name in names if own.get("_param", own[name]) is own[name]]
 
 
 def first_tensor(result: object) -> torch.Tensor | None:

@@ -135,17 +135,22 @@ class SymbolicReadings:
             self._noted.append((count.node.expr, float(len(pieces)), line))
         return pieces
 
+    @property
+    def files_with_numbers(self) -> set[str]:
+        """Those whose code makes a plain number of a size."""
+        return {line[0] for formula, _, line in self._noted if _is_plain_number(formula) and formula.free_symbols}
+
     def why_frozen(self, dims: Sequence[str]) -> MismatchError:
         """The error for axes that have only the example's size left. It names the line that read the first."""
         causes: list[tuple[str, Line, bool]] = []
         for formula, answer, line in self._noted:
             is_equal = bool(answer) == (type(formula).__name__ == "Equality")
-            is_number = not formula.is_Boolean and not formula.is_Relational
+            is_number = _is_plain_number(formula)
             if is_number or (is_equal and type(formula).__name__ in ("Equality", "Unequality")):
                 named = (self._axes.get(str(symbol), "") for symbol in formula.free_symbols)
                 causes += [(dim, line, is_number) for dim in named if dim in dims]
         numbers = [(dim, line) for dim, line, is_number in causes if is_number]
-        freezing = Freezing({file for _, (file, _) in numbers}, any(not n and is_branch(line) for _, line, n in causes))
+        freezing = Freezing(self.files_with_numbers, any(not n and is_branch(line) for _, line, n in causes))
         for dim, line in numbers[:1]:
             return frozen_axis(dim, f"the code at {show_line(line)} makes a plain number of its size", freezing)
         for dim, line, _ in causes[-1:]:
@@ -208,6 +213,10 @@ class SymbolicReadings:
                 with suppress(LookupError):  # it is about values, or has a function that sizes seldom go through
                     question = expression_of(formula, self._axes)
                     yield question, SizeCondition(equal(question, answer), show_line(line))
+
+
+def _is_plain_number(formula: Formula) -> bool:
+    return not (formula.is_Boolean or formula.is_Relational)
 
 
 def _count_of_pieces(tensor: torch.Tensor, split_size: object, dim: int = 0) -> int | torch.SymInt | None:

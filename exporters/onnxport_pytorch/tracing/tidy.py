@@ -16,7 +16,7 @@ from onnxport._formats.onnx_file import LARGE, graphs
 from onnxport.graph import Arrays, Names
 from onnxport.graph._finish import HELPER_MARK
 from onnxport.plugin import UnsupportedError
-from onnxport_pytorch.tracing.faults import Line, Origin, place_of
+from onnxport_pytorch.tracing.faults import Freezing, Line, Origin, place_of
 from onnxport_pytorch.tracing.io_wrapper import ENTRY, PREFIX, FlatIO
 from onnxport_pytorch.tracing.steps import Steps
 
@@ -32,6 +32,7 @@ class Exported:
     conditions: Sequence[SizeCondition] = ()
     line_of: Callable[[ir.Node], Line | None] = lambda _node: None
     steps: Steps | None = None
+    freezing: Freezing = field(default_factory=Freezing)
 
 
 @dataclass

@@ -47,6 +47,8 @@ class Call:
         if isinstance(item, tuple):
             values = [part for _, part in made]
             return type(item)(*values) if hasattr(item, "_fields") else type(item)(values)
+        if isinstance(item, dict):
+            return _dictionary_like(item, made)
         holder = copy.copy(item)
         table = holder if isinstance(holder, (list, collections.abc.MutableMapping)) else vars(holder)
         for key, part in made:
@@ -70,6 +72,18 @@ class Call:
 
     def as_numpy(self, result: Any) -> List[Any]:
         return [self._framework.to_numpy(array).copy() for array in arrays_in(result, self._framework)]
+
+
+def _dictionary_like(item: Any, entries: Sequence[Tuple[Any, Any]]) -> Any:
+    """Without the subclass's own methods, which may take a key for an index."""
+    base: Any = next(kind for kind in (collections.OrderedDict, dict) if isinstance(item, kind))
+    holder, table = base.__new__(type(item)), dict(entries)
+    for key, part in entries:
+        base.__setitem__(holder, key, part)
+    if type(item).__dictoffset__:  # its entries may be attributes too
+        own = holder if vars(item) is item else {key: table.get(key, part) for key, part in vars(item).items()}
+        object.__setattr__(holder, "__dict__", own)
+    return holder
 
 
 def _parts(item: Any, framework: Framework) -> List[Tuple[Any, Any]]:

@@ -60,6 +60,10 @@ class Framework(abc.ABC):
     def is_wrapper(self, model: Any) -> bool:
         """Whether it only passes each call on."""
 
+    def source_of(self, model: Any) -> Any:
+        """The model that the script has compiled into this one, in the same mode, or None."""
+        return None
+
     @abc.abstractmethod
     def class_name(self, model: Any) -> str: ...
 

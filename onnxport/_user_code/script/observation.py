@@ -77,6 +77,7 @@ class Observation:
         return sum(int(np.prod(weight.shape)) for _, weight in self._framework.weights(model))
 
     def _examine(self, calls: List[Call]) -> Dict[str, Any]:
+        self._prefer_source(calls)
         weights = self._framework.weights(self.model)
         self.calls = self._repeatable(calls)
         found = {
@@ -86,6 +87,19 @@ class Observation:
             "error": self._error,
         }
         return dict(found, **self._untrained(), **self._mode()) if self.calls else found
+
+    def _prefer_source(self, calls: List[Call]) -> None:
+        """A compiled model is harder to export than the one that it was made from, which may give the same results."""
+        compiled, self.model = self.model, self._framework.source_of(self.model)
+        if self.model is not None:
+            moment = self._framework.moment(self.model)
+            is_same = all(self._repeats(call) for call in calls)
+            moment.restore()
+            for call in calls if is_same else ():
+                call.moment.restore = moment.restore
+            if is_same:
+                return
+        self.model, self._error = compiled, None
 
     def _repeatable(self, calls: List[Call]) -> List[Call]:
         """The last calls that one state of the model repeats in turn. The script may have changed it before them."""

@@ -145,7 +145,7 @@ class Recorder:
             given = [frame.f_locals.get(name) for name in code.co_varnames[: code.co_argcount]]
             is_method = given and isinstance(given[0], self._framework.base) and hasattr(type(given[0]), code.co_name)
             is_other = is_method and given[0] is not model and code.co_name not in _ENTRIES
-            if is_other and not code.co_name.startswith("_") and arrays_in(given[1:], self._framework):
+            if is_other and not hasattr(self._framework.base, code.co_name) and arrays_in(given[1:], self._framework):
                 yield given[0], code.co_name
             frame = frame.f_back
 
