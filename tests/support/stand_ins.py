@@ -132,6 +132,7 @@ WRITERS = {
     "snapshot_iter_6000": arrays(**{"updater/model:main/W": normal(CLASSES, 784), "updater/model:main/b": BIAS}),
     "net.py": own_code,
     "train.py": write(TORCH_CODE),
+    "demo.py": write(f"{TORCH_CODE}\ntorch.manual_seed(0)\nNet().eval()(torch.rand(1, 3, 8, 8))"),
     "net.pt": torch_weights,
     "best.pth": torch_weights,
     "batch.npz": arrays(x=normal(2, 3, 8, 8)),

@@ -232,7 +232,7 @@ def test_data_gives_the_shape_and_is_verified_on(export, data):
 
 
 def test_samples_of_two_sizes_make_an_axis_dynamic_and_a_photo_gives_its_own(export):
-    assert export(shaped_by_the_user, lambda x: abs(x), data=[X, X[:, :4]]).inputs[0].shape == ("batch", "size1")
+    assert export(shaped_by_the_user, lambda x: abs(x), data=[X, X[:, :4]]).inputs[0].shape == ("batch", "length")
     Image.new("RGB", (12, 10), "red").save("photo.png")
     report = export(shaped_by_the_user, lambda x: abs(x), images="photo.png").raise_for_status()
     assert report.inputs[0].shape == ("batch", 3, 10, 12)

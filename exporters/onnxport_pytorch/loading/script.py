@@ -54,7 +54,7 @@ class PyTorch(Framework):
     def __init__(self) -> None:
         self._first_seed = torch.initial_seed()
         self._unloaded: Mapping[torch.Tensor, bytes] = {}
-        self._sources: dict[torch.nn.Module, torch.nn.Module] = {}
+        self._sources: dict[torch.nn.Module, list[torch.nn.Module]] = {}
 
     def watch(self, hooks: Hooks) -> None:
         def drawn(result: torch.Tensor, *_: object, **__: object) -> None:
@@ -69,8 +69,8 @@ class PyTorch(Framework):
             hooks.optimised.update(map(id, param_group["params"]))
 
         def compiled(result: object, source: object = None, *_: object, **__: object) -> None:
-            if isinstance(result, torch.nn.Module) and isinstance(source, torch.nn.Module):
-                self._sources[result] = self._sources.get(source, source)
+            if isinstance(result, torch.nn.Module) and isinstance(source, torch.nn.Module) and result is not source:
+                self._sources[result] = [*self._sources.get(source, ()), source]
 
         for owner, name in _DRAWING:
             hooks.after(owner, name, drawn)
@@ -87,9 +87,9 @@ class PyTorch(Framework):
         hooks.replace(torch.inference_mode, "__enter__", lambda _: _enter_without_gradients)
         hooks.replace(torch.inference_mode, "__exit__", lambda _: _leave_without_gradients)
 
-    def source_of(self, model: torch.nn.Module) -> torch.nn.Module | None:
-        source = self._sources.get(model)
-        return None if source is None else source.train(getattr(model, "training", False))
+    def earlier_forms(self, model: torch.nn.Module) -> list[torch.nn.Module]:
+        forms = self._sources.get(model, [])
+        return [source.train(getattr(model, "training", False)) for source in forms[:1]] + forms[1:]
 
     def first_values(self, array: Any, count: int) -> Array | None:
         is_plain = type(array) in (torch.Tensor, torch.nn.Parameter) and array.layout == torch.strided

@@ -14,7 +14,7 @@ from typing import Any
 import torch
 
 from onnxport_pytorch.libraries import patched
-from onnxport_pytorch.operators import matrices, pooling, quantisation, resizing, sizes, spectra
+from onnxport_pytorch.operators import matrices, normalisation, pooling, quantisation, resizing, sizes, spectra
 from onnxport_pytorch.tracing.faults import is_users
 from onnxport_pytorch.tracing.internals import FUNCTION_HOLDERS, decomposing
 
@@ -46,6 +46,8 @@ _DECOMPOSITIONS: Table = {
     aten._adaptive_avg_pool3d.default: partial(pooling.average, 3),
     aten.adaptive_max_pool2d.default: partial(pooling.maximum, 2),
     aten.adaptive_max_pool3d.default: partial(pooling.maximum, 3),
+    aten.group_norm.default: normalisation.group_norm,
+    aten.instance_norm.default: normalisation.instance_norm,
     **_MATRICES,
 }
 """These are applied to the captured program, so they also reach the calls that PyTorch's own functions make."""

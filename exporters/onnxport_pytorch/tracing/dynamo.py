@@ -18,7 +18,7 @@ from onnxscript import optimizer, version_converter
 from onnxport._base.problems import log
 from onnxport._opsets import lower
 from onnxport.graph import Arrays
-from onnxport.plugin import Job, OnnxportError
+from onnxport.plugin import Job, OnnxportError, UnsupportedError
 from onnxport_pytorch.libraries import collector_paused, patched, root_of
 from onnxport_pytorch.operators import size_arithmetic
 from onnxport_pytorch.operators.table import LIMITS, own_operators
@@ -32,6 +32,7 @@ from onnxport_pytorch.tracing.steps import Steps
 from onnxport_pytorch.tracing.symbolic_sizes import numbers_that_stay_symbols
 from onnxport_pytorch.tracing.tidy import Exported
 from onnxport_pytorch.tracing.translations import UsersTranslations
+from onnxport_pytorch.tracing.value_checks import passing_checks, stopped_at_a_check
 
 NAME = "dynamo"
 NATIVE_OPSET = 18
@@ -41,6 +42,16 @@ _NEWEST_OPSET = 25
 
 def export(job: Job, flat: FlatIO, feed: Arrays, keeping_symbols: Collection[str] = ()) -> Exported:
     """In the files `keeping_symbols`, Python's `len`, `int` and `float` leave a size dynamic."""
+    try:
+        return _export(job, flat, feed, keeping_symbols)
+    except UnsupportedError as error:
+        if not stopped_at_a_check(error):
+            raise
+    with passing_checks(flat, feed):
+        return _export(job, flat, feed, keeping_symbols)
+
+
+def _export(job: Job, flat: FlatIO, feed: Arrays, keeping_symbols: Collection[str]) -> Exported:
     auto = torch.export.Dim.AUTO  # an axis that the model fixes is read back afterwards
     shapes = [dict.fromkeys(positions, auto) for positions in flat.signature.axis_positions]
     readings, users = SymbolicReadings(flat, feed), UsersTranslations(job.converters)

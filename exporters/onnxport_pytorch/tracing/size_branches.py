@@ -65,7 +65,7 @@ class Branches(NamedTuple):
     """What must hold for the code to take the exported branches."""
 
 
-class _Reading(NamedTuple):
+class Reading(NamedTuple):
     method: str
     """Its name without underscores, such as `bool` or `gt`."""
     operands: tuple[Any, ...]
@@ -74,7 +74,7 @@ class _Reading(NamedTuple):
 
 
 @contextmanager
-def _watching(owner: object, names: Collection[str], listener: Callable[[_Reading], object]) -> Iterator[None]:
+def watching_methods(owner: object, names: Collection[str], listener: Callable[[Reading], object]) -> Iterator[None]:
     """Hand each call of these methods to the listener, which must run it and return its result."""
 
     def watched(name: str, original: Callable[..., object]) -> Callable[..., object]:
@@ -83,7 +83,7 @@ def _watching(owner: object, names: Collection[str], listener: Callable[[_Readin
             while frame.f_back and frame.f_code.co_filename in _PASS_A_SIZE_ON:
                 frame = frame.f_back
             line = frame.f_code.co_filename, frame.f_lineno
-            return listener(_Reading(name.strip("_"), operands, line, partial(original, *operands, **options)))
+            return listener(Reading(name.strip("_"), operands, line, partial(original, *operands, **options)))
 
         return method
 
@@ -107,10 +107,10 @@ class SymbolicReadings:
     def watching(self) -> Iterator[None]:
         with (
             self._flat.register_forward_pre_hook(self._name_symbols),
-            _watching(torch.SymBool, ["__bool__"], self._note),
-            _watching(torch.SymInt, ["__int__", "__index__"], self._note),
-            _watching(torch.SymFloat, ["__int__", "__float__"], self._note),
-            _watching(torch.Tensor, ["split"], self._note_pieces),
+            watching_methods(torch.SymBool, ["__bool__"], self._note),
+            watching_methods(torch.SymInt, ["__int__", "__index__"], self._note),
+            watching_methods(torch.SymFloat, ["__int__", "__float__"], self._note),
+            watching_methods(torch.Tensor, ["split"], self._note_pieces),
         ):
             yield
 
@@ -120,14 +120,14 @@ class SymbolicReadings:
                 if isinstance(size := tensor.shape[position], torch.SymInt):
                     self._axes.setdefault(str(size.node.expr), axis)
 
-    def _note(self, reading: _Reading) -> object:
+    def _note(self, reading: Reading) -> object:
         formula = reading.operands[0].node.expr  # the reading may replace its symbols by numbers
         answer = reading.run()
         if is_users(reading.line[0]):
             self._noted.append((formula, float(answer), reading.line))
         return answer
 
-    def _note_pieces(self, reading: _Reading) -> object:
+    def _note_pieces(self, reading: Reading) -> object:
         """The number of pieces of a split is frozen, since they become a Python tuple."""
         pieces = reading.run()
         count = _count_of_pieces(*reading.operands, **reading.run.keywords)
@@ -160,12 +160,12 @@ class SymbolicReadings:
     def read_on_symbols(self, files: Collection[str]) -> None:
         with (
             self.watching(),
-            _watching(torch, ["sym_int"], self._note_rounding),
-            _watching(torch.SymFloat, ["__ceil__", "__floor__", "__round__"], self._note_rounding),
+            watching_methods(torch, ["sym_int"], self._note_rounding),
+            watching_methods(torch.SymFloat, ["__ceil__", "__floor__", "__round__"], self._note_rounding),
         ):
             run_on_symbols(self._flat, self._feed, files)
 
-    def _note_rounding(self, reading: _Reading) -> object:
+    def _note_rounding(self, reading: Reading) -> object:
         if isinstance(result := reading.run(), torch.SymInt) and isinstance(value := result.node.hint, int):
             self._rounded.append((result.node.expr, float(value), reading.line))
         return result
@@ -240,8 +240,8 @@ class TracedReadings:
     def watching(self) -> Iterator[None]:
         with (
             warnings.catch_warnings(record=True, action="always") as caught,
-            _watching(torch.Tensor, ["__index__"], self._note_count),
-            _watching(torch.Tensor, [f"__{name}__" for name in _ORDERINGS], self._note_threshold),
+            watching_methods(torch.Tensor, ["__index__"], self._note_count),
+            watching_methods(torch.Tensor, [f"__{name}__" for name in _ORDERINGS], self._note_threshold),
         ):
             yield
         for warning in caught:
@@ -250,12 +250,12 @@ class TracedReadings:
                 self.frozen[line] = text
         self.frozen = {line: text for line, text in self.frozen.items() if not only_checks(line)}
 
-    def _note_count(self, reading: _Reading) -> object:
+    def _note_count(self, reading: Reading) -> object:
         if is_users(reading.line[0]):
             self.counts.add(reading.line)
         return reading.run()
 
-    def _note_threshold(self, reading: _Reading) -> object:
+    def _note_threshold(self, reading: Reading) -> object:
         size, other = reading.operands
         if size.ndim == 0 and size.dtype == torch.int64 and isinstance(other, int) and other >= _LEAST_THRESHOLD:
             self.thresholds.add(other)
@@ -344,13 +344,13 @@ def _gaps(flat: FlatIO, feed: Arrays) -> dict[tuple[Line, int], tuple[str, float
     """
     compared, gaps = WeakIdKeyDictionary(), dict[tuple[Line, int], tuple[str, float]]()
 
-    def note_comparison(reading: _Reading) -> object:
+    def note_comparison(reading: Reading) -> object:
         result, sides = reading.run(), reading.operands
         if isinstance(result, torch.Tensor) and len(sides) == 2 and all(map(_is_number, sides)):
             compared[result] = (reading.method, float(sides[0]) - float(sides[1]))
         return result
 
-    def note_truth(reading: _Reading) -> object:
+    def note_truth(reading: Reading) -> object:
         if reading.operands[0] in compared and is_branch(reading.line):
             gaps[reading.line, sum(line == reading.line for line, _ in gaps)] = compared[reading.operands[0]]
         return reading.run()
@@ -359,9 +359,9 @@ def _gaps(flat: FlatIO, feed: Arrays) -> dict[tuple[Line, int], tuple[str, float
         suppress(Exception),  # the model may refuse this size, but the comparisons before that point still count
         warnings.catch_warnings(action="ignore"),
         flat.left_unchanged(),
-        _watching(torch, _COMPARISONS, note_comparison),
-        _watching(torch.Tensor, [*_COMPARISONS, *(f"__{name}__" for name in _COMPARISONS)], note_comparison),
-        _watching(torch.Tensor, ["__bool__"], note_truth),
+        watching_methods(torch, _COMPARISONS, note_comparison),
+        watching_methods(torch.Tensor, [*_COMPARISONS, *(f"__{name}__" for name in _COMPARISONS)], note_comparison),
+        watching_methods(torch.Tensor, ["__bool__"], note_truth),
     ):
         torch.jit._get_trace_graph(lambda *tensors: flat(*tensors), flat.tensors(feed))
     return gaps

@@ -57,7 +57,8 @@ class Observation:
 
     def _choices(self, candidates: Sequence[Candidate]) -> Dict[str, Any]:
         framework, models = self._framework, self._recorder.models
-        called = {id(candidate.model) for candidate in self._recorder.candidates.values()}
+        used = [candidate.model for candidate in self._recorder.candidates.values()]
+        called = set(map(id, [*used, *(other for model in used for other in framework.earlier_forms(model))]))
         idle = [
             m for m in models.whole() if framework.weights(m) and not called & {id(p) for _, p in framework.parts(m)}
         ]
@@ -90,8 +91,9 @@ class Observation:
 
     def _prefer_source(self, calls: List[Call]) -> None:
         """A compiled model is harder to export than the one that it was made from, which may give the same results."""
-        compiled, self.model = self.model, self._framework.source_of(self.model)
-        if self.model is not None:
+        compiled = self.model
+        for source in self._framework.earlier_forms(compiled)[:1]:
+            self.model = source
             moment = self._framework.moment(self.model)
             is_same = all(self._repeats(call) for call in calls)
             moment.restore()

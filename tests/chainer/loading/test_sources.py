@@ -184,7 +184,7 @@ def test_constants_dictionaries_lists_and_sums_of_axes(export):
 def test_data_gives_the_shapes_and_the_sizes_to_trace_at(export):
     code = model_code("return self.a(F.sum(self.words(x), 1))", words="L.EmbedID(9, 4)", a="L.Linear(4, 3)")
     report = export(code, "", data=[np.ones((2, 5), np.int32), np.ones((3, 7), np.int32)]).raise_for_status()
-    assert [str(spec) for spec in report.inputs] == ["x [batch, size1] int32"]
+    assert [str(spec) for spec in report.inputs] == ["x [batch, length] int32"]
     assert export("return F.max_pooling_2d(x, 100)", "x=batch,1,h,w", data=np.ones((1, 1, 210, 210), np.float32)).ok
 
 

@@ -1,3 +1,5 @@
+import math
+
 import pytest
 import torch
 from torch import nn
@@ -55,3 +57,30 @@ def test_attention_is_causal_where_its_flag_says_so(opset):
         }
 
     assert_all_agree(variants, "batch,2,length,4", (1, 2, 1, 4), (2, 2, 3, 4), (1, 2, 21, 4), opset=opset)
+
+
+def test_arithmetic_on_sizes_is_pythons():
+    def variants(x):
+        count = x.shape[0]
+        ends = math.floor(count * 0.7), math.ceil(count / 3), round(count * 0.35), -(-count // 4)
+        return {f"first_{index}": x[:end] for index, end in enumerate(ends)} | {"scaled": x.long() * (count / 2)}
+
+    assert_all_agree(variants, "n", *[(count,) for count in (10, 30, 90, 170, 333)], dims={"n": 40})
+
+
+@pytest.mark.parametrize("mode", ["nearest", "nearest-exact", "bilinear", "bicubic"])
+def test_a_factor_may_follow_a_size(mode):
+    table = torch.randn(1, 2, 5, 7)
+
+    def variants(x):
+        factors = [(side + 0.1) / own for side, own in zip(x.shape, table.shape[2:], strict=True)]
+        return {"resized": x + torch.nn.functional.interpolate(table, scale_factor=factors, mode=mode)}
+
+    assert_all_agree(variants, "h,w", (3, 7), (16, 23), dims={"h": 9, "w": 11})
+
+
+def test_a_large_image_is_normalised_as_exactly_as_a_small_one():
+    def variants(x):
+        return {"group": nn.functional.group_norm(x + 1, 1), "instance": nn.functional.instance_norm(x + 1)}
+
+    assert_all_agree(variants, "1,8,h,w", (1, 8, 600, 500), dims={"h": 200, "w": 200})
