@@ -52,8 +52,9 @@ class CaptureExport(FileExport):
         if special and job.wants_reference:
             self.stamp(conversion, sizes, {})
             file = self.write(conversion, stage / self.target.name)
-            for index, points in special.items():
-                if Verifier(file, conversion, replace(job, warnings=[]), self.options.tolerance).differs_at(points):
+            for index, points in reversed(special.items()):  # an inner branch's guard may cover the outer one's sizes
+                rest = [point for point in points if all(c.holds(point) for c in conditions if c.needs_guard)]
+                if Verifier(file, conversion, replace(job, warnings=[]), self.options.tolerance).differs_at(rest):
                     conditions[index] = replace(conditions[index], needs_guard=True)
         conversion.conditions, specs = conditions, job.inputs
         limits = [condition for condition in conditions if condition.is_bound(sizes)]

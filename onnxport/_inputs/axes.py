@@ -60,7 +60,7 @@ class _Axes:
         """A sum is larger than its terms, which must be known before it."""
         varying = [place for place, sizes in self._sizes.items() if len(set(sizes)) > 1]
         every = {f"axis{index}": place for index, place in enumerate(varying)}
-        for place in sorted(varying, key=lambda place: any(self._sums(place, every))):
+        for place in sorted(varying, key=lambda place: any(len(f.terms) > 1 for f in self._sums(place, every))):
             found = next(itertools.chain(self._ratios(place), self._sums(place, self._bases)), None)
             self._formulas[place] = found or self._free(place)
 

@@ -61,7 +61,7 @@ def _matching(tables: list[tuple[Array, Array]]) -> Array:
 
 
 def tied_places(name: str, want: Arrays, outputs: Outputs) -> Array:
-    """A mask of the places of one output whose rows have equal scores in the reference's own results.
+    """A mask of the places of one output whose rows have equal or adjacent floats as scores in the reference.
 
     The last row counts too, since it may tie with one that was cut off. Where a quarter of the detections tie, all
     count, because each suppresses others.
@@ -73,7 +73,7 @@ def tied_places(name: str, want: Arrays, outputs: Outputs) -> Array:
     scores = max(found, key=lambda array: len(np.unique(array)), default=None)
     if scores is None or not outputs[name].is_ranked:
         return np.zeros(shape, bool)
-    equal = scores[..., 1:] == scores[..., :-1]
+    equal = np.nextafter(scores[..., 1:], scores[..., :-1]) == scores[..., :-1]
     if outputs[name].is_detection and (equal & (scores[..., 1:] > 0)).sum() > (scores > 0).sum() / 4:
         return np.ones(shape, bool)
     tied = np.zeros(scores.shape, bool)

@@ -168,7 +168,7 @@ def test_a_size_at_which_the_code_computes_something_else_is_refused_by_the_file
     """).raise_for_status()
     assert "demo.py:13" in (warning := next(w.message for w in report.warnings if w.code == "size_limit"))
     assert "height 6, width 6" in warning
-    for sides in (4, 9), (20, 20), (6, 7):
+    for sides in (4, 9), (9, 4), (20, 20), (6, 7):
         assert_agrees(lambda names, x: names["net"](x), x=torch.rand(1, 1, *sides))
     with pytest.raises(Exception, match="size_limit"):
         assert_agrees(lambda names, x: names["net"](x), x=torch.rand(1, 1, 6, 6))

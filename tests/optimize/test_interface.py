@@ -102,10 +102,10 @@ def test_moves_to_another_opset(opset):
 
 
 def test_lists_every_operator_that_an_opset_lacks():
-    text = "g (float[3, 3] x) => (float[3, 3] y) { t = Trilu (x) r = Round (t) y = Round (r) }"
+    text = "g (float[3] x, int64 axis) => (float[3] y) { t = CumSum (x, axis) r = Round (t) y = Round (r) }"
     report = onnxport.optimize(save("a.onnx", text), "b.onnx", opset=10)
     assert report.status == "unsupported"
-    assert [(problem.op, problem.count) for problem in report.problems] == [("Trilu", 1), ("Round", 2)]
+    assert [(problem.op, problem.count) for problem in report.problems] == [("CumSum", 1), ("Round", 2)]
 
 
 @pytest.mark.slow

@@ -27,7 +27,7 @@ NODES = {
     "last_size": (9, f"j = {ints(-1, 0)} y = Gather(x, j)"),
     "last_value": (9, f"j = {ints(-1, 0)} y = Gather<axis = -1>(x, j)"),
     "reduction": (9, f"{FINITE} y = ReduceMean<keepdims = 0, noop_with_empty_axes = 1>(f, last)"),
-    "computed_axes": (18, "a = Slice(i, one, last) b = Sub(a, a) r = ReduceL1(x, b) y = Flatten(r)"),
+    "computed_axes": (18, "a = Slice(i, one, last) b = Sub(a, a) r = ReduceL1(x, b) y = Size(r)"),
     "softmax": (9, f"{FINITE} y = Softmax<axis = 2>(f)"),
     "gemm": (9, f"{FINITE} m = Flatten(f) y = Gemm<transB = 1>(m, m)"),
     "nearest": (

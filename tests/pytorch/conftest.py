@@ -24,3 +24,16 @@ def own_folder(tmp_path, monkeypatch):
 def in_a_child(own_folder, monkeypatch):
     """Sources are loaded as they are for users."""
     monkeypatch.setattr(exporter, "needs_child", _NEEDS_CHILD)
+
+
+@pytest.fixture
+def traced_below_18(monkeypatch):
+    """An older opset makes TorchScript go first, so that a test can reach the exporter that is else a fallback."""
+    from onnxport_pytorch.tracing.attempts import TRACE, Attempts
+
+    usual = Attempts._routes
+
+    def routes(attempts):
+        return [TRACE] if attempts._job.opset < 18 else usual(attempts)
+
+    monkeypatch.setattr(Attempts, "_routes", routes)

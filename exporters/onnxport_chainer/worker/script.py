@@ -78,6 +78,9 @@ class Chainer:
     def is_wrapper(self, model: Any) -> bool:
         return False
 
+    def earlier_forms(self, _model: Any) -> List[Any]:
+        return []
+
     def class_name(self, model: Any) -> str:
         return type(model).__name__
 

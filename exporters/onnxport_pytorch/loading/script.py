@@ -33,7 +33,7 @@ _DRAWING = (
 class _Moment:
     def __init__(self, model: torch.nn.Module) -> None:
         self.restore = Snapshot(model).restore
-        self.is_training = any(part.training for part in model.modules())
+        self.is_training = any(getattr(part, "training", False) for part in model.modules())  # a frozen one has no mode
         self.autocast = {
             kind: torch.get_autocast_dtype(kind) for kind in ("cpu", "cuda") if torch.is_autocast_enabled(kind)
         }

@@ -30,20 +30,24 @@ def interpolate(
     sizes = [torch.sym_int(old * factor) for old, factor in zip(input.shape[2:], factors, strict=True)]
     if recompute_scale_factor or align_corners or mode == "area":  # then only the sizes matter
         return _THEIRS(input, sizes, None, mode, align_corners, antialias=antialias)
-    if antialias or not input.is_floating_point():
-        return NotImplemented
+    is_whole = all(isinstance(factor, int | torch.SymInt) for factor in factors)
+    if antialias or not input.is_floating_point() or (mode == "nearest" and not is_whole):
+        return NotImplemented  # the pixel that PyTorch then takes for the nearest depends on the kernel that it picks
     for axis, (count, factor) in enumerate(zip(sizes, factors, strict=True), 2):
-        taps, last = _taps(torch.arange(count) * 1.0, 1 / factor, mode), input.shape[axis] - 1
+        step, last = torch.ones(1) / factor, input.shape[axis] - 1
+        if "linear" in mode:  # PyTorch copies an axis that keeps its size
+            step = torch.where(torch.full([1], count) == last + 1, 1, step)
+        taps = _taps(torch.arange(count) * 1.0, step, mode)
         along = (..., *[None] * (input.dim() - axis - 1))
         terms = [input.index_select(axis, place.long().clamp(0, last)) * w.to(input.dtype)[along] for place, w in taps]
         input = sum(terms[1:], terms[0])
     return input
 
 
-def _taps(numbers: Tensor, step: float, mode: str) -> Iterator[tuple[Tensor, Tensor]]:
+def _taps(numbers: Tensor, step: Tensor, mode: str) -> Iterator[tuple[Tensor, Tensor]]:
     """The places that each result is mixed from, with their weights."""
     if mode.startswith("nearest"):
-        yield (numbers + 0.5 * (mode == "nearest-exact")) * step, torch.ones_like(numbers)
+        yield (numbers + 0.5) * step, torch.ones_like(numbers)
         return
     exact = (numbers + 0.5) * step - 0.5
     before = exact.floor()

@@ -73,6 +73,15 @@ def istft(
     return signal if input.dim() == 3 else signal[0]
 
 
+def angle(input: Tensor) -> Any:
+    """The exporter's own gives -pi for a negative real number, as a spectrum's first and last bins can be."""
+    return (
+        torch.atan2(*torch.view_as_real(input.resolve_conj()).unbind(-1)[::-1])
+        if input.is_complex()
+        else NotImplemented
+    )
+
+
 def _centred(window: Tensor | None, win_length: int | None, n_fft: int, like: Tensor) -> Tensor:
     window = like.new_ones(win_length or n_fft) if window is None else window
     spare = n_fft - window.shape[0]

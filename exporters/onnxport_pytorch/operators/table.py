@@ -5,10 +5,13 @@ Each is written in PyTorch, and may return `NotImplemented` to leave a call to P
 
 from __future__ import annotations
 
+import re
 import sys
+import sysconfig
 from collections.abc import Callable, Collection, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import partial, wraps
+from types import ModuleType
 from typing import Any
 
 import torch
@@ -19,6 +22,7 @@ from onnxport_pytorch.tracing.faults import is_users
 from onnxport_pytorch.tracing.internals import FUNCTION_HOLDERS, decomposing
 
 aten = torch.ops.aten
+_INSTALLED = re.compile(rf"-packages|^{re.escape(sysconfig.get_path('stdlib'))}")
 Table = dict[Any, Callable[..., Any]]
 
 _REPLACEMENTS: Table = {
@@ -41,6 +45,7 @@ _MATRICES: Table = {
 }
 _DECOMPOSITIONS: Table = {
     aten.stft.default: spectra.stft,
+    aten.angle.default: spectra.angle,
     aten.istft.default: spectra.istft,
     aten._adaptive_avg_pool2d.default: partial(pooling.average, 2),
     aten._adaptive_avg_pool3d.default: partial(pooling.average, 3),
@@ -59,8 +64,7 @@ LIMITS = dict.fromkeys(_MATRICES, matrices.LIMIT)
 @contextmanager
 def own_operators(model: torch.nn.Module, translated: Collection[object] = ()) -> Iterator[None]:
     """For the time of an export. The `translated` operators are left to the user's own converters."""
-    modules = (sys.modules.get(type(part).__module__) for part in model.modules())
-    users = {module for module in modules if is_users(getattr(module, "__file__", None) or "<")}
+    users = _users_modules(model)
     with ExitStack() as undo:
         undo.enter_context(quantisation.settled(model))
         undo.enter_context(decomposing({op: ours for op, ours in _DECOMPOSITIONS.items() if op not in translated}))
@@ -74,6 +78,14 @@ def own_operators(model: torch.nn.Module, translated: Collection[object] = ()) -
             if "len" not in vars(module):
                 undo.enter_context(patched(module, "len", sizes.length))
         yield
+
+
+def _users_modules(model: torch.nn.Module) -> list[ModuleType]:
+    """Those of the project, and those of installed libraries that define a part of the model."""
+    own = {type(part).__module__ for part in model.modules()}
+    files = {name: getattr(module, "__dict__", {}).get("__file__") for name, module in list(sys.modules.items())}
+    chosen = (name for name, file in files.items() if isinstance(file, str) and is_users(file))
+    return [sys.modules[name] for name in chosen if name in own or not _INSTALLED.search(str(files[name]))]
 
 
 def _or_else(ours: Callable[..., Any], theirs: Callable[..., Any]) -> Callable[..., Any]:

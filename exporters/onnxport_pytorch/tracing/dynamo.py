@@ -93,7 +93,8 @@ def _export(job: Job, flat: FlatIO, feed: Arrays, keeping_symbols: Collection[st
     for value in model.graph.outputs:
         if value.shape is not None:
             value.shape = ir.Shape([dim if isinstance(dim, int) else axes.get(str(dim)) for dim in value.shape])
-    doubtful, conditions = in_program(readings, captured, axes)
+    with numbers_that_stay_symbols(keeping_symbols), own_operators(flat, users.table):
+        doubtful, conditions = in_program(readings, captured, axes)
     return Exported(
         model,
         _module_of,

@@ -30,6 +30,7 @@ from onnxport._inputs.sizes import resized, shapes_at, sizes_in
 from onnxport.graph import Arrays
 from onnxport.plugin import MismatchError
 from onnxport_pytorch.libraries import patched
+from onnxport_pytorch.operators import sizes as own_sizes
 from onnxport_pytorch.tracing import symbolic_sizes
 from onnxport_pytorch.tracing.captured import LARGEST_PLAUSIBLE, assumed_sizes
 from onnxport_pytorch.tracing.faults import (
@@ -50,7 +51,7 @@ _LEAST_THRESHOLD = 3
 """Smaller sizes are always verified."""
 _MOST_RUNS, _MOST_ELEMENTS = 8, 1 << 25
 """The limits of the search for branches inside branches: its runs on symbols, and the size of their inputs."""
-_PASS_A_SIZE_ON = (torch.__file__, inspect.getfile(torch.SymInt), symbolic_sizes.__file__, __file__)
+_PASS_A_SIZE_ON = (torch.__file__, inspect.getfile(torch.SymInt), symbolic_sizes.__file__, own_sizes.__file__, __file__)
 """Code in these files reads a size on behalf of its caller."""
 _ORDERINGS = ("gt", "ge", "lt", "le")
 _COMPARISONS = (*_ORDERINGS, "eq", "ne")

@@ -60,9 +60,9 @@ class Framework(abc.ABC):
     def is_wrapper(self, model: Any) -> bool:
         """Whether it only passes each call on."""
 
+    @abc.abstractmethod
     def earlier_forms(self, model: Any) -> List[Any]:
         """The models that the script has compiled into this one, with the source first and in this one's mode."""
-        return []
 
     @abc.abstractmethod
     def class_name(self, model: Any) -> str: ...

@@ -114,7 +114,7 @@ class Net(torch.nn.Module):
         os.chdir(os.path.dirname(__file__))
 
     def forward(self, x):
-        return x * layers.GAIN + (1 if torch.jit.is_tracing() else 0)
+        return x * layers.GAIN + (1 if torch.compiler.is_exporting() else 0)
 """
 
 
@@ -126,7 +126,7 @@ def test_a_project_shares_nothing_with_the_caller_and_has_its_fallback_in_the_ch
     monkeypatch.setitem(sys.modules, "layers", type(sys)("layers of another project"))
     before = os.getcwd(), sys.stdout, list(sys.path)
     report = exported("project/net.py:Net", "batch,2", opset=17, python=sys.executable)
-    assert (report.method, codes(report.warnings)) == ("dynamo", ["other_exporter"])
+    assert (report.method, codes(report.warnings)) == ("TorchScript", ["other_exporter"])
     assert (os.getcwd(), sys.stdout, sys.path) == before
     assert_agrees(lambda x: x * 20, (3, 2))
 

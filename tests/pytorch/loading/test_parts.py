@@ -124,7 +124,7 @@ def test_a_part_gets_its_own_weights_of_the_whole(linear, name):
 def test_a_part_does_not_get_its_twins_weights(linear):
     torch.save(linear.state_dict(prefix="encoder."), "half.pt")
     assert "decoder.weight" in refused("invalid", "missing_weights", "net.py:Twins.decoder", "1,6", weights="half.pt")
-    assert "Did you mean decoder?" in refused("usage", "unknown_model", "net.py:Twins.decodr", "1,6", weights="none")
+    assert "Did you mean decoder" in refused("usage", "unknown_model", "net.py:Twins.decodr", "1,6", weights="none")
 
 
 def test_a_checkpoint_for_the_child_of_a_wrapper(linear):

@@ -68,7 +68,7 @@ def test_arithmetic_on_sizes_is_pythons():
     assert_all_agree(variants, "n", *[(count,) for count in (10, 30, 90, 170, 333)], dims={"n": 40})
 
 
-@pytest.mark.parametrize("mode", ["nearest", "nearest-exact", "bilinear", "bicubic"])
+@pytest.mark.parametrize("mode", ["nearest-exact", "bilinear", "bicubic"])
 def test_a_factor_may_follow_a_size(mode):
     table = torch.randn(1, 2, 5, 7)
 

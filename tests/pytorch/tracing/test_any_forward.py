@@ -12,7 +12,7 @@ from onnxport_pytorch.tracing import attempts
 from tests.pytorch.helpers import OUT, Lambda, Net, exported, refused, shapes
 from tests.support.running import assert_computes, codes
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("traced_below_18")]
 
 
 def assert_gives(expected, **inputs):

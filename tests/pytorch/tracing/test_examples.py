@@ -3,6 +3,7 @@
 import re
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
 from torch.nn import functional
@@ -48,6 +49,12 @@ def test_plain_numbers_follow_the_size():
     assert_agrees(Lambda(stretched), (5, 1), (90, 1))
 
 
+@pytest.mark.parametrize("count", [lambda n: int(n / 128), lambda n: float(np.ceil(float(n) / 480_000))])
+def test_a_rounded_size_is_right_far_from_the_example(count):
+    exported(model := Lambda(lambda x: x + count(x.shape[1])), "1,steps", opset=13)
+    assert_agrees(model, (1, 127), (1, 128), (1, 480_001))
+
+
 def test_a_frozen_axis_is_traced_to_its_line():
     def looped(x):
         return sum(x[index] for index in range(x.shape[0]))
@@ -88,7 +95,7 @@ def test_a_check_of_values_does_not_stop_dynamo():
         ("op.Sqrtt(x)", "invalid", "converter_failed", "fails at line 4"),
         ("None", "invalid", "converter_failed", "returned None"),
         ("op.Not(x)", "invalid", "converter_failed", "invalid Not"),
-        ("op.Add(x, y)", "mismatch", "mismatch", r"aten::hypot at test_examples.py:\d+, which mine.py converts"),
+        ("op.Add(x, y)", "mismatch", "mismatch", r"aten::hypot at \w+.py:\d+, which mine.py converts"),
     ],
 )
 def test_a_mistake_in_a_converter_is_traced_to_its_file(body, status, code, said):

@@ -10,7 +10,7 @@ import onnxport
 from tests.pytorch.helpers import OUT, Lambda, exported, refused
 from tests.support.running import assert_computes, codes
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("traced_below_18")]
 
 BOTH = pytest.mark.parametrize(("opset", "method"), [(17, "TorchScript"), (18, "dynamo")])
 

@@ -10,7 +10,7 @@ from torch import nn
 from tests.pytorch.helpers import IMAGES, Lambda, Net, assert_agrees, exported, refused, shapes
 from tests.support.running import codes
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("traced_below_18")]
 
 Pair = namedtuple("Pair", "low high")
 

@@ -12,7 +12,7 @@ from onnxport._runtime.ort import OrtError, Session
 from tests.pytorch.helpers import IMAGES, NET, OUT, Lambda, assert_agrees, exported, metadata, refused
 from tests.support.running import codes
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("traced_below_18")]
 
 BRANCHES = {
     "agrees just past it": (

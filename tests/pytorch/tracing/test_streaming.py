@@ -13,7 +13,7 @@ import onnxport
 from onnxport._runtime.ort import Session
 from tests.pytorch.helpers import OUT, exported, refused, shapes
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("traced_below_18")]
 
 
 class Filter(nn.Module):

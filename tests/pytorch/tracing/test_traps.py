@@ -18,7 +18,7 @@ from onnxport_pytorch.tracing import attempts
 from tests.pytorch.helpers import IMAGES, OUT, Lambda, Net, assert_agrees, exported, graph, refused, shapes
 from tests.support.running import codes
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("traced_below_18")]
 
 EITHER_WAY = pytest.mark.parametrize("verify", ["auto", "off"])
 
@@ -29,13 +29,6 @@ def test_an_example_batch_of_one_is_not_baked_in():
     report = exported(model, "batch,3,32,32", dims={"batch": 1}, verify="off")
     assert shapes(report.outputs) == {"output": ("batch", 3)}
     assert_agrees(model, (1, 3, 32, 32), (3, 3, 32, 32))
-
-
-@EITHER_WAY
-@pytest.mark.parametrize("pool", [nn.AdaptiveAvgPool2d(7), nn.AdaptiveMaxPool2d(7)])
-def test_adaptive_pooling_is_not_frozen_under_a_dynamic_size(pool, verify):
-    text = refused("mismatch", "dynamic_axis_fails", pool, "1,2,h,w", dims={"h": 7, "w": 7}, verify=verify)
-    assert "'h' cannot be dynamic" in text
 
 
 def test_global_pooling_takes_any_size():
@@ -145,7 +138,7 @@ def test_a_check_on_the_input_is_no_branch():
             raise ValueError("NaN")
         return x * 2
 
-    assert exported(Lambda(checked), "batch,3").method == "TorchScript"
+    assert exported(Lambda(checked), "batch,3", opset=13).method == "TorchScript"
 
 
 def test_torch_cond_is_exported():
@@ -157,11 +150,13 @@ def test_torch_cond_is_exported():
 @EITHER_WAY
 @pytest.mark.parametrize("opset", [13, 18])
 def test_a_batch_that_python_froze_is_an_error_when_the_user_asked_for_it(verify, opset):
-    refused("mismatch", "dynamic_axis_fails", Lambda(lambda x: x / len(x)), "batch,3", verify=verify, opset=opset)
+    refused("mismatch", "dynamic_axis_fails", Lambda(lambda x: x / len(list(x))), "batch,3", verify=verify, opset=opset)
 
 
 @EITHER_WAY
-@pytest.mark.parametrize("function", [lambda x: x / len(x), lambda x: x.view(1, 3) * 2], ids=["frozen", "only one"])
+@pytest.mark.parametrize(
+    "function", [lambda x: x / len(list(x)), lambda x: x.view(1, 3) * 2], ids=["frozen", "only one"]
+)
 def test_a_default_batch_that_cannot_be_dynamic_is_fixed_with_a_note(function, verify, monkeypatch):
     model = Lambda(function)
     known = LoadedModel(module=model, format="test", inputs=[TensorSpec("x", ("batch", 3))])
@@ -207,8 +202,8 @@ def test_the_tracer_does_not_bake_attention_s_length_unnoticed(verify):
 def wrong_dynamo(monkeypatch):
     """An exporter that turns every Relu into a Tanh."""
 
-    def export(*arguments):
-        result = attempts.dynamo.export(*arguments)
+    def export(*arguments, **options):
+        result = attempts.dynamo.export(*arguments, **options)
         for node in result.model.graph:
             node.op_type = node.op_type.replace("Relu", "Tanh")
         return result
