@@ -81,10 +81,12 @@ class _Axes:
                 yield Formula((Term(key, parts=parts),))
 
     def _sums(self, place: Place, bases: Mapping[str, Place]) -> Iterator[Formula]:
+        """Two sizes often differ by the same number by chance, so that needs a third one, or the model's word."""
         others = [key for key, base in bases.items() if base[0] != place[0]]
+        may_add = self._probe is not None or len(set(self._sizes[place])) > 2
         for keys in (*itertools.combinations(others, 1), *itertools.combinations(others, 2)):
             rest = set(np.subtract(self._sizes[place], np.sum([self._sizes[bases[key]] for key in keys], 0)).tolist())
-            if len(rest) == 1 and (min(rest) > 0 if len(keys) == 1 else min(rest) == 0):
+            if len(rest) == 1 and (min(rest) > 0 and may_add if len(keys) == 1 else min(rest) == 0):
                 yield Formula(tuple(map(Term, keys)), min(rest))
 
     def _results(self, changes: Mapping[Place, int]) -> Sequence[Array] | None:

@@ -15,7 +15,7 @@ from onnxport._base.specs import BATCH, DTYPES, Array, Arrays, TensorSpec
 from onnxport._formats.arrays import POSITION, leaves
 from onnxport._formats.metadata import Metadata
 from onnxport._formats.recording import Recording, read_recording
-from onnxport._inputs.axes import Probe, shapes_of
+from onnxport._inputs.axes import shapes_of
 from onnxport._inputs.feeding import InputOptions, check_input_options, from_photo, preparation_of
 from onnxport._inputs.matching import feed_from
 from onnxport._inputs.photo_files import photo_files
@@ -132,12 +132,12 @@ def only_inputs(job: Job, names: Sequence[str], least: int) -> Job:
     return replace(job, data=[replace(s, arrays={n: a for n, a in s.arrays.items() if n in kept}) for s in job.data])
 
 
-def specs_from_data(job: Job, *, dynamic_batch: bool, probe: Probe | None = None) -> list[TensorSpec]:
+def specs_from_data(job: Job, *, dynamic_batch: bool) -> list[TensorSpec]:
     """The inputs that the data describes. An axis whose size differs between samples is dynamic."""
     if not job.data:
         return [_photo_spec(job, dynamic_batch)] if job.images else []
     first, specs = job.data[0].arrays, []
-    shapes = shapes_of([sample.arrays for sample in job.data], dynamic_batch=dynamic_batch, probe=probe)
+    shapes = shapes_of([sample.arrays for sample in job.data], dynamic_batch=dynamic_batch)
     for name, array in first.items():
         is_named = len(first) > 1 and not name.startswith((POSITION, "arr_"))
         dtype = "float32" if array.dtype == np.float64 else array.dtype.name  # NumPy's default is seldom meant

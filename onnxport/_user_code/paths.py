@@ -34,11 +34,14 @@ def follow(made: Any, names: Sequence[str], *, to_the_end: bool = True) -> Tuple
     A method that needs an input is left, as the one to export. Any other is called, and may change its model in place.
     """
     for index, name in enumerate(names):
-        member = None if is_model(made) and not to_the_end else member_of(made, name)
-        if member is None or _takes_an_input(member):
+        if is_model(made) and not to_the_end:
             return made, list(names[index:])
-        result = known(member()) if inspect.ismethod(member) else member
-        made = made if result is None else result
+        member = member_of(made, name)
+        is_entry = is_model(made) and (name in ("forward", "__call__") or _takes_an_input(member))
+        if is_entry and index == len(names) - 1:
+            return made, [name]
+        result = known(member()) if inspect.ismethod(member) and not is_entry else member
+        made = made if result is None and member is not None else result
     return made, []
 
 
@@ -64,12 +67,12 @@ def member_of(owner: Any, name: str) -> Any:
 
 def _takes_an_input(member: Any) -> bool:
     """Whether it is a model's method like `decode`. One like `eval` or `fuse` gives a model."""
-    if not (inspect.ismethod(member) and is_model(member.__self__)):
+    if not inspect.ismethod(member):
         return False
     parameters = list(inspect.signature(member).parameters.values())
     is_own = type(member.__self__).__module__.partition(".")[0] == member.__module__.partition(".")[0]
     is_open = is_own and any(p.kind == p.VAR_POSITIONAL or p.default is None for p in parameters[:1])
-    return is_open or any(p.default is p.empty and p.kind == p.POSITIONAL_OR_KEYWORD for p in parameters)
+    return is_open or any(p.default is p.empty and p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD) for p in parameters)
 
 
 def _method_of_new(kind: type, name: str) -> Callable[..., Any]:

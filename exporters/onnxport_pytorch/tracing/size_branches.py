@@ -12,15 +12,12 @@ Each route to ONNX has one entry point: `in_program`, `in_trace` and `in_task_tr
 
 from __future__ import annotations
 
-import inspect
 import math
-import sys
 import warnings
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
-from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import torch
 from torch.utils.weak import WeakIdKeyDictionary
@@ -29,9 +26,6 @@ from onnxport._base.conditions import Expression, SizeCondition
 from onnxport._inputs.sizes import resized, shapes_at, sizes_in
 from onnxport.graph import Arrays
 from onnxport.plugin import MismatchError
-from onnxport_pytorch.libraries import patched
-from onnxport_pytorch.operators import sizes as own_sizes
-from onnxport_pytorch.tracing import symbolic_sizes
 from onnxport_pytorch.tracing.captured import LARGEST_PLAUSIBLE, assumed_sizes
 from onnxport_pytorch.tracing.faults import (
     Freezing,
@@ -45,14 +39,13 @@ from onnxport_pytorch.tracing.faults import (
     users_line,
 )
 from onnxport_pytorch.tracing.io_wrapper import FlatIO
+from onnxport_pytorch.tracing.readings import Reading, watching_methods
 from onnxport_pytorch.tracing.symbolic_sizes import Formula, equal, expression_of, run_on_symbols
 
 _LEAST_THRESHOLD = 3
 """Smaller sizes are always verified."""
 _MOST_RUNS, _MOST_ELEMENTS = 8, 1 << 25
 """The limits of the search for branches inside branches: its runs on symbols, and the size of their inputs."""
-_PASS_A_SIZE_ON = (torch.__file__, inspect.getfile(torch.SymInt), symbolic_sizes.__file__, own_sizes.__file__, __file__)
-"""Code in these files reads a size on behalf of its caller."""
 _ORDERINGS = ("gt", "ge", "lt", "le")
 _COMPARISONS = (*_ORDERINGS, "eq", "ne")
 _Note = tuple[Formula, float, Line]
@@ -64,34 +57,6 @@ class Branches(NamedTuple):
     """For each axis, the sizes at which the export may not hold, and should be verified."""
     conditions: Sequence[SizeCondition]
     """What must hold for the code to take the exported branches."""
-
-
-class Reading(NamedTuple):
-    method: str
-    """Its name without underscores, such as `bool` or `gt`."""
-    operands: tuple[Any, ...]
-    line: Line
-    run: partial[Any]
-
-
-@contextmanager
-def watching_methods(owner: object, names: Collection[str], listener: Callable[[Reading], object]) -> Iterator[None]:
-    """Hand each call of these methods to the listener, which must run it and return its result."""
-
-    def watched(name: str, original: Callable[..., object]) -> Callable[..., object]:
-        def method(*operands: object, **options: object) -> object:
-            frame = sys._getframe(1)
-            while frame.f_back and frame.f_code.co_filename in _PASS_A_SIZE_ON:
-                frame = frame.f_back
-            line = frame.f_code.co_filename, frame.f_lineno
-            return listener(Reading(name.strip("_"), operands, line, partial(original, *operands, **options)))
-
-        return method
-
-    with ExitStack() as undo:
-        for name in names:
-            undo.enter_context(patched(owner, name, watched(name, getattr(owner, name))))
-        yield
 
 
 class SymbolicReadings:
@@ -111,7 +76,7 @@ class SymbolicReadings:
             watching_methods(torch.SymBool, ["__bool__"], self._note),
             watching_methods(torch.SymInt, ["__int__", "__index__"], self._note),
             watching_methods(torch.SymFloat, ["__int__", "__float__"], self._note),
-            watching_methods(torch.Tensor, ["split"], self._note_pieces),
+            watching_methods(torch.Tensor, ["split", "unbind"], self._note_pieces),
         ):
             yield
 
@@ -130,10 +95,11 @@ class SymbolicReadings:
 
     def _note_pieces(self, reading: Reading) -> object:
         """The number of pieces of a split is frozen, since they become a Python tuple."""
-        pieces = reading.run()
-        count = _count_of_pieces(*reading.operands, **reading.run.keywords)
-        if isinstance(count, torch.SymInt) and (line := users_line(calling_lines())):
-            self._noted.append((count.node.expr, float(len(pieces)), line))
+        counting: Callable[..., object] = _count_of_pieces if reading.method == "split" else _count_of_rows
+        count = counting(*reading.operands, **reading.run.keywords)
+        formula, pieces = count.node.expr if isinstance(count, torch.SymInt) else None, reading.run()
+        if formula is not None and (line := users_line(calling_lines())):
+            self._noted.append((formula, float(len(pieces)), line))
         return pieces
 
     @property
@@ -218,6 +184,10 @@ class SymbolicReadings:
 
 def _is_plain_number(formula: Formula) -> bool:
     return not (formula.is_Boolean or formula.is_Relational)
+
+
+def _count_of_rows(tensor: torch.Tensor, dim: int = 0) -> int | torch.SymInt | None:
+    return tensor.shape[dim]
 
 
 def _count_of_pieces(tensor: torch.Tensor, split_size: object, dim: int = 0) -> int | torch.SymInt | None:

@@ -14,7 +14,7 @@ from onnxport.graph import Arrays
 from onnxport_pytorch.libraries import root_of
 from onnxport_pytorch.tracing.faults import Line, only_checks, users_line
 from onnxport_pytorch.tracing.io_wrapper import FlatIO
-from onnxport_pytorch.tracing.size_branches import Reading, watching_methods
+from onnxport_pytorch.tracing.readings import Reading, watching_methods
 
 
 def stopped_at_a_check(error: BaseException) -> bool:

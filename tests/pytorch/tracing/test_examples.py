@@ -55,12 +55,11 @@ def test_a_rounded_size_is_right_far_from_the_example(count):
     assert_agrees(model, (1, 127), (1, 128), (1, 480_001))
 
 
-def test_a_frozen_axis_is_traced_to_its_line():
-    def looped(x):
-        return sum(x[index] for index in range(x.shape[0]))
-
-    text = refused("mismatch", "dynamic_axis_fails", Lambda(looped), "rows,3", verify="off")
-    assert f"test_examples.py:{looped.__code__.co_firstlineno + 1} makes a plain number" in text
+@pytest.mark.parametrize("rows", [lambda x: [x[index] for index in range(x.shape[0])], lambda x: x.unbind(0)])
+def test_a_frozen_axis_is_traced_to_its_line(rows):
+    looped = Lambda(lambda x: sum(rows(x)))
+    text = refused("mismatch", "dynamic_axis_fails", looped, "rows,3", verify="off")
+    assert f"test_examples.py:{rows.__code__.co_firstlineno} makes a plain number" in text
 
 
 def test_a_program_keeps_its_ranges_and_formulas():
