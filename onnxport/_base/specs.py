@@ -25,6 +25,8 @@ DTYPES = (
     *("float32", "float64", "float16", "bool"),
     *("int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64"),
 )
+_WORDS = {"true": True, "false": False, "null": None}
+"""As JSON, YAML and TOML spell them. As text, "false" would count as true."""
 _DTYPE_ALIASES = {"float": "float32", "double": "float64", "half": "float16", "long": "int64", "int": "int32"}
 
 
@@ -103,7 +105,7 @@ def parse_args(texts: Iterable[str], flag: str = "--arg") -> dict[str, object]:
         try:
             arguments[key.strip()] = ast.literal_eval(value.strip())
         except (ValueError, SyntaxError, TypeError, MemoryError, RecursionError, OverflowError):
-            arguments[key.strip()] = value
+            arguments[key.strip()] = _WORDS.get(value.strip().lower(), value)
     return arguments
 
 

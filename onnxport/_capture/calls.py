@@ -73,7 +73,7 @@ class Calls:
         try:
             self.captured.run(self.template, call.arrays, self.job)
         except ReferenceFailed as error:
-            message = f"the model fails when it runs on the CPU, with {_shown(call)} as tensors ({error})."
+            message = f"the model fails with {_shown(call)} as tensors on the CPU, as an export needs them ({error})."
             advice = "Check --call." if self.job.call else "Choose a part of the model with --module."
             raise UsageError("source_fails", message, advice=advice, file=self.job.source) from None
 
@@ -118,13 +118,15 @@ class Calls:
                 for index, call in enumerate(calls)
             ]
             if not _are_same(*(self.run(call.arrays, call.index) for call in (changed[-1], calls[-1]))):
-                raise self._question(key, calls)
+                raise self._question(
+                    key, calls, " The model's code needs it as a plain number, so it cannot be an input."
+                )
             message = f"the number {key} differs between the calls, so it is an input."
             self.job.warn("number_is_input", f"{message} To make it a constant, add --call {key}={values[-1]}.")
             calls = changed
         return calls
 
-    def _question(self, key: str, calls: Sequence[_Call]) -> UsageError:
+    def _question(self, key: str, calls: Sequence[_Call], reason: str = "") -> UsageError:
         texts = list(dict.fromkeys(call.constants.get(key, "") for call in calls))
         readings = {
             f"For {key}={text}": ["--call", f"{key}={text}"] for text in texts if _literal(text) is not _UNKNOWN
@@ -132,7 +134,8 @@ class Calls:
         if _literal(texts[0]) is _UNKNOWN:
             count = next(call.index for call in calls if call.constants.get(key, "") != texts[0])
             readings[f"For the first {counted(count, 'call')}"] = ["--calls", str(count)]
-        return self.job.ask("calls_differ", f"the calls differ in {key}, and a file holds one value of it.", readings)
+        question = f"the calls differ in {key}, and a file holds one value of it.{reason}"
+        return self.job.ask("calls_differ", question, readings)
 
     def _find_states(self, calls: Sequence[_Call]) -> None:
         carried = [name for name in calls[0].arrays if calls[1:] and all(name in call.fed_back for call in calls[1:])]

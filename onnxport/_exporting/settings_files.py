@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 import json
+import re
 import tomllib
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -15,6 +16,7 @@ from onnxport._formats.text import as_utf8
 from onnxport._user_code.settings import FILE
 
 _FORMATS = {".json": "JSON", ".yaml": "YAML", ".yml": "YAML", ".toml": "TOML"}
+_SCIENTIFIC = re.compile(r"[-+]?[0-9]+(\.[0-9]*)?[eE][-+]?[0-9]+$")
 _MOST_BYTES, _MOST_VALUES = 1 << 20, 1 << 18
 
 
@@ -38,13 +40,24 @@ def _read(path: Path) -> object:
         raise InvalidError("limit_exceeded", "a configuration file can have at most 1 MiB. Check its name.", file=path)
     try:
         text = as_utf8(path.read_bytes(), "replace").decode(errors="replace")
-        values = {"JSON": json.loads, "YAML": yaml.safe_load, "TOML": tomllib.loads}[kind](text)  # type: ignore[operator]
+        values = {"JSON": json.loads, "YAML": _load_yaml, "TOML": tomllib.loads}[kind](text)  # type: ignore[operator]
     except (ValueError, RecursionError, yaml.YAMLError) as error:
         message = f"this is not plain {kind} ({' '.join(str(error).split())[:200]})."
         raise InvalidError("bad_config", f"{message} Correct it, or give its fields with --arg.", file=path) from None
     if not isinstance(values, dict):
         raise InvalidError("bad_config", "it holds no named fields. Pass the model's configuration.", file=path)
     return _plain(values, path, itertools.count(), 0)
+
+
+def _load_yaml(text: str) -> object:
+    """PyYAML's own rules would take a number like 1e-5 for text."""
+    import yaml
+
+    class Loader(yaml.SafeLoader):
+        pass
+
+    Loader.add_implicit_resolver("tag:yaml.org,2002:float", _SCIENTIFIC, list("-+0123456789"))
+    return yaml.load(text, Loader)
 
 
 def _plain(item: object, path: Path, count: Iterator[int], depth: int) -> object:

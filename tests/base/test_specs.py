@@ -31,6 +31,11 @@ def test_args_are_literals_or_else_strings():
     assert parse_args(texts) == {"n": 10, "sizes": (1, 2), "name": "relu", "code": "__import__('os')", "empty": ""}
 
 
+def test_the_truths_of_other_languages_are_no_text():
+    texts = ["a=false", "b=TRUE", "c=null", "d=none", "e='false'"]
+    assert parse_args(texts) == {"a": False, "b": True, "c": None, "d": "none", "e": "false"}
+
+
 def test_dims():
     assert parse_dims(["batch = 4"]) == {"batch": 4}
     with pytest.raises(UsageError):

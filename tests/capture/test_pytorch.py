@@ -174,9 +174,52 @@ def test_a_size_at_which_the_code_computes_something_else_is_refused_by_the_file
         assert_agrees(lambda names, x: names["net"](x), x=torch.rand(1, 1, 6, 6))
 
 
+def test_a_cache_that_the_model_writes_to_is_state_even_if_the_script_exits_hard(run):
+    report = run("""
+        class Net(nn.Linear):
+            def forward(self, x, cache):
+                return super().forward(cache.mul_(0.5).add_(x))
+
+        net, cache = Net(4, 2).eval().requires_grad_(False), torch.zeros(1, 4)
+        for _ in range(3):
+            net(torch.rand(1, 4), cache)
+        if __name__ == "__main__":
+            __import__("os")._exit(0)
+    """).raise_for_status()
+    assert "cache_out as cache" in next(w.message for w in report.warnings if w.code == "state_carried")
+
+    def step(names, x, cache):
+        return names["net"](x, cache := cache.clone()), cache
+
+    assert_agrees(step, ["output", "cache_out"], x=torch.rand(2, 4), cache=torch.rand(2, 4))
+
+
+def test_keys_and_values_share_their_length(run):
+    report = run("""
+        class Net(nn.Linear):
+            def forward(self, query, keys, values):
+                return F.scaled_dot_product_attention(super().forward(query), keys, values)
+
+        net = Net(4, 4).eval()
+        for length in 3, 4, 5:
+            net(torch.rand(1, 2, 1, 4), torch.rand(1, 2, length, 4), torch.rand(1, 2, length, 4))
+    """).raise_for_status()
+    assert report.options[3::2] == ["keys=batch,2,length,4", "values=batch,2,length,4"]
+
+
+SKIPPING = """
+class Net(nn.Linear):
+    def forward(self, x, step):
+        return x if step in {25, 50} else super().forward(x) * step
+net = Net(4, 4).eval()
+[net(torch.rand(1, 4), step) for step in range(99)]
+"""
+
+
 @pytest.mark.parametrize(
     ("text", "status", "code"),
     [
+        (SKIPPING, "usage", "calls_differ"),
         ("torch.manual_seed(0); net = nn.BatchNorm1d(4); net(torch.rand(3, 4))", "usage", "training_mode"),
         (
             "net = nn.Linear(4, 2).eval(); net.load_state_dict({}, strict=False); net(torch.rand(3, 4))",
@@ -187,7 +230,7 @@ def test_a_size_at_which_the_code_computes_something_else_is_refused_by_the_file
         ("nn.Linear(4, 2)", "usage", "no_calls"),
     ],
 )
-def test_a_script_that_shows_no_trained_model_at_work(run, text, status, code):
+def test_a_script_that_leaves_the_model_open_writes_nothing(run, text, status, code):
     report = run(text)
     assert (report.status, codes(report.problems)) == (status, [code])
     assert not Path("out.onnx").exists()

@@ -4,9 +4,12 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Mapping, Sequence
+from contextlib import nullcontext
+from dataclasses import replace
 from typing import Any
 
 import torch
+from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils import _pytree as pytree
 
 from onnxport._user_code.script import Observation
@@ -15,8 +18,11 @@ from onnxport.plugin import Job, TensorSpec
 from onnxport_pytorch.loading.loaded_model import Arguments, LoadedModel
 from onnxport_pytorch.loading.script import PyTorch
 from onnxport_pytorch.reference import Eager
+from onnxport_pytorch.tracing.faults import calling_lines, is_branch, show_line, users_line
 from onnxport_pytorch.tracing.inputs import Signature
 from onnxport_pytorch.tracing.io_wrapper import FlatIO
+
+_LONGEST_PLAIN_ATTENTION = 2048
 
 
 class ScriptRun:
@@ -44,12 +50,45 @@ class ScriptRun:
         def arrange(tensors: Sequence[torch.Tensor]) -> Arguments:
             return seen.arguments({**job.call, **dict(zip(names, tensors, strict=True))})
 
-        return Signature(specs, arrange, batch_may_be_fixed, seen.entry)
+        written = [name for name in self.observation.written_state() if name in names]
+        return Signature(specs, arrange, batch_may_be_fixed, seen.entry, written)
 
     def run(self, call: int, feed: Arrays, job: Job) -> Arrays:
         specs = [TensorSpec(name, array.shape, array.dtype.name) for name, array in feed.items()]
-        flat = FlatIO(job, self.loaded.module, self.signature(call, specs, job))
-        return Eager(job, self.loaded, flat).answer(feed)
+        signature, numbers = self.signature(call, specs, job), self.observation.calls[call].constants
+
+        def arrange(tensors: Sequence[torch.Tensor]) -> Arguments:
+            pairs = zip(feed, tensors, strict=True)
+            return signature.arrange([t.as_subclass(_Number) if name in numbers else t for name, t in pairs])
+
+        flat = FlatIO(job, self.loaded.module, replace(signature, arrange=arrange))
+        with sdpa_kernel(SDPBackend.MATH) if _is_cheap(feed) else nullcontext():
+            return Eager(job, self.loaded, flat).answer(feed)
+
+
+def _is_cheap(feed: Arrays) -> bool:
+    """The fused attention does not check that keys and values are equally many. The plain one takes more memory."""
+    return all(max(array.shape, default=0) <= _LONGEST_PLAIN_ATTENTION for array in feed.values())
+
+
+class _Number(torch.Tensor):
+    """A tensor in place of a plain number. Python would find it in no set, and a file would not follow its branches."""
+
+    @classmethod
+    def __torch_function__(cls, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if getattr(function, "__name__", "") in ("__bool__", "__int__", "__float__", "__index__", "item"):
+            _refuse_reading(args[0])
+        return super().__torch_function__(function, types, args, kwargs)  # type: ignore[no-untyped-call]
+
+    def __hash__(self) -> int:
+        _refuse_reading(self)
+        return id(self)
+
+
+def _refuse_reading(number: torch.Tensor) -> None:
+    line = users_line(calling_lines())
+    if number.dim() == 0 and line and is_branch(line):
+        raise TypeError(f"the code at {show_line(line)} needs a plain number")
 
 
 def _move_to_cpu(module: torch.nn.Module) -> None:

@@ -1,4 +1,4 @@
-"""Inverting small matrices and solving small systems, by Gauss-Jordan elimination that is written out step by step."""
+"""Matrices: writing to a diagonal, and inverses and small systems by Gauss-Jordan elimination, step by step."""
 
 from __future__ import annotations
 
@@ -38,6 +38,14 @@ def without_info(function: Callable[..., Any], *arguments: Any, **options: Any) 
     """Where PyTorch raises for a singular matrix, the file gives infinities or NaN."""
     result = function(*arguments, **options)
     return result if result is NotImplemented else result[0]
+
+
+def with_diagonal(input: Tensor, src: Tensor, offset: int = 0, dim1: int = 0, dim2: int = 1) -> Any:
+    """What a write to `input.diagonal()` becomes. PyTorch's own form of it still writes in place."""
+    if input.shape[dim1] != input.shape[dim2]:
+        return NotImplemented
+    is_on_it, values = (torch.diag_embed(x, offset, dim1, dim2) for x in (torch.ones_like(src), src))
+    return torch.where(is_on_it != 0, values, input)
 
 
 def _is_small(matrix: Tensor) -> bool:

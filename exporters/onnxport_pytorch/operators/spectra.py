@@ -82,6 +82,20 @@ def angle(input: Tensor) -> Any:
     )
 
 
+def hamming_window(
+    window_length: int, periodic: bool = True, alpha: float = 0.54, beta: float = 0.46, **options: Any
+) -> Any:
+    """ONNX's operator has other coefficients, and like that for Hann's window it needs opset 17."""
+    if not isinstance(length := window_length, torch.SymInt) and length < 2:
+        return NotImplemented
+    turns = torch.arange(length, dtype=torch.float32) * (2 * math.pi / (length - (not periodic)))
+    return (alpha - beta * turns.cos()).to(options.get("dtype") or torch.get_default_dtype())
+
+
+def hann_window(window_length: int, periodic: bool = True, **options: Any) -> Any:
+    return hamming_window(window_length, periodic, 0.5, 0.5, **options)
+
+
 def _centred(window: Tensor | None, win_length: int | None, n_fft: int, like: Tensor) -> Tensor:
     window = like.new_ones(win_length or n_fft) if window is None else window
     spare = n_fft - window.shape[0]

@@ -27,6 +27,8 @@ Table = dict[Any, Callable[..., Any]]
 
 _REPLACEMENTS: Table = {
     aten.istft.default: spectra.istft,
+    aten.hamming_window.default: spectra.hamming_window,
+    aten.hann_window.default: spectra.hann_window,
     aten.adaptive_avg_pool1d.default: partial(pooling.average, 1),
     aten.adaptive_max_pool1d.default: partial(pooling.maximum, 1),
     aten.adaptive_max_pool2d.default: partial(pooling.maximum, 2),
@@ -51,6 +53,7 @@ _DECOMPOSITIONS: Table = {
     aten._adaptive_avg_pool3d.default: partial(pooling.average, 3),
     aten.adaptive_max_pool2d.default: partial(pooling.maximum, 2),
     aten.adaptive_max_pool3d.default: partial(pooling.maximum, 3),
+    aten.diagonal_scatter.default: matrices.with_diagonal,
     aten.group_norm.default: normalisation.group_norm,
     aten.instance_norm.default: normalisation.instance_norm,
     **_MATRICES,

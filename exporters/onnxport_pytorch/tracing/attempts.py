@@ -32,7 +32,7 @@ from onnxport_pytorch.loading.random_weights import digest
 from onnxport_pytorch.operators.quantisation import refuse_live_observers
 from onnxport_pytorch.reference import Eager
 from onnxport_pytorch.tracing import dynamo, torchscript
-from onnxport_pytorch.tracing.examples import example, other_sizes, ranges, roles, unlike
+from onnxport_pytorch.tracing.examples import example, other_sizes, ranges, roles, unlike, within
 from onnxport_pytorch.tracing.faults import Freezing, FrozenAxis, Origin, invalid_graph
 from onnxport_pytorch.tracing.inputs import Signature, signature_of
 from onnxport_pytorch.tracing.internals import has_dynamic_recurrences
@@ -274,7 +274,7 @@ class Attempts:
             ranges=ranges(loaded, flat.signature),
             doubtful_points=self._special,
             doubtful_sizes=self._doubtful,
-            conditions=exported.conditions,
+            conditions=[*exported.conditions, *within(ranges(loaded, flat.signature))],
             states=self._states or {},
             roles=roles(loaded, flat.signature),
             fallback=partial(self._after, route, tidied.origins, exported.freezing),

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import sys
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
@@ -10,6 +11,7 @@ import numpy as np
 import onnx
 import torch
 
+from onnxport._base.conditions import SizeCondition
 from onnxport._base.dims import axes_in
 from onnxport._base.specs import concrete, divisor_of, example_sizes, scale_of
 from onnxport._formats.metadata import Metadata
@@ -47,6 +49,15 @@ def ranges(loaded: LoadedModel, signature: Signature) -> dict[str, range]:
     dims = (pair for own, spec in specs for pair in zip(own.shape or (), spec.shape or (), strict=True))
     axes = (pair for own, dim in dims for pair in zip(axes_in(own), axes_in(dim), strict=False))
     return {axis: loaded.ranges[own] for own, axis in axes if own in loaded.ranges}
+
+
+def within(spans: Mapping[str, range]) -> Iterator[SizeCondition]:
+    """A program refuses other sizes, since its source may take another branch there. So must the file."""
+    for axis, span in spans.items():
+        if span.start > 1:
+            yield SizeCondition(("Less", span.start - 1, axis), needs_guard=True)
+        if span.stop < sys.maxsize:
+            yield SizeCondition(("Less", axis, span.stop))
 
 
 def other_sizes(job: Job, signature: Signature, feed: Arrays) -> Iterator[dict[str, int]]:

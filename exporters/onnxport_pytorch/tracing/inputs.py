@@ -37,6 +37,8 @@ class Signature:
     """Whether the axis `batch` is our own choice, to be fixed if the model does not allow it."""
     entry: Callable[[torch.nn.Module], Callable[..., object]] = lambda module: module
     """What to call, where a script has called a method of the module."""
+    written: Sequence[str] = ()
+    """The inputs in which the model leaves its state. Their new values become outputs."""
 
     @property
     def names(self) -> list[str]:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from importlib import import_module
+from importlib.util import find_spec
 from typing import Any
 
 import torch
@@ -30,12 +31,12 @@ def real_values_beside_symbols() -> AbstractContextManager[None]:
 
 
 def script_registry() -> Any:
-    """The TorchScript exporter's table of translations."""
-    try:
-        return import_module("torch.onnx._internal.torchscript_exporter.registration").registry
-    except ImportError:  # before 2.9
-        import_module("torch.onnx.utils")
-        return import_module("torch.onnx._internal.registration").registry
+    """The TorchScript exporter's table of translations. Those of an opset are added when its module is imported."""
+    is_moved = find_spec("torch.onnx._internal.torchscript_exporter") is not None  # in 2.9
+    home = "torch.onnx._internal.torchscript_exporter" if is_moved else "torch.onnx"
+    for opset in range(9, 21):
+        import_module(f"{home}.symbolic_opset{opset}")
+    return import_module(f"{home if is_moved else 'torch.onnx._internal'}.registration").registry
 
 
 def _recurrence_patches() -> list[Any]:

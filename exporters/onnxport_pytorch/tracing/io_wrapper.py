@@ -155,11 +155,14 @@ class FlatIO(torch.nn.Module):
 
     def forward(self, *tensors: torch.Tensor) -> tuple[torch.Tensor, ...]:
         own = len(tensors) - len(self.states)
-        arguments, keywords = self.signature.arrange(tensors[:own])
+        given = dict(zip(self.signature.names, tensors[:own], strict=False))
+        written = {name: given[name].clone() for name in self.signature.written}
+        arguments, keywords = self.signature.arrange(list((given | written).values()))
         inner: dict[str, torch.Tensor] = {}
         with self._holding(tensors[own:]) as following, watching(self.model, self.outputs.modules, inner.__setitem__):
             result = self.signature.entry(self.model)(*arguments, **keywords)
-        return self.outputs.pick(result, inner, dict(zip(self.states.values(), following, strict=True)))
+        states = {f"{name}_out": tensor for name, tensor in written.items()}
+        return self.outputs.pick(result, inner, states | dict(zip(self.states.values(), following, strict=True)))
 
     @contextmanager
     def _holding(self, tensors: Sequence[torch.Tensor]) -> Iterator[list[torch.Tensor]]:

@@ -20,6 +20,7 @@ from onnxport.graph import Arrays
 from onnxport.plugin import UnsupportedError
 from onnxport_pytorch.tracing.faults import Line, calling_lines, show_line, users_line
 from onnxport_pytorch.tracing.io_wrapper import FlatIO
+from onnxport_pytorch.tracing.scripted_writes import lost_in_scripts
 
 _SLICES = ("slice", "select", "alias")
 _READS_NO_VALUES = re.compile("copy_|fill_|zero_|.*_like|new_.*")
@@ -32,11 +33,11 @@ def refuse_lost_writes(flat: FlatIO, feed: Arrays) -> None:
         results = flat(*tensors)
     for result in results:
         writes.read(result)
-    if writes.lost:
-        where = writes.lost[0].line and show_line(writes.lost[0].line)
+    for line in [*(write.line for write in writes.lost), *(use.line for use in lost_in_scripts(flat.model))]:
+        where = line and show_line(line)
         message = (
             f"the code{f' at {where}' if where else ''} changes a tensor in place, and then reads those values through"
-            " another view, which the TorchScript exporter would leave unchanged."
+            " another view or name, which the TorchScript exporter would leave unchanged."
         )
         advice = "Compute a new tensor there, or assign to a slice, as in x[:, :2] = x[:, :2].clamp(0, 1)."
         raise UnsupportedError("write_through_view", message, advice=advice, where=where)

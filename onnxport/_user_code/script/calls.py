@@ -25,15 +25,26 @@ class Call:
         rest = range(len(names), len(args))
         self._positional = names + ["input_{}".format(index) if len(args) > 1 else "input" for index in rest]
         self.arrays: Dict[str, Any] = {}
+        self._given: Dict[str, Any] = {}
         self.constants: Dict[str, str] = {}
         """Each as Python would spell it, or the name of its class in angle brackets."""
         self._arguments = self._rebuilt(dict(zip(self._positional, args), **kwargs), "", self._keep)
         self.moment = framework.moment(model)
         self.results: List[Any] = []
+        self.written: Dict[str, Any] = {}
+        """The new values of the arrays that the call has changed in place."""
+
+    def finish(self, result: Any) -> None:
+        self.results = self.as_numpy(result)
+        for name, array in self._given.items():
+            after, before = self._framework.to_numpy(array), self._framework.to_numpy(self.arrays[name])
+            if after.tobytes() != before.tobytes():
+                self.written[name] = after.copy()
+        self._given.clear()
 
     def _keep(self, name: str, item: Any) -> Any:
         if self._framework.is_array(item):
-            self.arrays[name] = self._framework.copy_of(item)
+            self._given[name], self.arrays[name] = item, self._framework.copy_of(item)
             return self.arrays[name]
         self.constants[name] = _spelt(item)
         return _fresh(item)

@@ -161,9 +161,18 @@ class Observation:
         is_noisy = not self._first_repeats(framework.as_it_ran(moment, is_same_noise=False))
         return {"mode": "noisy" if is_noisy else "differs", "normalises": normalises}
 
+    def written_state(self) -> List[str]:
+        """The arrays that a call has changed in place, and that the next call was given."""
+        to_numpy, pairs = self._framework.to_numpy, zip(self.calls, self.calls[1:])
+        changed = ((name, values, after) for before, after in pairs for name, values in before.written.items())
+        found = (
+            n for n, values, after in changed if n in after.arrays and np.array_equal(to_numpy(after.arrays[n]), values)
+        )
+        return list(dict.fromkeys(found))
+
     def _described(self, call: Call, before: Optional[Call]) -> Dict[str, Any]:
         arrays = {name: self._framework.to_numpy(array) for name, array in call.arrays.items()}
-        earlier = before.results if before else []
+        earlier = [*before.results, *before.written.values()] if before else []
         fed_back = [name for name, array in arrays.items() if any(np.array_equal(array, other) for other in earlier)]
         return {"arrays": arrays, "constants": call.constants, "fed_back": fed_back}
 

@@ -13,6 +13,8 @@ from typing import Any, Dict, List, Optional
 
 from ..failures import missing_package, one_line
 
+_EXIT = os._exit
+
 
 class Program:
     """`words` are what follows `python` on a command line. `variables` restore the user's own environment."""
@@ -21,6 +23,7 @@ class Program:
         self._words, self._variables = words, variables
         self._folder, self._threads = os.getcwd(), set(threading.enumerate())
         self._ours = {name: os.environ.get(name) for name in variables}
+        self._process = os.getpid()
         self.is_over = threading.Event()
         self.ending: Dict[str, Any] = {}
         """Its `kind` is ended, failed, or the reason for which the script was stopped."""
@@ -30,6 +33,7 @@ class Program:
         self._threads |= set(threading.enumerate())
         _set_variables(self._variables)
         sys.dont_write_bytecode = True
+        vars(os)["_exit"] = self._exit
         try:
             self._execute()
         except BaseException as error:
@@ -60,6 +64,14 @@ class Program:
         self._end({"kind": reason})
         threading.Event().wait()
 
+    def _exit(self, status: int) -> None:
+        """In place of `os._exit`, which would end this process with the script."""
+        caller = sys._getframe(1).f_code.co_filename
+        if os.getpid() != self._process or not is_users(caller) or caller.startswith(_ONNXPORT):
+            _EXIT(status)
+        self._end(_failure(SystemExit(status)) or {"kind": "ended"})
+        threading.Event().wait()
+
     def _end(self, ending: Dict[str, Any]) -> None:
         if not self.is_over.is_set():
             self.ending = ending
@@ -73,6 +85,7 @@ class Program:
                 with contextlib.suppress(ValueError, OSError):
                     item.flush() if item.writable() else None
         os.chdir(self._folder)
+        vars(os)["_exit"] = _EXIT
         _set_variables(self._ours)
 
 
@@ -106,6 +119,7 @@ def _failure(error: BaseException) -> Optional[Dict[str, Any]]:
 
 
 _OURS = os.path.dirname(os.path.abspath(__file__))
+_ONNXPORT = os.path.dirname(os.path.dirname(_OURS)) + os.sep
 
 
 def is_users(file: str) -> bool:

@@ -107,7 +107,7 @@ class Recorder:
                 result = function(*everything, **kwargs)
             candidate.count += 1
             if call:
-                call.results = call.as_numpy(result)
+                call.finish(result)
                 candidate.calls.append(call)
                 if len(candidate.calls) == self._most and (is_wanted or self._framework.weights(model)):
                     self._stop("calls")

@@ -7,6 +7,7 @@ import pytest
 import torch
 from torch import nn
 
+from onnxport._exporting.settings_files import with_files_read
 from tests.pytorch.helpers import assert_agrees, exported, refused
 from tests.support.running import codes
 
@@ -98,6 +99,11 @@ def test_each_way_to_build_a_model(linear, name, args):
         Path(file).write_text(text, "utf-8")
     exported(f"net.py:{name}", "batch,6", args=args, weights="linear.pt", verify="off")
     assert_agrees(linear, (5, 6), name="input")
+
+
+def test_yaml_reads_a_small_number_as_one():
+    Path("small.yaml").write_text("eps: 1e-5\nname: '1e-5'")
+    assert with_files_read({"config": "@small.yaml"}) == {"config.*": {"eps": 1e-5, "name": "1e-5"}}
 
 
 @pytest.mark.parametrize("name", ["Typed", "Plain", "Defaulted"])

@@ -29,3 +29,13 @@ def test_small_matrices_are_inverted_and_solved():
 @pytest.mark.parametrize("shape", ["17,17", "n,n"])
 def test_a_large_or_dynamic_matrix_is_refused_with_the_limit(shape):
     assert "fixed size up to 16x16" in refused("unsupported", "unsupported_operator", Lambda(torch.inverse), shape)
+
+
+def test_a_write_to_a_diagonal():
+    def variants(x):
+        y = x * 2
+        y.diagonal(dim1=1, dim2=2).zero_()
+        y.diagonal(1, 1, 2).add_(3)
+        return {"y": y}
+
+    assert_all_agree(variants, "batch,4,4", (3, 4, 4))

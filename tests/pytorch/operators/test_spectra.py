@@ -46,3 +46,11 @@ def test_the_first_and_last_bins_have_no_imaginary_part():
         return {"phase": torch.stft(x, 20, window=torch.hann_window(20), return_complex=True).angle()[::10, 2:-2]}
 
     assert_all_agree(variants, "200", (200,))
+
+
+def test_windows_that_forward_makes():
+    def variants(x):
+        windows = torch.hamming_window(24), torch.hamming_window(24, periodic=False), torch.hann_window(x.shape[0])
+        return {f"window_{index}": x * window for index, window in enumerate(windows)}
+
+    assert_all_agree(variants, "24", (24,), opset=13)

@@ -8,7 +8,8 @@ import pytest
 import torch
 from torch.nn import functional
 
-from tests.pytorch.helpers import Lambda, assert_agrees, exported, refused
+from onnxport._runtime.ort import OrtError, Session
+from tests.pytorch.helpers import OUT, Lambda, assert_agrees, exported, refused
 
 pytestmark = pytest.mark.slow
 
@@ -76,6 +77,9 @@ def test_a_program_keeps_its_ranges_and_formulas():
     assert [spec.shape for spec in report.inputs] == [("batch", 3), ("2*batch", 3)]
     assert len(sizes := report.verification.sizes["batch"]) > 1
     assert set(sizes) <= set(range(4, 65))
+    for count in 3, 65:
+        with pytest.raises(OrtError, match="size_limit"):
+            Session(OUT).run({"x": np.ones((count, 3), np.float32), "y": np.ones((2 * count, 3), np.float32)})
 
 
 def test_a_check_of_values_does_not_stop_dynamo():

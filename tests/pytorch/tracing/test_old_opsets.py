@@ -1,5 +1,7 @@
 """Below opset 18 nothing may rest on verification, so it is off here."""
 
+import sys
+
 import pytest
 import torch
 from torch.nn import functional
@@ -77,6 +79,26 @@ def test_axes_of_outputs_that_never_change_are_numbers():
 )
 def test_torchscript_refuses_a_write_that_it_would_lose(function):
     refused("unsupported", "write_through_view", traced(function), "4,6", opset=17, verify="off")
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "parts = [y, x * 3]\n    for part in parts:\n        part.relu_()\n    return torch.cat(parts)",
+        "z = y.float().contiguous()\n    z.relu_()\n    return y + z",
+        "torch.sigmoid(y[:, 0], out=y[:, 1])\n    return y",
+    ],
+)
+def test_a_script_is_refused_if_it_writes_under_another_name(body):
+    model = torch.jit.script(type("Net", (torch.nn.Module,), {})())
+    model.define(f"def forward(self, x):\n    y = x * 2\n    {body}\n")
+    refused("unsupported", "write_through_view", model, "4,6", verify="off")
+
+
+@pytest.mark.usefixtures("in_a_child")
+def test_an_assignment_is_translated_in_a_process_that_has_exported_nothing_yet():
+    exported(traced(assigned_to_slices), "4,6", python=sys.executable, verify="off")
+    assert_agrees(Lambda(assigned_to_slices), (4, 6))
 
 
 def test_the_lost_write_is_named_by_its_line(monkeypatch):
