@@ -37,6 +37,8 @@ class SizeCondition:
     where: str | None = None
     needs_guard: bool = False
     """No change of a single axis makes it fail, so verification cannot try its other side. It counts as a bound."""
+    reason: str | None = None
+    """For the warning, where the condition is declared and is no branch of the code."""
 
     def holds(self, sizes: Mapping[str, int]) -> bool:
         try:

@@ -104,6 +104,9 @@ def guard(
         )
         points = (", ".join(f"{a} {n}" for a, n in p.items() if a != BATCH) for p in condition.special_points(sizes))
         when = next((f"at particular sizes, such as {point}" for point in points), _when(found, sizes))
+        if condition.reason:
+            job.warn("size_limit", f"{condition.reason}, so the file fails at any other.")
+            continue
         message = f"{code} {when}, so the file fails there."
         advice = "For such an input, export a file with its size in --input."
         job.warn("size_limit", f"{message} {advice}", where=next(iter(found), None))

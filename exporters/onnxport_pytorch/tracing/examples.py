@@ -54,10 +54,12 @@ def ranges(loaded: LoadedModel, signature: Signature) -> dict[str, range]:
 def within(spans: Mapping[str, range]) -> Iterator[SizeCondition]:
     """A program refuses other sizes, since its source may take another branch there. So must the file."""
     for axis, span in spans.items():
+        end = f"to {span.stop - 1}" if span.stop < sys.maxsize else "up"
+        reason = f"the program takes sizes of {axis} from {span.start} {end}"
         if span.start > 1:
-            yield SizeCondition(("Less", span.start - 1, axis), needs_guard=True)
+            yield SizeCondition(("Less", span.start - 1, axis), needs_guard=True, reason=reason)
         if span.stop < sys.maxsize:
-            yield SizeCondition(("Less", axis, span.stop))
+            yield SizeCondition(("Less", axis, span.stop), reason=reason)
 
 
 def other_sizes(job: Job, signature: Signature, feed: Arrays) -> Iterator[dict[str, int]]:

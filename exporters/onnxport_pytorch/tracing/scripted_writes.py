@@ -22,7 +22,8 @@ def lost_in_scripts(model: torch.nn.Module) -> Iterator[Use]:
     if not isinstance(model, torch.jit.ScriptModule):
         yield from (use for child in model.children() for use in lost_in_scripts(child))
     elif hasattr(model, "forward"):
-        graph = model.inlined_graph  # it must outlive its nodes
+        graph = model.inlined_graph  # a copy, which must outlive its nodes
+        torch._C._jit_pass_constant_propagation(graph)  # this decides each `if inplace`
         yield from [use_of(node, "") for node in _nodes(graph) if _is_lost(node)]
 
 

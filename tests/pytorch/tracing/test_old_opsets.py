@@ -86,6 +86,7 @@ def test_torchscript_refuses_a_write_that_it_would_lose(function):
     [
         "parts = [y, x * 3]\n    for part in parts:\n        part.relu_()\n    return torch.cat(parts)",
         "z = y.float().contiguous()\n    z.relu_()\n    return y + z",
+        "z = torch.nn.functional.dropout(y, 0.1, False)\n    return torch.nn.functional.relu(z, True) + y",
         "torch.sigmoid(y[:, 0], out=y[:, 1])\n    return y",
     ],
 )
