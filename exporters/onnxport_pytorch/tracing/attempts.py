@@ -214,7 +214,7 @@ class Attempts:
         """A failure with a known cause, if there is one, and a line on what else was tried."""
         _, best = min(self._failures, key=lambda failure: failure[1].problems[0].code in _VAGUE)
         for route, error in self._failures:
-            if error is not best and route is not SCRIPT:
+            if _gist(error) != _gist(best) and route is not SCRIPT:
                 self._job.warn("other_exporter", f"{route.method} did no better: {_gist(error)}.")
         return best
 
@@ -283,6 +283,9 @@ class Attempts:
     def _warnings(self, route: Route, conditions: Sequence[SizeCondition]) -> Iterator[Problem]:
         if self._batch_note:
             yield Problem("batch_fixed", self._batch_note)
+        if names := self._flat.outputs.left_out:
+            message = f"the file leaves out results that are no tensors: {listing(names)}."
+            yield Problem("results_left_out", f"{message} To keep one, make the model return it as a tensor.")
         if self._failures:
             first, error = self._failures[0]
             yield Problem("other_exporter", f"{route.method} was used after {first.method}: {_gist(error)}.")

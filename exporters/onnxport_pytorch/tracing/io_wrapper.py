@@ -36,18 +36,22 @@ class Outputs:
         self.sources: dict[str, str] = {}
         """For each ONNX output, its name among the model's results."""
         self.ranks: list[int] = []
+        self.left_out: list[str] = []
+        """The results that are no tensors, unless `--output` has chosen among the others."""
 
     def pick(
         self, result: object, inner: Mapping[str, torch.Tensor], states: Mapping[str, torch.Tensor]
     ) -> tuple[torch.Tensor, ...]:
-        names = Names()
-        returned = {names.claim(name or _NAMELESS): tensor for name, tensor in _leaves(result, "")}
+        names, leaves = Names(), list(_leaves(result, ""))
+        returned = {names.claim(name or _NAMELESS): leaf for name, leaf in leaves if isinstance(leaf, torch.Tensor)}
         found = {**inner, **returned}
         chosen, found = list(found), found | dict(states)
         if not self.sources:
             self.sources = self._choose(list(returned), chosen) if self._job.outputs else self._all(returned)
             self.sources |= {name: name for name in states}
             self.ranks = [found[source].dim() for source in self.sources.values()]
+            others = [name for name, leaf in leaves if not (leaf is None or isinstance(leaf, torch.Tensor))]
+            self.left_out = [] if self._job.outputs else others
         if any(source not in found for source in self.sources.values()):
             raise ValueError("the number of outputs depends on the input")
         return tuple(found[source] for source in self.sources.values())
@@ -79,12 +83,10 @@ class Outputs:
         return {name: renamed.get(name, name) for name in wanted}
 
 
-def _leaves(item: object, name: str) -> Iterator[tuple[str, torch.Tensor]]:
-    """The tensors in a result, named by their keys, fields and positions."""
+def _leaves(item: object, name: str) -> Iterator[tuple[str, object]]:
+    """The tensors and other values in a result, named by their keys, fields and positions."""
     parts: Iterable[tuple[object, object]] = ()
-    if isinstance(item, torch.Tensor):
-        yield name, item
-    elif isinstance(item, Mapping):
+    if isinstance(item, Mapping):
         parts = item.items()
     elif dataclasses.is_dataclass(item):
         parts = [(field.name, getattr(item, field.name)) for field in dataclasses.fields(item)]
@@ -98,6 +100,8 @@ def _leaves(item: object, name: str) -> Iterator[tuple[str, torch.Tensor]]:
         yield from _leaves(item[0], name)
     elif isinstance(item, list | tuple):
         name, parts = name or _NAMELESS, enumerate(item)
+    else:
+        yield name, item
     for key, part in parts:
         yield from _leaves(part, f"{name}_{key}" if name else str(key))
 
@@ -112,7 +116,7 @@ def _parameters_of(distribution: torch.distributions.Distribution) -> list[tuple
 
 
 def first_tensor(result: object) -> torch.Tensor | None:
-    return next((tensor for _, tensor in _leaves(result, "")), None)
+    return next((leaf for _, leaf in _leaves(result, "") if isinstance(leaf, torch.Tensor)), None)
 
 
 @contextmanager

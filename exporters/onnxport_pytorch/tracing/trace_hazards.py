@@ -38,7 +38,7 @@ def refuse_value_reads(readings: TracedReadings) -> None:
     if by_value := [show_line(line) for line in dict.fromkeys(lines) if line in reading]:
         message = (
             f"Python reads a value that depends on the input at {listing(by_value)}, so the file would hold only what "
-            "happened for one example. Use torch.where or torch.cond there."
+            "happened for one example. Keep it a tensor there, with torch.where or torch.cond for a branch."
         )
         raise UnsupportedError("data_dependent", message, where=by_value[0])
 

@@ -26,7 +26,7 @@ class Result:
     ("function", "names"),
     [
         (lambda x: (x + 1, [x + 2, x + 3]), ["output_0", "output_1_0", "output_1_1"]),
-        (lambda x: {"a": Result(x * 2), "b": Pair(x - 1, x + 1), "size": 3}, ["a_scores", "b_low", "b_high"]),
+        (lambda x: {"a": Result(x * 2), "b": Pair(x - 1, x + 1)}, ["a_scores", "b_low", "b_high"]),
         (lambda x: {"x": x, "same": (y := x * 2), "again": y}, ["x_out", "same", "again"]),
     ],
     ids=["sequences", "fields", "aliases"],
@@ -35,6 +35,16 @@ def test_outputs_are_named_by_position_key_and_field(function, names, opset):
     report = exported(Lambda(function), "batch,3", opset=opset)
     assert shapes(report.outputs) == dict.fromkeys(names, ("batch", 3))
     assert not report.warnings
+
+
+@pytest.mark.parametrize("opset", [13, 18])
+def test_results_that_are_no_tensors_are_named_unless_the_outputs_were_chosen(opset):
+    model = Lambda(lambda x: {"y": x * 2, "size": 3, "loss": None, "more": [x + 1, "text"]})
+    report = exported(model, "batch,3", opset=opset)
+    assert list(shapes(report.outputs)) == ["y", "more_0"]
+    assert codes(report.warnings) == ["results_left_out"]
+    assert "size, more_1." in report.warnings[0].message
+    assert not exported(model, "batch,3", outputs="y", opset=opset).warnings
 
 
 def test_output_renames_a_nameless_result():
