@@ -143,7 +143,7 @@ class _Axes:
         is_channels_last = rank == 4 and self._sizes[name, 1][0] > 4 and set(self._sizes[name, 3]) <= {1, 3, 4}
         sides = {rank - 2 - is_channels_last: "height", rank - 1 - is_channels_last: "width"}
         has_colours = rank > 3 and (is_channels_last or self._sizes[name, rank - 3][0] in (1, 3))
-        is_image = has_colours or all((name, side) in self._formulas for side in sides)
+        is_image = has_colours or (rank > 2 and all((name, side) in self._formulas for side in sides))
         return sides.get(axis, "length") if is_image else "length"
 
     @property

@@ -38,3 +38,7 @@ def test_the_model_decides_on_multiples_and_on_sizes_that_are_equal_by_chance():
 
     found = samples(x=[(1, 3, 28, 28), (1, 3, 56, 56)])
     assert shapes_of(found, dynamic_batch=True, probe=probe) == {"x": ("batch", 3, "14*rows", "14*columns")}
+
+
+def test_a_batch_of_sequences_is_no_image():
+    assert shapes_of(samples(ids=[(2, 5), (3, 7)]), dynamic_batch=True) == {"ids": ("batch", "length")}
