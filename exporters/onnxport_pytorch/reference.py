@@ -16,7 +16,16 @@ from onnxport._runtime.ort import OrtError
 from onnxport._verify.nudging import Nudge, weights_to_nudge
 from onnxport._verify.restart import Stretches, restart
 from onnxport.graph import Array, Arrays
-from onnxport.plugin import Job, OnnxportError, Reference, ReferenceFailed, TensorSpec, UnavailableError, UsageError
+from onnxport.plugin import (
+    Job,
+    MismatchError,
+    OnnxportError,
+    Reference,
+    ReferenceFailed,
+    TensorSpec,
+    UnavailableError,
+    UsageError,
+)
 from onnxport_pytorch.libraries import TORCH_LOCK, cause_of
 from onnxport_pytorch.loading.loaded_model import LoadedModel
 from onnxport_pytorch.tracing.inputs import bind
@@ -34,9 +43,14 @@ class Eager(Reference):
         flat: FlatIO | None = None,
         results: Mapping[str, str] | None = None,
         steps: Steps | None = None,
+        accepted: Arrays | None = None,
     ) -> None:
-        """`results` names the ONNX tensor that each submodule makes last. Without `flat`, the first feed shapes one."""
+        """`results` names the ONNX tensor that each submodule makes last. Without `flat`, the first feed shapes one.
+
+        `accepted` is an input on which the model ran before it was traced.
+        """
         self._job, self._loaded, self._flat, self._results, self._steps = job, loaded, flat, results or {}, steps
+        self._accepted = accepted
 
     def run(self, feeds: Sequence[Arrays], names: Sequence[str]) -> list[Arrays]:
         return [{name: array for name, array in self.answer(feed).items() if name in names} for feed in feeds]
@@ -49,8 +63,22 @@ class Eager(Reference):
         except OnnxportError:
             raise
         except Exception as error:
-            raise self._loaded.explain(error) or ReferenceFailed(cause_of(error)) from error
+            if cause := self._loaded.explain(error):
+                raise cause from error
+            self._require_unspoilt()
+            raise ReferenceFailed(cause_of(error)) from error
         return dict(zip(flat.outputs.sources, arrays, strict=True))
+
+    def _require_unspoilt(self) -> None:
+        """What a trace has left where no snapshot reaches, earlier runs have left there for the trace to freeze."""
+        feed, self._accepted = self._accepted, None
+        try:
+            if feed is not None:
+                self.answer(feed)
+        except ReferenceFailed as error:
+            message = f"after it has been traced, the model fails on an input that it took before ({error})."
+            advice = "It may keep results in a library's variables. Turn that cache off, or export a part of the model."
+            raise MismatchError("call_not_repeatable", message, advice=advice, file=self._job.source) from None
 
     def _flat_for(self, feed: Arrays) -> FlatIO:
         if self._flat is None:

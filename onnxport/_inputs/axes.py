@@ -139,7 +139,8 @@ class _Axes:
         name, axis = place
         rank = self._example[name].ndim
         if place == self._leading:
-            return BATCH
+            together = [other for other, formula in self._formulas.items() if formula == self._formulas[place]]
+            return (rank <= 3 and self._name_if_doubled(together, self._size(place))) or BATCH
         is_channels_last = rank == 4 and self._sizes[name, 1][0] > 4 and set(self._sizes[name, 3]) <= {1, 3, 4}
         sides = {rank - 2 - is_channels_last: "height", rank - 1 - is_channels_last: "width"}
         has_colours = rank > 3 and (is_channels_last or self._sizes[name, rank - 3][0] in (1, 3))
@@ -148,7 +149,11 @@ class _Axes:
 
     @property
     def _leading(self) -> Place | None:
-        return next(((name, 0) for name, array in self._example.items() if array.ndim > 1), None)
+        """A lone axis holds features, unless a recurrent state has a batch of that size."""
+        states = (name for name, array in self._example.items() if array.ndim == 3)
+        batches = [self._sizes[name, 1] for name in states if len(set(self._sizes[name, 0])) == 1]
+        firsts = ((name, 0) for name, array in self._example.items() if array.ndim)
+        return next((p for p in firsts if self._example[p[0]].ndim > 1 or self._sizes[p] in batches), None)
 
     def batch(self, taken: set[str]) -> dict[Place, Dim]:
         """The first axes that are as long as the leading one. A recurrent state has its batch second."""
@@ -162,10 +167,15 @@ class _Axes:
         if self._probe is None or (self._example[self._leading[0]].ndim > 3 and set(second) == set(usual)):
             return dict.fromkeys(usual, BATCH)
         for places in (usual, second) if set(second) != set(usual) else (usual,):
-            if (results := self._results(dict.fromkeys(places, 2 * size))) is not None:
-                name = BATCH if all(_repeats_itself(array, size) for array in results) else "length"
+            if name := self._name_if_doubled(places, size):
                 return dict.fromkeys(places, BATCH if name in taken else name)
         return dict.fromkeys(usual, BATCH)
+
+    def _name_if_doubled(self, places: Sequence[Place], size: int) -> str | None:
+        """What these axes count, if the model takes them at twice their size."""
+        if (results := self._results(dict.fromkeys(places, 2 * size))) is None:
+            return None
+        return BATCH if all(_repeats_itself(array, size) for array in results) else "length"
 
 
 def _repeats_itself(result: Array, rows: int) -> bool:

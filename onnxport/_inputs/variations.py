@@ -56,7 +56,8 @@ def usual_variations(
     floats = {str(spec.name): spec for spec in specs if "float" in str(spec.dtype) and spec.name not in roles}
     if _values_decide_the_work(graph, specs):
         return
-    if full := [name for name, spec in floats.items() if spec.dtype != "float16"]:  # float16 would overflow
+    full = [name for name, spec in floats.items() if spec.dtype != "float16"]  # float16 would overflow
+    if full := [name for name in full if not _is_recurrent_state(name, graph)]:
         has_lrn = any(node.op_type == "LRN" for node in graph.node)  # ONNX Runtime's loses every digit at 1e5
         yield from (_scaled(full, scale, 0) for scale in (1e-3, 1e3, 1e5)[: 2 if has_lrn else 3])
     if floats:
@@ -109,6 +110,11 @@ def _values_decide_the_work(graph: onnx.GraphProto, specs: Sequence[TensorSpec])
     )
 
 
+def _is_recurrent_state(name: str, graph: onnx.GraphProto) -> bool:
+    """A gate multiplies it, so a huge one would show only how ONNX Runtime approximates the sigmoid."""
+    return any(node.op_type in ("GRU", "LSTM") for node in _readers(name, graph, slice(5, 7)))
+
+
 def _scaled(names: Sequence[str], scale: float, centre: float) -> Variation:
     label = f"values around {centre:g}" if centre else f"values of about {scale:g}"
     return Variation(label, dict.fromkeys(names, lambda array: array * scale + centre), is_extreme=True)
@@ -124,12 +130,13 @@ def _small_constants(graph: onnx.GraphProto) -> Arrays:
     return arrays | {name: np.array(onnx.helper.get_attribute_value(value)) for name, value in plain.items()}
 
 
-def _readers(name: str, graph: onnx.GraphProto) -> Iterator[onnx.NodeProto]:
-    """The nodes that read an input's values as they are."""
+def _readers(name: str, graph: onnx.GraphProto, operands: slice = slice(None)) -> Iterator[onnx.NodeProto]:
+    """The nodes that read an input's values as they are, as one of these operands."""
     names = {name}
     for node in (node for node in graph.node if not names.isdisjoint(node.input)):
         names.update(node.output if node.op_type in MOVES else ())
-        yield node
+        if not names.isdisjoint(node.input[operands]):
+            yield node
 
 
 def _compared(nodes: Iterable[onnx.NodeProto], stored: Arrays, kind: str) -> Iterator[Any]:

@@ -1,5 +1,6 @@
 """Why a statement of the user's code did not run to its end."""
 
+import re
 from typing import Optional
 
 TRAINS = "trains"
@@ -42,5 +43,6 @@ def missing_package(module: str, where: Optional[str]) -> CodeError:
 
 
 def one_line(error: BaseException) -> str:
-    text = " ".join(str(error).split())[:300].rstrip(".")
+    text = " ".join(re.sub(r"\x1b\[[0-9;]*m", "", str(error)).split()).rstrip(".")
+    text = text[:300] + "..." * (len(text) > 300)
     return type(error).__name__ + (": " + text if text else "")

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 
+import onnxport
 from tests.support.running import assert_computes, cli, codes
 
 torch = pytest.importorskip("torch")
@@ -234,3 +235,74 @@ def test_a_script_that_leaves_the_model_open_writes_nothing(run, text, status, c
     report = run(text)
     assert (report.status, codes(report.problems)) == (status, [code])
     assert not Path("out.onnx").exists()
+
+
+GROWS = "cache[0] = torch.cat([cache[0], out], 1) if 0 in cache else out"
+HOOKS = {
+    "global": f"cache = {{}}\ndef hook(_, __, out):\n    {GROWS}\n    return cache[0]",
+    "closure": "def make(cache):\n    return lambda _, __, out: cache.setdefault(0, out)\nhook = make({})",
+    "nonlocal": (
+        "def make(kept=None):\n    def hook(_, __, out):\n        nonlocal kept\n"
+        "        kept = out if kept is None else kept\n        return kept\n    return hook\nhook = make()"
+    ),
+    "partial": "import functools\nhook = functools.partial(lambda cache, _, __, out: cache.setdefault(0, out), {})",
+    "method": (
+        "class Cache:\n    def keep(self, _, __, out):\n        return vars(self).setdefault('kept', out)\n"
+        "hook = Cache().keep"
+    ),
+}
+HOOKED = """
+class Net(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.keys = nn.Linear(4, 4)
+
+    def forward(self, x):
+        return x + self.keys(x).mean(1, keepdim=True)
+
+net = Net().eval()
+handle = net.keys.register_forward_hook(hook)
+with torch.no_grad():
+    net(torch.randn(1, 3, 4))
+"""
+
+
+@pytest.mark.parametrize("kind", HOOKS)
+def test_a_cache_that_a_hook_fills_is_state_and_is_never_frozen(run, kind):
+    assert codes(run(HOOKS[kind] + HOOKED).problems) == ["keeps_state"]
+    run(HOOKS[kind] + HOOKED, state="reset").raise_for_status()
+    assert_agrees(lambda names, x: names["handle"].remove() or names["net"](x), x=torch.randn(2, 3, 4))
+
+
+@pytest.mark.parametrize("command", ["capture", "export"])
+def test_a_cache_in_an_installed_library_gives_no_file(run, command):
+    Path("site-packages").mkdir()
+    Path("site-packages/caching.py").write_text("import torch\n" + HOOKS["global"])
+    text = "sys.path.append('site-packages')\nfrom caching import hook" + HOOKED
+    if command == "capture":
+        report = run(text)
+    else:
+        Path("demo.py").write_text(START + text)
+        report = onnxport.export("demo.py:net", "out.onnx", inputs="1,3,4", weights="none")
+    assert (codes(report.problems), Path("out.onnx").exists()) == (["call_not_repeatable"], False)
+
+
+@pytest.mark.parametrize("seed", [0, 1, 4])
+def test_a_recurrent_step_on_one_token_has_its_batch_second_in_the_state(run, seed):
+    report = run(f"""
+        torch.manual_seed({seed})
+        class Net(nn.Module):
+            def __init__(self):
+                super().__init__()
+                self.table, self.rnn = nn.Embedding(9, 4), nn.GRU(4, 4, 2)
+
+            def forward(self, x, h):
+                return self.rnn(self.table(x).view(1, x.size(0), -1), h)
+
+        net, h = Net().eval(), torch.zeros(2, 1, 4)
+        for token in range(4):
+            _, h = net(torch.tensor([token]), h.detach())
+    """).raise_for_status()
+    assert [spec.shape for spec in report.inputs] == [("batch",), (2, "batch", 4)]
+    inputs = {"x": torch.tensor([8, 0, 3]), "h": torch.rand(2, 3, 4)}
+    assert_agrees(lambda names, x, h: names["net"](x, h), ("output_0", "output_1"), **inputs)

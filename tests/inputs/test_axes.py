@@ -42,3 +42,9 @@ def test_the_model_decides_on_multiples_and_on_sizes_that_are_equal_by_chance():
 
 def test_a_batch_of_sequences_is_no_image():
     assert shapes_of(samples(ids=[(2, 5), (3, 7)]), dynamic_batch=True) == {"ids": ("batch", "length")}
+
+
+@pytest.mark.parametrize(("function", "name"), [(np.negative, "batch"), (lambda x: np.cumsum(x, 0), "length")])
+def test_a_first_axis_that_grows_is_a_batch_only_if_its_rows_do_not_mix(function, name):
+    found = samples(x=[(2, 1), (3, 1)])
+    assert shapes_of(found, dynamic_batch=True, probe=lambda feed: [function(feed["x"])]) == {"x": (name, 1)}

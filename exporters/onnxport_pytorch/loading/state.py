@@ -7,6 +7,7 @@ itself leave fake tensors there.
 from __future__ import annotations
 
 import argparse
+import functools
 import inspect
 import sys
 import types
@@ -24,20 +25,41 @@ _NAMESPACES = (argparse.Namespace, types.SimpleNamespace)
 _LARGEST_COPY = 1 << 26
 _DEEPEST = 4
 _ABSENT = object()
+_WATCHERS = ("torch", "onnxport", "onnxport_pytorch")
+"""The packages whose hooks are no part of the model."""
+
+
+class _Cell:
+    """A variable of a closure, which is read and set like any entry of a dictionary."""
+
+    def __init__(self, cell: types.CellType) -> None:
+        self._cell = cell
+
+    def get(self, _name: str, default: object = None) -> Any:
+        try:
+            return self._cell.cell_contents
+        except ValueError:
+            return default
+
+    __getitem__ = get
+
+    def __setitem__(self, _name: str, value: object) -> None:
+        self._cell.cell_contents = value
 
 
 class Snapshot:
-    """The attributes, buffers and containers of each module, and the globals that the user's methods name.
+    """The attributes, buffers and containers of each module, and the outer variables that its methods and hooks use.
 
     Parameters are too large to copy, and so are a few buffers: a change to their values is not undone.
     """
 
     def __init__(self, module: torch.nn.Module, *, values: bool = True) -> None:
         self._keeps_values = values
-        self._seen: set[int] = set()
+        self._seen: dict[int, object] = {}
+        """By id. The objects are kept, so that no other gets the same one."""
         self._contents: list[tuple[Any, Any]] = []
         self._tensors: list[tuple[torch.Tensor, torch.Tensor]] = []
-        self._globals: list[tuple[dict[str, Any], str, object]] = []
+        self._variables: list[tuple[dict[str, Any] | _Cell, str, object]] = []
         self._caches: list[Any] = []
         parts = [part for part in module.modules() if not _is_lazy(part)]
         for part in parts:
@@ -45,12 +67,12 @@ class Snapshot:
         for kind in {kind for part in parts for kind in type(part).__mro__ if _is_own(kind)}:
             for name, member in vars(kind).items():
                 if not name.startswith("__") or name == "__call__":
-                    self._remember_code(getattr(member, "__func__", member))
+                    self._remember(getattr(member, "__func__", member), 1)
 
     def _remember(self, item: Any, depth: int) -> None:
         if isinstance(item, torch.nn.Module | torch.nn.Parameter) or id(item) in self._seen or depth > _DEEPEST:
             return
-        self._seen.add(id(item))
+        self._seen[id(item)] = item
         if isinstance(item, torch.Tensor):
             is_plain = type(item) is torch.Tensor and item.layout == torch.strided and not item.is_meta
             if self._keeps_values and is_plain and not item.is_quantized and item.nbytes <= _LARGEST_COPY:
@@ -61,20 +83,29 @@ class Snapshot:
             for part in list(item.values() if isinstance(item, dict) else item):
                 if part is not None and not isinstance(part, int | float | str):
                     self._remember(part, depth + 1)
+        elif inspect.isfunction(item):
+            self._remember_variables(item)
+        elif inspect.ismethod(item):
+            self._remember((item.__func__, item.__self__), 0)
+        elif isinstance(item, functools.partial):
+            self._remember((item.func, *item.args, *item.keywords.values()), 0)
         elif hasattr(type(item), "cache_clear"):
             self._caches.append(item)
         elif (isinstance(item, _NAMESPACES) or _is_own(type(item))) and hasattr(item, "__dict__"):  # a helper object
             self._remember(item.__dict__, depth + 1)
 
-    def _remember_code(self, item: Any) -> None:
-        if not inspect.isfunction(item):
-            self._remember(item, 1)
-        elif id(item) not in self._seen and _is_own(item):
-            self._seen.add(id(item))
-            for name in item.__code__.co_names:
-                if (value := item.__globals__.get(name, _ABSENT)) is not _ABSENT:
-                    self._globals.append((item.__globals__, name, value))
-                    self._remember_code(value)
+    def _remember_variables(self, function: types.FunctionType) -> None:
+        """Its closure and defaults, where a hook keeps its cache, and its globals if it is the user's."""
+        self._remember(getattr(function, "__wrapped__", None), 1)
+        if str(function.__globals__.get("__name__")).partition(".")[0] in _WATCHERS:
+            return
+        self._remember(function.__defaults__, 0)
+        places: list[tuple[dict[str, Any] | _Cell, str]] = [(_Cell(cell), "") for cell in function.__closure__ or ()]
+        places += [(function.__globals__, name) for name in function.__code__.co_names] if _is_own(function) else []
+        for holder, name in places:
+            if (value := holder.get(name, _ABSENT)) is not _ABSENT:
+                self._variables.append((holder, name, value))
+                self._remember(value, 1)
 
     def moved(self) -> Iterator[tuple[Any, Any]]:
         """Each holder and key whose value has changed since. A tensor that has changed in place has the key `...`."""
@@ -83,7 +114,7 @@ class Snapshot:
                 yield from ((container, k) for k, now in dict.items(container) if _has_moved(now, content.get(k)))
             elif not isinstance(container, set) and _has_moved(list(container), content):
                 yield from ((container, index) for index in range(len(container)))
-        yield from ((table, name) for table, name, value in self._globals if _has_moved(table.get(name), value))
+        yield from ((table, name) for table, name, value in self._variables if _has_moved(table.get(name), value))
         yield from ((tensor, ...) for tensor, values in self._tensors if _has_moved(tensor, values))
 
     def grown(self) -> Iterator[Any]:
@@ -108,8 +139,8 @@ class Snapshot:
                 container.clear()
                 (container.update if isinstance(container, dict | set) else container.extend)(content)
                 yield container
-        for namespace, name, value in self._globals:
-            if namespace.get(name) is not value:
+        for namespace, name, value in self._variables:
+            if namespace.get(name, _ABSENT) is not value:
                 namespace[name] = value
                 yield name
         for tensor, values in self._tensors:

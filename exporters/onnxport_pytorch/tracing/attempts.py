@@ -53,6 +53,7 @@ _FINAL = (
     "input_changed",
     "write_refused",
     "converter_failed",
+    "call_not_repeatable",
 )
 """Failures that another exporter would meet too."""
 
@@ -72,7 +73,7 @@ SCRIPT = Route("TorchScript (scripted)", torchscript.export_scripted)
 class Attempts:
     def __init__(self, job: Job, loaded: LoadedModel, given: Signature | None = None) -> None:
         refuse_live_observers(loaded.module)
-        self._job, self._loaded = job, loaded
+        self._job, self._loaded, self._is_captured = job, loaded, given is not None
         self._is_rescaled = loaded.trained != "untrained"
         self._batch_note: str | None = None
         self._sizes: Mapping[str, int] = {}
@@ -244,6 +245,7 @@ class Attempts:
         job.progress(f"Exporting with {route.method}")
         if route is not DYNAMO:
             self._run_once()
+        has_run = self._has_run or self._is_captured
         try:
             options = {"keeping_symbols": self._files_with_symbols} if route is DYNAMO else {}
             with seeded(), loaded.evaluating():
@@ -269,7 +271,7 @@ class Attempts:
             preprocessing=loaded.preprocessing,
             method=route.method,
             warnings=list(self._warnings(route, exported.conditions)),
-            reference=Eager(job, loaded, flat, tidied.results, exported.steps),
+            reference=Eager(job, loaded, flat, tidied.results, exported.steps, self._feed if has_run else None),
             sizes={**loaded.sizes, **(sizes if job.data or job.images or self._sizes or loaded.ranges else {})},
             ranges=ranges(loaded, flat.signature),
             doubtful_points=self._special,

@@ -90,7 +90,7 @@ def _export(job: Job, flat: FlatIO, feed: Arrays, keeping_symbols: Collection[st
         raise readings.why_frozen(frozen)
     axes = axis_names(flat.signature.specs, captured)
     _lower(model, job.opset)
-    for value in model.graph.outputs:
+    for value in (value for node in model.graph for value in node.outputs):  # any may take an output's place
         if value.shape is not None:
             value.shape = ir.Shape([dim if isinstance(dim, int) else axes.get(str(dim)) for dim in value.shape])
     with numbers_that_stay_symbols(keeping_symbols), own_operators(flat, users.table):
