@@ -2,16 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+import math
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from onnxport._base.specs import Array
+from onnxport._base.specs import Array, Arrays
 
 Box = tuple[float, float, float, float]
-Columns = tuple[Array, Array, Array]
-"""The classes, scores and boxes of the first image."""
+Column = tuple[str, int]
+"""An output, and a place along the last axis of its rows."""
+_WHOLE_TABLES = ("icsbbbb", "csbbbb", "bbbbsc", "ibbbbcs")
+"""The rows of SSD, MXNet, YOLO and YOLOv7: the image, the class, the score and the four numbers of the box."""
+_OTHER_TABLES = ("ibbbbsc", "bbbbcs", "bbbbs", "sbbbb")
 
 
 @dataclass(frozen=True)
@@ -26,47 +30,91 @@ class Detection:
         return self.label or f"class {self.index}"
 
 
+@dataclass(frozen=True)
+class Table:
+    """The detections of all images in a batch, without the rows that are only padding."""
+
+    images: Array
+    classes: Array
+    scores: Array
+    boxes: Array
+    rows: Arrays
+    """Every output that has a row for each detection, such as its masks."""
+
+
+@dataclass(frozen=True)
+class Layout:
+    """Where a detector keeps the parts of a detection. `boxes` is the first of four columns."""
+
+    boxes: Column
+    scores: Column | None
+    classes: Column | None = None
+    images: Column | None = None
+
+    def read(self, outputs: Mapping[str, Array]) -> Table:
+        name, first = self.boxes
+        lead = outputs[name].shape[:-1]
+        count, rank = math.prod(lead), len(lead)
+        rows = {k: a.reshape(count, math.prod(a.shape[rank:])) for k, a in outputs.items() if a.shape[:rank] == lead}
+
+        def column(place: Column | None, default: Array) -> Array:
+            return rows[place[0]][:, place[1]] if place else default
+
+        images = column(self.images, np.arange(count) // max(1, lead[-1]))
+        classes, scores = column(self.classes, np.zeros(count)), column(self.scores, np.ones(count))
+        real = (classes >= 0) & (scores > 0) & (images >= 0)
+        boxes = rows[name][real, first : first + 4]
+        return Table(images[real], classes[real], scores[real], boxes, {k: a[real] for k, a in rows.items()})
+
+
 def find_detections(outputs: Mapping[str, Array], labels: Sequence[str] | None) -> list[Detection] | None:
     """The first image's detections, best first. None if the outputs are not a detector's."""
-    columns = next(filter(None, map(_from_table, outputs.values())), None) or _from_separate(list(outputs.values()))
-    if columns is None:
+    if (layout := next(layouts(outputs), None)) is None:
         return None
-    found = []
-    for index, score, box in zip(*(column.tolist() for column in columns), strict=True):
-        if index >= 0 and score > 0:  # the other rows are padding
-            name = labels[int(index)] if labels and index < len(labels) else None
-            found.append(Detection(int(index), name, score, tuple(box)))
+    table, found = layout.read(outputs), []
+    for row in np.flatnonzero(table.images == 0):
+        index = int(table.classes[row])
+        name = labels[index] if labels and index < len(labels) else None
+        found.append(Detection(index, name, float(table.scores[row]), tuple(table.boxes[row].tolist())))
     return sorted(found, key=lambda detection: -detection.score)
 
 
-def _from_table(array: Array) -> Columns | None:
-    """SSD has (image, class, score, box) in each row, MXNet (class, score, box), and YOLO (box, score, class)."""
-    if array.dtype.kind != "f" or array.ndim < 2 or array.shape[-1] not in (6, 7) or 0 in array.shape[:-2]:
-        return None
-    rows = array[(0,) * (array.ndim - 2)]
-    if array.ndim == 2 and len(rows) == 1 and abs(rows.sum() - 1) < 1e-3:
-        return None  # probabilities of six or seven classes
-    if rows.shape[1] == 7:
-        first = rows[rows[:, 0] == 0]
-        layouts = [(first[:, 1], first[:, 2], first[:, 3:])] if _are_whole(rows[:, 0]) else []
-    else:
-        layouts = [(rows[:, 0], rows[:, 1], rows[:, 2:]), (rows[:, 5], rows[:, 4], rows[:, :4])]
-    return next((columns for columns in layouts if _are_whole(columns[0]) and _are_scores(columns[1])), None)
+def layouts(outputs: Mapping[str, Array], *, is_known: bool = False) -> Iterator[Layout]:
+    """Those that the values fit, the likeliest first.
+
+    If the model `is_known` to be a detector, its rows may have further columns, and may lack a class or a score.
+    """
+    floats = {name: array for name, array in outputs.items() if array.dtype.kind == "f" and array.ndim > 1}
+    for name, array in floats.items():
+        yield from _in_one_table(name, array, [kind for kind in _WHOLE_TABLES if len(kind) == array.shape[-1]])
+    separate = [_in_several(name, outputs) for name, a in floats.items() if a.ndim < 4 and a.shape[-1] == 4]
+    yield from (layout for layout in separate if layout.scores and layout.classes)
+    if is_known:
+        yield from (layout for layout in separate if layout.scores)
+        for name, array in floats.items():
+            kinds = [kind for kind in _WHOLE_TABLES + _OTHER_TABLES if len(kind) <= array.shape[-1]]
+            yield from _in_one_table(name, array, sorted(kinds, key=lambda kind: len(kind) != array.shape[-1]))
+        yield from separate
 
 
-def _from_separate(arrays: Sequence[Array]) -> Columns | None:
+def _in_one_table(name: str, array: Array, kinds: Sequence[str]) -> Iterator[Layout]:
+    if 0 in array.shape[:-2] or (array.shape[:-1] == (1,) and abs(array.sum() - 1) < 1e-3):
+        return  # the latter are probabilities of six or seven classes
+    for kind in kinds:
+        places = {letter: (name, kind.index(letter)) for letter in kind}
+        are_whole = all(_are_whole(array[..., kind.index(letter)]) for letter in "ic" if letter in kind)
+        if are_whole and _are_scores(array[..., kind.index("s")]):
+            yield Layout(places["b"], places["s"], places.get("c"), places.get("i"))
+
+
+def _in_several(boxes: str, outputs: Mapping[str, Array]) -> Layout:
     """Boxes, scores and classes as outputs of their own, as torchvision, Detectron and GluonCV give them."""
-    for boxes in (
-        array for array in arrays if array.ndim in (2, 3) and array.shape[-1] == 4 and array.dtype.kind == "f"
-    ):
-        lead, count = boxes.shape[:-1], boxes.shape[-2]
-        vectors = [array.reshape(-1)[:count] for array in arrays if array.shape in (lead, (*lead, 1))]
-        floats = sorted((vector for vector in vectors if vector.dtype.kind == "f"), key=_are_whole)
-        scores = next(filter(_are_scores, floats), None)
-        classes = next((vector for vector in vectors if vector is not scores and _are_whole(vector)), None)
-        if scores is not None and classes is not None:
-            return classes, scores, boxes.reshape(-1, 4)[:count]
-    return None
+    lead = outputs[boxes].shape[:-1]
+    vectors = {k: a for k, a in outputs.items() if a.shape in (lead, (*lead, 1)) and a.dtype.kind in "fiu"}
+    floats = sorted((k for k, a in vectors.items() if a.dtype.kind == "f"), key=lambda k: _are_whole(vectors[k]))
+    scores = next(((k, 0) for k in floats if _are_scores(vectors[k])), None)
+    classes = next(((k, 0) for k, a in vectors.items() if (k, 0) != scores and _are_whole(a)), None)
+    return Layout((boxes, 0), scores, classes)
 
 
 def _are_whole(values: Array) -> bool:

@@ -181,6 +181,7 @@ class ExportOptions(SourceOptions):
     tolerance: float | None = option(
         "--tolerance", "number", "Largest error as a share of the largest value.  [default: 1e-4]"
     )
+    fuse: bool = option("--fuse", "flag", "Use ONNX Runtime's own operators for attention, normalisation and weights.")
     keep_failed: bool = option("--keep-failed", "flag", "Keep a model that fails verification, as OUT.failed.onnx.")
     external_data: bool = option(
         "--external-data", "flag", "Put the weights in OUT.onnx.data, as always happens past 2 GB."

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 import os
 from collections import defaultdict
 from collections.abc import Iterator
@@ -15,12 +14,10 @@ from onnxport._base.limits import require_size
 from onnxport._base.problems import InvalidError, counted, listing
 from onnxport._base.specs import show_shape
 from onnxport._check.findings import Findings
-from onnxport._formats.onnx_file import OnnxFile, outside_problem
+from onnxport._formats.onnx_file import OnnxFile, outside_problem, stored_size
 from onnxport._formats.opening import parts_of
 from onnxport._formats.sniff import head
 from onnxport._formats.stored import Span, Stored
-
-_PACKED_BITS = {"INT2": 2, "INT4": 4, "FLOAT4": 4, "FLOAT6": 6}
 
 
 def check_storage(file: OnnxFile, findings: Findings) -> list[Stored]:
@@ -67,10 +64,10 @@ def _span(tensor: onnx.TensorProto, name: str, embedded: int | None) -> Span | N
     def bad(cause: str) -> InvalidError:
         return InvalidError("bad_tensor", f"the tensor {name!r} {cause}. Export the model again.")
 
-    count = require_size(tensor.dims, f"the tensor {name!r}", stored=True)
+    require_size(tensor.dims, f"the tensor {name!r}", stored=True)
     if not tensor.data_type or tensor.data_type not in onnx.TensorProto.DataType.values():
         raise bad(f"has the unknown data type {tensor.data_type}")
-    needed = math.ceil(count * _bits(tensor.data_type) / 8)
+    needed = stored_size(tensor)
     shape = f"{show_shape(tensor.dims)} {onnx.helper.tensor_dtype_to_np_dtype(tensor.data_type).name}"
     if tensor.data_location != tensor.EXTERNAL:
         try:
@@ -86,12 +83,6 @@ def _span(tensor: onnx.TensorProto, name: str, embedded: int | None) -> Span | N
     if length != needed:
         raise bad(f"is {shape}, which takes {needed:,} bytes, but it has {length:,}")
     return Span(entries["location"], int(numbers[0]), length)
-
-
-def _bits(data_type: int) -> int:
-    name = onnx.TensorProto.DataType.Name(data_type).removeprefix("U")
-    packed = next((bits for start, bits in _PACKED_BITS.items() if name.partition("E")[0] == start), None)
-    return packed or 8 * onnx.helper.tensor_dtype_to_np_dtype(data_type).itemsize
 
 
 def _data_file(model: Path, location: str, tensors: int, findings: Findings) -> Path | None:

@@ -10,7 +10,7 @@ import click
 import onnxport
 from onnxport._cli.figures import accuracy_rows, figure_rows, show_sizes, show_verdict, similarity_rows
 from onnxport._cli.input_options import input_options
-from onnxport._cli.options import FILE, api_arguments, export_option, report_options
+from onnxport._cli.options import FILE, answer_options, api_arguments, export_option, report_options
 from onnxport._cli.runtime_options import runtime_options, runtimes_option
 
 if TYPE_CHECKING:
@@ -26,12 +26,7 @@ _LONGEST_REASON = 160
 @runtimes_option("The runtimes that must load the model and agree.  [default: try every installed one]")
 @input_options
 @export_option("tolerance")
-@click.option(
-    "--min-similarity",
-    type=float,
-    metavar="X",
-    help="For two files: the least cosine.  [default: 0.99 if only one is int8, 0.999 if only one is fp16]",
-)
+@answer_options
 @export_option("truth")
 @export_option("max_accuracy_drop")
 @runtime_options
@@ -54,7 +49,7 @@ def command(as_json: bool, verbose: bool, **options: Any) -> None:
         _render,
         as_json=as_json,
         verbose=verbose,
-        log_stages=options["truth"] is not None,
+        log_stages=options["truth"] is not None or options["text_file"] is not None,
     )
 
 
@@ -84,7 +79,7 @@ def _render_pair(report: onnxport.CompareReport) -> None:
         return
     say(f"{report.model} -> {report.other}")
     rows = figure_rows(report.before, report.after)
-    rows += similarity_rows(report.similarity, report.top_class_agreement, report.samples, str(report.input))
+    rows += similarity_rows(report, report.samples, str(report.input))
     rows += accuracy_rows(report.accuracy)
     if report.tolerance is not None and report.ok:
         found = report.verification
@@ -95,7 +90,9 @@ def _render_pair(report: onnxport.CompareReport) -> None:
         from onnxport._verify.parting import show_parting
 
         rows.append(("they part at", show_parting(report.parting)))
-    limits = [f"--min-similarity {report.min_similarity}"] if report.min_similarity else []
+    limits = [f"--min-agreement {report.min_agreement:g}"] if report.min_agreement and report.decisive_answers else []
+    limits += [f"--max-perplexity {report.max_perplexity:g}"] if report.max_perplexity else []
+    limits += [f"--min-similarity {report.min_similarity}"] if report.min_similarity else []
     limits += [f"--tolerance {report.tolerance:g}"] if report.tolerance is not None else []
     limits += [f"--max-accuracy-drop {report.accuracy.max_drop:g}"] if report.accuracy else []
     result = f"within {' and '.join(limits)}" if report.ok else f"outside {' or '.join(limits)}"

@@ -8,6 +8,7 @@ if TYPE_CHECKING:
     from onnxport._answers.accuracy import Accuracy
     from onnxport._runtime.figures import Figures
     from onnxport._verify.comparison import Verification
+    from onnxport._verify.criteria import LoweredReport
 
 SAMPLES = {"image": "photo", "data": "sample", "random": "made-up sample"}
 _MOST_CHANGES = 10
@@ -69,9 +70,21 @@ def figure_rows(before: Figures, after: Figures) -> list[tuple[str, str]]:
     return rows
 
 
-def similarity_rows(similarity: float, agreement: float | None, samples: int, origin: str) -> list[tuple[str, str]]:
+def similarity_rows(report: LoweredReport, samples: int, origin: str) -> list[tuple[str, str]]:
     from onnxport._base.problems import counted
+    from onnxport._verify.criteria import show_agreement, show_growth
     from onnxport._verify.similarity import show_similarity
 
-    rows = [("similarity", f"{show_similarity(similarity)}, the least cosine over {counted(samples, SAMPLES[origin])}")]
-    return rows if agreement is None else [*rows, ("top class", f"the same for {show_share(agreement)}")]
+    rows = []
+    if report.agreement is not None:
+        answers = f"{report.decisive_answers:,} decisive {report.answer_kind}"
+        rows.append(("answers", f"{show_agreement(report.agreement)} of {answers} kept"))
+    if report.top_class_agreement is not None:
+        rows.append(("top class", f"the same for {show_share(report.top_class_agreement)}, near ties included"))
+    if found := report.perplexity:
+        growth = f"{show_growth(found.ratio)} times, over {counted(found.tokens, 'token')}"
+        rows.append(("perplexity", f"{found.original:.4g} -> {found.result:.4g} ({growth})"))
+    if report.similarity is not None:
+        over = counted(samples, SAMPLES[origin])
+        rows.append(("similarity", f"{show_similarity(report.similarity)}, the least cosine over {over}"))
+    return rows

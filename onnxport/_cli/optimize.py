@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
 import click
@@ -11,13 +12,12 @@ from onnxport._cli.figures import (
     accuracy_rows,
     figure_rows,
     show_milliseconds,
-    show_share,
     show_sizes,
     show_verdict,
     similarity_rows,
 )
 from onnxport._cli.input_options import pixel_options
-from onnxport._cli.options import FILE, api_arguments, export_option, report_options
+from onnxport._cli.options import FILE, answer_options, api_arguments, export_option, report_options
 
 
 @click.command("optimize")
@@ -26,13 +26,14 @@ from onnxport._cli.options import FILE, api_arguments, export_option, report_opt
 @click.option(
     "-o", "--out", "output", type=FILE, metavar="OUT.onnx", help="Where to write.  [default: MODEL.optimized.onnx]"
 )
-@click.option("--precision", type=click.Choice(["fp16", "int8"]), help="Store and compute with fewer bits.")
+@click.option("--precision", type=click.Choice(["fp16", "int8", "int4"]), help="Store and compute with fewer bits.")
+@export_option("fuse")
 @click.option(
-    "--min-similarity",
-    type=float,
-    metavar="X",
-    help="The least cosine with the original.  [default: 0.99 for int8, 0.999 for fp16]",
+    "--prefer",
+    type=click.Choice(["speed", "size", "accuracy"]),
+    help="Which of the recipes that pass wins.  [default: the smallest within 10% of the fastest]",
 )
+@answer_options
 @click.option("--data", multiple=True, type=FILE, metavar="FILE", help="Real samples, in a file of arrays. Repeatable.")
 @click.option(
     "--image", "images", multiple=True, type=FILE, metavar="PHOTO", help="A photo, or a folder of them. Repeatable."
@@ -67,6 +68,7 @@ def command(as_json: bool, verbose: bool, more_photos: tuple[str, ...], **option
     \b
     onnxport optimize model.onnx -o simple.onnx
     onnxport optimize model.onnx --precision int8 --image photos/ -o small.onnx
+    onnxport optimize llm/ --fuse --precision int4 --text-file texts.txt -o llm-int4/
     onnxport optimize model.onnx --input data=batch,3,224,224 --opset 17 -o dynamic.onnx
     """
     from onnxport._cli.terminal import execute
@@ -79,7 +81,7 @@ def command(as_json: bool, verbose: bool, more_photos: tuple[str, ...], **option
         _render,
         as_json=as_json,
         verbose=verbose,
-        log_stages=options["precision"] == "int8" or options["truth"] is not None,
+        log_stages=options["precision"] in ("int8", "int4") or options["fuse"] or options["truth"] is not None,
     )
 
 
@@ -112,11 +114,11 @@ def _show_result(report: onnxport.OptimizeReport) -> None:
     found = report.verification
     rows: list[tuple[str, object]] = [("done", "; ".join(report.steps))]
     rows += [("in float32", listing(report.kept_in_float))] if report.kept_in_float else []
+    rows += [("at 8 bits", listing(report.kept_at_8_bits))] if report.kept_at_8_bits else []
     for role, specs in (("input", report.inputs), ("output", report.outputs)):
         rows += [(role, spec) for spec in specs[:4]] + [(role, f"and {len(specs) - 4} more")] * (len(specs) > 4)
     rows += figure_rows(report.before, report.after)
-    if report.similarity is not None:
-        rows += similarity_rows(report.similarity, report.top_class_agreement, report.samples, str(report.input))
+    rows += similarity_rows(report, report.samples, str(report.input))
     rows += accuracy_rows(report.accuracy)
     if report.calibration_samples:
         rows.append(("calibration", f"on {report.calibration_samples:,} of those {report.samples:,}"))
@@ -128,14 +130,20 @@ def _show_result(report: onnxport.OptimizeReport) -> None:
 def _show_attempts(report: onnxport.OptimizeReport) -> None:
     from onnxport._base.problems import show_size
     from onnxport._cli.terminal import say, table
+    from onnxport._verify.criteria import show_agreement, show_growth
     from onnxport._verify.similarity import show_similarity
 
-    rows = [("recipe", "in float32", "similarity", "top class", "size", "latency", "")]
+    def shown(figure: float | None, show: Callable[[float], str]) -> str:
+        return "-" if figure is None else show(figure)
+
+    kept = "at 8 bits" if report.precision == "int4" else "in float32"
+    rows = [("recipe", kept, "answers", "perplexity", "similarity", "size", "latency", "")]
     for tried in report.attempts:
         verdict = "chosen" if tried.recipe == report.recipe else "passed" if tried.passed else tried.error or "failed"
-        similarity = "-" if tried.similarity is None else show_similarity(tried.similarity)
-        size = "-" if tried.size_bytes is None else show_size(tried.size_bytes)
-        figures = (similarity, show_share(tried.top_class_agreement), size, show_milliseconds(tried.latency_ms))
-        rows.append((tried.recipe, str(len(tried.kept_in_float)), *figures, verdict))
+        answers = (shown(tried.agreement, show_agreement), shown(tried.perplexity_ratio, show_growth))
+        figures = (shown(tried.similarity, show_similarity), shown(tried.size_bytes, show_size))
+        count = str(len(tried.kept_in_float or tried.kept_at_8_bits))
+        rows.append((tried.recipe, count, *answers, *figures, show_milliseconds(tried.latency_ms), verdict))
+    empty = [column for column in range(len(rows[0])) if all(row[column] == "-" for row in rows[1:])]
     say()
-    table(rows)
+    table([tuple(cell for column, cell in enumerate(row) if column not in empty) for row in rows])

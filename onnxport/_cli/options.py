@@ -34,6 +34,20 @@ def report_options(function: F) -> F:
     )(function)
 
 
+def answer_options(function: F) -> F:
+    """Adds the limits on a lower precision, and the texts that judge it."""
+    similarity = "The least cosine with the original.  [default: 0.999 for fp16, 0.99 for int8, 0.98 for int4]"
+    agreement = "The least share of the decisive answers that is kept.  [default: 0.95]"
+    perplexity = "A language model's largest perplexity, as a multiple of the original's."
+    perplexity += "  [default: 1.01 for fp16, 1.02 for int8, 1.25 for int4]"
+    return together(
+        click.option("--min-agreement", type=float, metavar="X", help=agreement),
+        click.option("--max-perplexity", type=float, metavar="X", help=perplexity),
+        click.option("--min-similarity", type=float, metavar="X", help=similarity),
+        click.option("--text-file", type=FILE, metavar="FILE", help="Samples for a text model, one on each line."),
+    )(function)
+
+
 def completing(group: Group) -> Callable[[click.Context, click.Parameter, str], list[str]]:
     """Shell completion for the name of a plugin, also the last of several that commas separate."""
 

@@ -16,9 +16,9 @@ from onnxport._formats.onnx_file import require_utf8
 from onnxport._formats.ownership import refuse_stranger
 from onnxport._inputs.data import read_samples, user_samples
 from onnxport._inputs.labels import labels_from
-from onnxport._optimize.request import OptimizeReport, Request
+from onnxport._optimize.request import INT4_OPSET, OptimizeReport, Request
+from onnxport._verify.criteria import PRECISIONS, Criteria
 from onnxport._verify.measure import check_tolerance
-from onnxport._verify.similarity import MIN_SIMILARITY, check_similarity
 
 __all__ = ["OptimizeReport", "optimize"]
 
@@ -28,8 +28,13 @@ def optimize(
     model: StrPath,
     output: StrPath | None = None,
     *,
-    precision: Literal["fp16", "int8"] | None = None,
+    precision: Literal["fp16", "int8", "int4"] | None = None,
+    fuse: bool = False,
+    prefer: Literal["speed", "size", "accuracy"] | None = None,
     min_similarity: float | None = None,
+    min_agreement: float | None = None,
+    max_perplexity: float | None = None,
+    text_file: StrPath | None = None,
     data: object = None,
     images: StrPath | Iterable[StrPath] = (),
     truth: str | None = None,
@@ -62,13 +67,14 @@ def optimize(
     report = OptimizeReport(model=os.fspath(model))
     with reporting(report):
         check_tolerance(tolerance)
-        check_similarity(min_similarity)
         photo_options: dict[str, object] = {"preprocess": preprocess, "size": size, "resize": resize}
         photo_options |= {"interpolation": interpolation, "channels": channels}
         photo_options |= {"scale": scale, "mean": mean, "std": std}
         request = Request(
-            precision=precision,
-            min_similarity=min_similarity or MIN_SIMILARITY.get(str(precision), 1.0),
+            criteria=Criteria(precision, min_similarity, min_agreement, max_perplexity),
+            prefer=prefer,
+            fuse=fuse,
+            text_file=text_file,
             samples=user_samples(read_samples(data), path_list(images), truth, max_accuracy_drop, report.warnings),
             labels=labels_from(labels),
             label_file=labels if isinstance(labels, str | os.PathLike) else None,
@@ -82,7 +88,7 @@ def optimize(
             external_data=external_data,
             progress=progress,
         )
-        _check_request(request, has_limit=min_similarity is not None)
+        _check_request(request)
         target = _default_output(Path(model), precision) if output is None else Path(output)
         require_utf8(target)
         if os.path.isdir(model):
@@ -96,15 +102,21 @@ def optimize(
     return report
 
 
-def _check_request(request: Request, *, has_limit: bool) -> None:
-    if request.precision not in (None, *MIN_SIMILARITY):
-        raise UsageError("bad_option", f"--precision takes fp16 or int8, not {request.precision!r}.")
-    if has_limit and not request.precision:
-        message = "--min-similarity applies to a lower precision. Add --precision, or use --tolerance."
-        raise UsageError("bad_option", message)
-    if request.precision == "int8" and not request.samples:
-        message = "int8 needs real samples, to calibrate on and to be judged by."
-        raise UsageError("no_samples", message, advice="Pass --data FILE.npz, or --image with photos or a folder.")
+def _check_request(request: Request) -> None:
+    precision = request.precision
+    if precision not in (None, *PRECISIONS):
+        raise UsageError("bad_option", f"--precision takes fp16, int8 or int4, not {precision!r}.")
+    if request.prefer not in (None, "speed", "size", "accuracy"):
+        raise UsageError("bad_option", f"--prefer takes speed, size or accuracy, not {request.prefer!r}.")
+    if not precision and (flags := [*request.criteria.given, *["--prefer"] * bool(request.prefer)]):
+        raise UsageError("bad_option", f"{flags[0]} applies to a lower precision. Add --precision, or leave it out.")
+    if precision == "int4" and not request.fuse and (request.opset or INT4_OPSET) < INT4_OPSET:
+        message = f"standard operators take 4-bit weights from opset {INT4_OPSET} on."
+        raise UsageError("bad_opset", message, advice="Leave out --opset, or add --fuse.")
+    if precision in ("int8", "int4") and not request.samples and request.text_file is None:
+        message = f"{precision} needs real samples, to calibrate on and to be judged by."
+        advice = "Pass --data FILE.npz, --image with photos or a folder, or --text-file with a text on each line."
+        raise UsageError("no_samples", message, advice=advice)
 
 
 def _default_output(model: Path, precision: str | None) -> Path:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import math
 import os
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -23,6 +24,7 @@ from onnxport._formats.sniff import map_file
 GRAPH, INITIALIZER, RAW_DATA = 7, 5, 9  # field numbers in ModelProto, GraphProto and TensorProto
 LARGE = 1024
 """Bytes from which a tensor stays on disk. Shape inference needs the values of small ones."""
+_PACKED_BITS = {"INT2": 2, "INT4": 4, "FLOAT4": 4, "FLOAT6": 6}
 
 
 @dataclass
@@ -40,8 +42,10 @@ class OnnxFile:
     def values_of(self, tensor: onnx.TensorProto) -> Array:
         """An initializer's values, wherever they are stored. `tensor` is left as it is."""
         if tensor.name in self.embedded:
-            dtype = onnx.helper.tensor_dtype_to_np_dtype(tensor.data_type)
-            return np.frombuffer(self.embedded[tensor.name], dtype).reshape(tensor.dims)
+            data, dtype = self.embedded[tensor.name], onnx.helper.tensor_dtype_to_np_dtype(tensor.data_type)
+            if bits_of(tensor.data_type) >= 8:
+                return np.frombuffer(data, dtype).reshape(tensor.dims)
+            tensor = onnx.TensorProto(dims=tensor.dims, data_type=tensor.data_type, raw_data=bytes(data))
         return onnx.numpy_helper.to_array(copy.copy(tensor), str(self.folder))
 
 
@@ -65,6 +69,16 @@ class _OnDisk(Mapping[str, memoryview]):
 
     def __len__(self) -> int:
         return len(self._spans)
+
+
+def bits_of(data_type: int) -> int:
+    """Of one stored value. Those of fewer than 8 are packed."""
+    name = onnx.TensorProto.DataType.Name(data_type).removeprefix("U")
+    return _PACKED_BITS.get(name.partition("E")[0]) or 8 * onnx.helper.tensor_dtype_to_np_dtype(data_type).itemsize
+
+
+def stored_size(tensor: onnx.TensorProto) -> int:
+    return -(-math.prod(tensor.dims) * bits_of(tensor.data_type) // 8)
 
 
 def require_utf8(path: StrPath) -> None:
@@ -120,7 +134,7 @@ def read_onnx(path: StrPath, *, allow_outside: bool = False) -> OnnxFile:
     return OnnxFile(Path(path), model, embedded, home.parent, outside)
 
 
-def _tensors(model: onnx.ModelProto) -> Iterator[onnx.TensorProto]:
+def tensors_in(model: onnx.ModelProto) -> Iterator[onnx.TensorProto]:
     """Every tensor, dense or part of a sparse one, in graphs, attributes, functions and training graphs."""
     pending: list[object] = [model.graph, *model.functions]
     pending += [graph for info in model.training_info for graph in (info.initialization, info.algorithm)]
@@ -182,7 +196,7 @@ def checker_complaint(file: OnnxFile) -> str | None:
     """What onnx's full checker says against the file, if anything. Data files are not looked at."""
     model = onnx.ModelProto()
     model.CopyFrom(file.model)
-    for entry in (entry for tensor in _tensors(model) for entry in tensor.external_data):
+    for entry in (entry for tensor in tensors_in(model) for entry in tensor.external_data):
         if entry.key == "location":
             entry.value = "#elsewhere"  # the checker takes "#" for data in memory, and does not look for a file
     try:
@@ -207,7 +221,7 @@ def graphs(graph: onnx.GraphProto) -> Iterator[onnx.GraphProto]:
 
 def data_locations(model: onnx.ModelProto) -> set[str]:
     """The files that its tensors refer to, wherever those are kept, as the model spells them."""
-    external = (tensor for tensor in _tensors(model) if tensor.data_location == tensor.EXTERNAL)
+    external = (tensor for tensor in tensors_in(model) if tensor.data_location == tensor.EXTERNAL)
     return {os.fsdecode(e.value) for tensor in external for e in tensor.external_data if e.key == "location"}
 
 

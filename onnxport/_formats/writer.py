@@ -10,7 +10,7 @@ import numpy as np
 import onnx
 
 from onnxport._base.specs import Array
-from onnxport._formats.onnx_file import GRAPH, INITIALIZER, LARGE, RAW_DATA, refer_to
+from onnxport._formats.onnx_file import GRAPH, INITIALIZER, LARGE, RAW_DATA, bits_of, refer_to
 from onnxport._formats.wire import field_header
 
 SINGLE_FILE_LIMIT = 2**31 - 1
@@ -38,9 +38,10 @@ def write_model(model: onnx.ModelProto, weights: Mapping[str, Array], path: Path
     graph = shell.graph.SerializeToString()
     shell.ClearField("graph")
     rest = shell.SerializeToString()
-    records = [(_inline_header(name, array), array) for name, array in arrays.items()]
+    tensors = [(_describe(name, array), _as_stored(array)) for name, array in arrays.items()]
+    records = [(_inline_header(tensor, array), array) for tensor, array in tensors]
     if external or len(rest) + 16 + _length(graph, records) > SINGLE_FILE_LIMIT:
-        records = _write_data(arrays, data_path(path))
+        records = _write_data(tensors, data_path(path))
     with open(path, "wb") as file:
         file.write(rest + field_header(GRAPH, _length(graph, records)) + graph)
         for header, array in records:
@@ -64,24 +65,30 @@ def _describe(name: str, array: Array) -> onnx.TensorProto:
     return onnx.TensorProto(name=name, dims=array.shape, data_type=onnx.helper.np_dtype_to_tensor_dtype(array.dtype))
 
 
-def _inline_header(name: str, array: Array) -> bytes:
+def _as_stored(array: Array) -> Array:
+    """NumPy gives a byte to each value of fewer than 8 bits, where ONNX packs them."""
+    if bits_of(onnx.helper.np_dtype_to_tensor_dtype(array.dtype)) >= 8:
+        return array
+    return np.frombuffer(onnx.numpy_helper.from_array(array).raw_data, np.uint8)
+
+
+def _inline_header(tensor: onnx.TensorProto, array: Array) -> bytes:
     """An initializer field up to the first byte of its data."""
-    start = _describe(name, array).SerializeToString() + field_header(RAW_DATA, array.nbytes)
+    start = tensor.SerializeToString() + field_header(RAW_DATA, array.nbytes)
     return field_header(INITIALIZER, len(start) + array.nbytes) + start
 
 
-def _write_data(arrays: Mapping[str, Array], path: Path) -> list[tuple[bytes, Array]]:
+def _write_data(tensors: list[tuple[onnx.TensorProto, Array]], path: Path) -> list[tuple[bytes, Array]]:
     """Put the large arrays in a data file, and return what remains for the model file."""
-    if all(array.nbytes < LARGE for array in arrays.values()):
-        return [(_inline_header(name, array), array) for name, array in arrays.items()]
+    if all(array.nbytes < LARGE for _, array in tensors):
+        return [(_inline_header(tensor, array), array) for tensor, array in tensors]
     records = []
     with open(path, "wb") as file:
-        for name, array in arrays.items():
+        for tensor, array in tensors:
             if array.nbytes < LARGE:
-                records.append((_inline_header(name, array), array))
+                records.append((_inline_header(tensor, array), array))
                 continue
             file.write(bytes(-file.tell() % (_ALIGNMENT if array.nbytes >= _CHUNK else 64)))
-            tensor = _describe(name, array)
             refer_to(tensor, path.name, file.tell(), array.nbytes)
             records.append((field_header(INITIALIZER, tensor.ByteSize()) + tensor.SerializeToString(), np.empty(0)))
             _write_array(file, array)

@@ -31,6 +31,10 @@ class Samples:
         return self.dataset.origin if self.dataset else "random"
 
     @property
+    def label(self) -> str:
+        return self.dataset.label if self.dataset else "made-up values"
+
+    @property
     def feeds(self) -> list[Arrays]:
         return [batch.feed for batch in self.batches]
 

@@ -13,10 +13,12 @@ from onnxport._formats.writer import data_path
 from onnxport._inputs.feeding import InputOptions, files_read
 from onnxport._optimize.pipeline import Pipeline
 from onnxport._optimize.request import OptimizeReport, Request
+from onnxport._optimize.sampling import with_texts
 
 
 def optimize_file(model: Path, target: Path, request: Request, report: OptimizeReport) -> None:
     file = open_model(model)
+    request = with_texts(request, file, model.parent)
     options = cast(InputOptions, {**request.photo_options, "labels": request.label_file})
     read = [*files_read(file, options), *request.samples.files]
     refuse_model_overwrite(target, read)

@@ -4,16 +4,14 @@ from __future__ import annotations
 
 import json
 import shutil
-from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
-from onnxport._base.dims import size_of
 from onnxport._base.job import Sample
 from onnxport._base.problems import UsageError, reporting
-from onnxport._base.specs import Array, Arrays, TensorSpec, dynamic_axes
+from onnxport._base.specs import Array, Arrays, dynamic_axes
 from onnxport._base.staging import private_folder, writing
 from onnxport._formats.metadata import read_metadata
 from onnxport._formats.onnx_file import OnnxFile, input_specs
@@ -22,18 +20,27 @@ from onnxport._formats.ownership import refuse_overwrite
 from onnxport._formats.task_folder import TaskFolder, read_folder, refuse_foreign, replacing_folder, require_complete
 from onnxport._inputs.data import UserSamples
 from onnxport._inputs.dataset import Dataset
-from onnxport._optimize.pipeline import MOST_HELD, Pipeline
+from onnxport._inputs.texts import IDS, MASK, completed, next_step
+from onnxport._optimize.original import fails_on_samples
+from onnxport._optimize.pipeline import Pipeline
 from onnxport._optimize.request import OptimizeReport, Request
+from onnxport._optimize.sampling import MOST_HELD, with_texts
 from onnxport._runtime.figures import Figures
-from onnxport._runtime.ort import Session
+from onnxport._runtime.ort import OrtError, Session
 
 _ENCODER = "encoder_model.onnx"
+_ANSWER_FIGURES = (
+    *("top_class_agreement", "agreement", "min_agreement", "decisive_answers", "answer_kind"),
+    *("perplexity", "max_perplexity", "samples", "input"),
+)
+_DECODED = 12
+"""On how many tokens of each sample a decoder is judged, if the user gives none."""
 
 
 def optimize_folder(source: Path, target: Path, request: Request, report: OptimizeReport) -> None:
     folder = read_folder(source)
     require_complete(folder)
-    refuse_overwrite(target, [source])
+    refuse_overwrite(target, [source, request.text_file])
     if request.inputs or request.outputs or request.embed_preprocessing:
         message = "clients of a task folder rely on its inputs and outputs, so those cannot be changed."
         raise UsageError("bad_option", message, advice="Name one ONNX file in the folder instead.")
@@ -54,6 +61,10 @@ def optimize_folder(source: Path, target: Path, request: Request, report: Optimi
         part.output = target / model.relative_to(source)
     report.before, report.after = _total([p.before for p in report.files]), _total([p.after for p in report.files])
     report.similarity = min((part.similarity for part in report.files if part.similarity is not None), default=None)
+    report.max_error = max((part.max_error for part in report.files if part.max_error is not None), default=None)
+    answering = report.files[-1]  # of an encoder and a decoder, the decoder
+    for name in _ANSWER_FIGURES:
+        setattr(report, name, getattr(answering, name))
 
 
 def _optimize_one(
@@ -82,47 +93,45 @@ def _fitted(request: Request, folder: TaskFolder, file: OnnxFile) -> Request:
     specs = input_specs(file.model)
     axes = dynamic_axes(specs)
     request = replace(request, dims={axis: size for axis, size in request.dims.items() if axis in axes})
-    data, photos = request.samples.data, request.samples.photos
-    if any(spec.name == "encoder_hidden_states" for spec in specs) and request.samples:
-        data, photos, request = _encoded(request, folder), (), replace(request, photo_options={})
-    completed = [replace(sample, arrays=_completed(sample.arrays, specs)) for sample in data]
-    return replace(request, samples=UserSamples(completed, photos))
+    if file.path.name == _ENCODER and len(folder.models) > 1:  # the decoder has the perplexity
+        request = replace(request, criteria=replace(request.criteria, max_perplexity=None))
+    if any(spec.name == "encoder_hidden_states" for spec in specs) and (request.samples or request.text_file):
+        try:
+            data = _encoded(request, folder, file)
+        except OrtError as error:
+            raise fails_on_samples(error) from None
+        request = replace(request, samples=UserSamples(data), photo_options={}, text_file=None)
+    return with_texts(request, file, folder.path)
 
 
-def _encoded(request: Request, folder: TaskFolder) -> list[Sample]:
-    """The decoder's inputs for each feed of the encoder: `decoder_input_ids` if given, or else the start token."""
+def _encoded(request: Request, folder: TaskFolder, decoder: OnnxFile) -> list[Sample]:
+    """The decoder's inputs for each feed of the encoder: `decoder_input_ids`, or else the tokens that it chooses."""
     encoder = open_model(folder.path / _ENCODER)
     specs, metadata, session = input_specs(encoder.model), read_metadata(encoder.model), Session(encoder.path)
     start = json.loads((folder.path / "config.json").read_bytes()).get("decoder_start_token_id") or 0
-    sources: list[tuple[list[Sample], list[str]]] = [([sample], []) for sample in request.samples.data]
+    given, decoding = with_texts(request, encoder, folder.path).samples, Session(decoder.path)
+    sources = [UserSamples([sample]) for sample in given.data] + [UserSamples((), given.photos)] * bool(given.photos)
     found = []
-    for data, photos in [*sources, ([], list(request.samples.photos))]:
-        tokens = data[0].arrays.get("decoder_input_ids") if data else None
-        data = [replace(sample, arrays=_completed(sample.arrays, specs)) for sample in data]
-        dataset = Dataset(specs, metadata, UserSamples(data, photos), request.photo_options, [])
-        for batch in dataset.spread(MOST_HELD):
+    for source in sources:
+        tokens = source.data[0].arrays.get("decoder_input_ids") if source.data else None
+        for batch in Dataset(specs, metadata, source, request.photo_options, []).spread(MOST_HELD):
             feed, done = batch.feed, batch.indices[0]
             states = next(iter(session.run(feed).values()))
-            ids = np.full((len(states), 1), start) if tokens is None else tokens[done : done + len(states)]
-            arrays = {"input_ids": ids, "encoder_hidden_states": states}
-            arrays |= {"encoder_attention_mask": feed["attention_mask"]} if "attention_mask" in feed else {}
-            found.append(Sample(data[0].name if data else "the photos", arrays))
+            arrays = {"encoder_hidden_states": states} | (
+                {"encoder_attention_mask": feed[MASK]} if MASK in feed else {}
+            )
+            ids = _greedy(decoder, decoding, arrays, start) if tokens is None else tokens[done : done + len(states)]
+            found.append(Sample(source.data[0].name if source.data else "the photos", arrays | {IDS: ids}))
     return found
 
 
-def _completed(arrays: Arrays, specs: list[TensorSpec]) -> Arrays:
-    """Add what the first step of a text model implies: an empty cache, a full mask and the positions."""
-    if (ids := arrays.get("input_ids")) is None or ids.ndim != 2:
-        return arrays
-    mask = arrays.get("attention_mask", np.ones_like(ids))
-    implied: dict[str, Callable[[TensorSpec], Array]] = {
-        "attention_mask": lambda spec: mask,
-        "token_type_ids": lambda spec: np.zeros_like(ids),
-        "position_ids": lambda spec: np.maximum(mask.cumsum(1) - 1, 0)[:, -ids.shape[1] :],
-        "use_cache_branch": lambda spec: np.zeros(1, bool),
-        "past_key_values": lambda spec: np.zeros(
-            [size_of(dim, {"batch": len(ids)}, default=0) for dim in spec.shape or ()], spec.dtype
-        ),
-    }
-    makers = {str(spec.name): (implied.get(str(spec.name).partition(".")[0]), spec) for spec in specs}
-    return {name: make(spec) for name, (make, spec) in makers.items() if make} | arrays
+def _greedy(decoder: OnnxFile, session: Session, context: Arrays, start: int) -> Array:
+    specs, ids = input_specs(decoder.model), np.full((len(context["encoder_hidden_states"]), 1), start, np.int64)
+    feed = completed(context | {IDS: ids}, specs)
+    feed = {str(spec.name): feed[str(spec.name)] for spec in specs if spec.name in feed}
+    while ids.shape[1] < _DECODED:
+        results = session.run(feed)
+        chosen = next(iter(results.values()))[:, -1].argmax(-1)[:, None]
+        ids, step = np.hstack([ids, chosen]), next_step(feed, results, 1)
+        feed = step | {IDS: chosen} if step else feed | {IDS: ids}
+    return ids

@@ -16,6 +16,8 @@ from onnxport._inputs.samples import Samples
 from onnxport._optimize.passes.interface import Batch, Embedding
 from onnxport._runtime.ort import OrtError, Session
 from onnxport._verify.file_reference import FileReference
+from onnxport._verify.measure import is_equal
+from onnxport._verify.reference import ReferenceFailed
 
 
 class Original(FileReference):
@@ -38,6 +40,13 @@ class Original(FileReference):
         self._session = self._session or self.load()
         return self.results(self._session, self.own_photos.batch(batch.indices[0], 1).feed)
 
+    def takes(self, feed: Arrays) -> bool:
+        try:
+            self.run([feed], [])
+        except ReferenceFailed:
+            return False
+        return True
+
     def optimised(self) -> Original:
         """The same, as users run it."""
         other = copy.copy(self)
@@ -59,12 +68,16 @@ class Original(FileReference):
         if self.batch is None:
             return parts[0]
         size = next(feed[name].shape[axis] for name, axis in self.batch.axes.items())
-        joined = {}
+        joined: dict[str, Any] = {}
         for name, first in parts[0].items():
-            if (axis := self.batch_axes.get(name)) is not None:
+            if isinstance(first, list) and len(first) == self.batch.size and name in self.batch_axes:
+                joined[name] = [item for part in parts for item in part[name]][:size]  # a map for each sample
+            elif (axis := self.batch_axes.get(name)) is not None:
+                if len({np.shape(part[name])[:axis] + np.shape(part[name])[axis + 1 :] for part in parts}) > 1:
+                    raise axis_not_free(f"the shape of the output {name!r} differs between samples")
                 whole = np.concatenate([part[name] for part in parts], axis)
                 joined[name] = whole.take(range(first.shape[axis] * size // self.batch.size), axis)
-            elif all(np.array_equal(part[name], first) for part in parts):
+            elif all(is_equal({name: part[name]}, {name: first}) for part in parts):
                 joined[name] = first
             else:
                 raise axis_not_free(f"the output {name!r} has no axis that grows with it")

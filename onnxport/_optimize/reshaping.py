@@ -124,6 +124,8 @@ def _batch_axes_of_outputs(
         for name, array in runs[0].items()
         if isinstance(array, np.ndarray) and array.ndim == np.ndim(runs[1][name])
     }
+    lists = {name: value for name, value in runs[0].items() if isinstance(value, list)}
+    grown |= {name: [0] for name, items in lists.items() if len(runs[1][name]) == 2 * len(items) == 2 * batch.size}
     return {name: axes[0] for name, axes in grown.items() if axes}
 
 

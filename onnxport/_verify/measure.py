@@ -77,6 +77,12 @@ def differences(got: Mapping[str, Array], want: Mapping[str, Array]) -> list[Dif
     return [describe(name, got[name], expected, relative_error(got[name], expected)) for name, expected in want.items()]
 
 
+def is_equal(got: Mapping[str, Any], want: Mapping[str, Any]) -> bool:
+    """Whether two sets of results are exactly the same, with their sequences and maps."""
+    ours, theirs = flattened(got), flattened(want)
+    return ours.keys() == theirs.keys() and not any(found.error for found in differences(ours, theirs))
+
+
 def describe(name: str, got: Array, want: Array, error: float) -> Difference:
     if np.shape(got) != np.shape(want):
         how = f"has the shape {show_shape(np.shape(got))}, not {show_shape(np.shape(want))}"

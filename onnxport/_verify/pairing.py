@@ -17,7 +17,9 @@ from onnxport._inputs.dataset import Batch, Dataset
 from onnxport._inputs.feeding import InputOptions
 from onnxport._inputs.samples import Samples, has_plain_inputs, made_up_samples
 from onnxport._inputs.sizes import chosen_sizes, sizes_in
+from onnxport._inputs.texts import with_implied_inputs
 from onnxport._inputs.trials import InputHints, Plan
+from onnxport._runtime.half import real_half_session
 from onnxport._runtime.ort import OrtError, Session
 
 _MOST_HELD = 4
@@ -34,7 +36,13 @@ class Pair:
         """For each output that is compared, its name in the second file."""
         self.lost = [info.name for info in first.model.graph.output if info.name not in self.outputs]
         """The outputs that the second file lacks."""
-        self.sessions = [_load(first), _load(second)]
+        self.timed = [_load(first), _load(second)]
+        """The files as users run them."""
+        halves = [_real_half(first), _real_half(second)]
+        self.half = None if all(halves) else next((side for side in (0, 1) if halves[side]), None)
+        """Which file computes in float16, if only one does."""
+        self.sessions = [halves[side] or own if side == self.half else own for side, own in enumerate(self.timed)]
+        """The same, but that one rounds and overflows as real float16 does."""
         fed = [name for item in given.data for name in item.arrays]
         self.specs, self._second_specs = (input_specs(file.model, fed) for file in (first, second))
         self.plan: Plan | None = None
@@ -112,6 +120,7 @@ class Pair:
         self.specs = [_common(*pair) for pair in pairs]
         self._note_changes("inputs", pairs)
         model, dims, data = copy.deepcopy(self.first.model), options.get("dims") or {}, given.data
+        given = replace(given, data=with_implied_inputs(data, self.specs))
         metadata, shapes = read_metadata(model), {spec.name: spec.shape for spec in self.specs}
         for info in model.graph.input:
             if (shape := shapes.get(info.name)) is not None:
@@ -160,6 +169,14 @@ def _load(file: OnnxFile) -> Session:
         return Session(file.path, threads=1)
     except OrtError as error:
         message, advice = f"ONNX Runtime cannot load it: {error}.", "Run `onnxport check` on it."
+        raise InvalidError("does_not_load", message, advice=advice, file=file.path) from None
+
+
+def _real_half(file: OnnxFile) -> Session | None:
+    try:
+        return real_half_session(file)
+    except OrtError as error:
+        message, advice = f"ONNX Runtime cannot run it in real float16: {error}.", "Run `onnxport check` on it."
         raise InvalidError("does_not_load", message, advice=advice, file=file.path) from None
 
 

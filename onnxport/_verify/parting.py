@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import replace
 
 import numpy as np
 import onnx
@@ -11,9 +10,9 @@ import onnx
 from onnxport._base.specs import Array, Arrays
 from onnxport._formats.onnx_file import OnnxFile, computed_from
 from onnxport._runtime.ort import OrtError
-from onnxport._verify.columns import Columns
+from onnxport._verify.criteria import dissimilarity_of_one
 from onnxport._verify.divergence import Divergence, Side, first_divergence, in_onnx_runtime
-from onnxport._verify.similarity import Similarity, show_similarity, similarity_of
+from onnxport._verify.similarity import Similarity, Tally, show_similarity
 
 
 def first_parting(
@@ -30,12 +29,8 @@ def first_parting(
             return False
         if want.dtype.kind not in "biuf" or not np.isfinite(want).any():
             return False
-        measured[name] = found = similarity_of([{name: got}], [{name: want}], [1])
-        return (
-            not replace(found, columns=Columns()).meets(min_similarity)
-            if min_similarity
-            else found.max_error > tolerance
-        )
+        measured[name] = found = Tally().add({name: got}, {name: want}, 1).result()
+        return bool(dissimilarity_of_one(found, min_similarity)) if min_similarity else found.max_error > tolerance
 
     first, second = (set(computed_from(feed, file.model.graph)) for file, feed in zip(files, feeds, strict=True))
     reference, candidate = map(_as_used, files, feeds)

@@ -7,10 +7,10 @@ from typing import Literal
 
 from onnxport._answers.accuracy import Accuracy
 from onnxport._answers.classes import Prediction
-from onnxport._base.problems import Report
 from onnxport._runtime.execution import Failure
 from onnxport._runtime.figures import Figures
 from onnxport._verify.comparison import Verification
+from onnxport._verify.criteria import LoweredReport
 from onnxport._verify.divergence import Divergence
 
 
@@ -30,7 +30,7 @@ class RuntimeResult:
 
 
 @dataclass(kw_only=True)
-class CompareReport(Report):
+class CompareReport(LoweredReport):
     model: str | None = None
     input: str | None = None
     """`image`, `data` or `random`."""
@@ -44,14 +44,10 @@ class CompareReport(Report):
     verification: Verification = field(default_factory=Verification)
     """The verdict, and what was compared."""
     other: str | None = None
-    """The second file, if there is one. The fields from here on are for that case, and are those of `optimize`."""
+    """The second file, if there is one. The fields from here on, and the inherited figures, are for that case."""
     before: Figures | None = None
     after: Figures | None = None
     samples: int = 0
-    similarity: float | None = None
-    min_similarity: float | None = None
-    top_class_agreement: float | None = None
-    max_error: float | None = None
     accuracy: Accuracy | None = None
     parting: Divergence | None = None
     """The first tensor that both files name and at which they differ."""

@@ -1,22 +1,21 @@
-"""The layers whose weights can be quantised, and rounding their weights."""
+"""The layers whose weights can be quantised, and the nodes that use each."""
 
 from __future__ import annotations
 
-import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import onnx_ir as ir
 
-from onnxport._base.specs import Array
 from onnxport._optimize.passes.network import Network, names_of
 from onnxport._optimize.passes.ranges import Ranges
 
 _WEIGHT_INPUTS = {
-    **dict.fromkeys(("Conv", "ConvTranspose", "MatMul", "Gemm"), slice(1, 2)),
-    **dict.fromkeys(("LSTM", "GRU", "RNN"), slice(1, 3)),
-    "Gather": slice(0, 1),
+    **dict.fromkeys(("Conv", "ConvTranspose", "MatMul", "Gemm"), (1,)),
+    **dict.fromkeys(("LSTM", "GRU", "RNN"), (1, 2)),
+    "Gather": (0,),
 }
 
 
@@ -31,26 +30,46 @@ class Layer:
     """The weight's axis of output channels."""
     size: int
     """The weight's bytes."""
-    work: int
-    """The multiplications on the samples, roughly."""
+    width: int
+    """How many values a channel has."""
+    is_matrix: bool
+    """Whether all its readers are plain matrix products or look-ups, and agree on its channels."""
 
 
-def find_layers(network: Network, ranges: Ranges) -> list[Layer]:
-    """The nodes must have names of their own."""
-    weights = network.weights
-    readers: dict[str, list[ir.Node]] = {}
-    for node in (node for graph in network.model.graphs() for node in graph if not node.domain):
-        for name in names_of(node.inputs[_WEIGHT_INPUTS.get(node.op_type, slice(0))]):
-            array = weights.get(name)
-            if array is not None and array.dtype == np.float32 and array.ndim > 1 and np.isfinite(array).all():
-                readers.setdefault(name, []).append(node)
-    layers = []
-    for name, nodes in readers.items():
-        array, axis = weights[name], _channel_axis(nodes[0], weights[name].ndim)
-        results = names_of([node.outputs[0] for node in nodes if node.op_type != "Gather"])
-        work = sum(ranges[result].size for result in results if result in ranges) * array.size // array.shape[axis]
-        layers.append(Layer(name, tuple(str(node.name) for node in nodes), nodes[0].op_type, axis, array.nbytes, work))
-    return layers
+class Use(NamedTuple):
+    node: ir.Node
+    axis: int | None
+    """Where the stored weight has this node's output channels. None if the node does not use it as a weight."""
+
+
+def find_layers(network: Network) -> list[Layer]:
+    """In the order in which they are first used. The nodes must have names of their own."""
+    layers, order = [], {node: place for place, node in enumerate(network.graph.all_nodes())}
+    for name, array in network.weights.items():
+        if array.dtype != np.float32 or array.ndim < 2:
+            continue
+        every = sorted(uses_of(network.graph.initializers[name], array.ndim), key=lambda use: order[use.node])
+        uses = [(node, axis) for node, axis in every if axis is not None]
+        if uses and np.isfinite([array.min(), array.max()]).all():
+            (first, axis), nodes = uses[0], tuple(str(node.name) for node, _ in uses)
+            is_matrix = array.ndim == 2 and all(use.axis == axis and _is_plain(use.node) for use in every)
+            layer = Layer(name, nodes, first.op_type, axis, array.nbytes, array.size // array.shape[axis], is_matrix)
+            layers.append((order[first], layer))
+    return [layer for _, layer in sorted(layers, key=lambda pair: pair[0])]
+
+
+def uses_of(weight: ir.Value, rank: int = 2) -> Iterator[Use]:
+    """A matrix is followed through a Transpose, which is how a table is tied to an output layer."""
+    for node, position in weight.uses():
+        if rank == 2 and is_transposition(node) and not node.outputs[0].is_graph_output():
+            yield from (Use(reader, None if axis is None else 1 - axis) for reader, axis in uses_of(node.outputs[0]))
+        else:
+            is_weight = not node.domain and position in _WEIGHT_INPUTS.get(node.op_type, ())
+            yield Use(node, _channel_axis(node, rank) if is_weight else None)
+
+
+def is_transposition(node: ir.Node) -> bool:
+    return node.op_type == "Transpose" and list(node.attributes.get_ints("perm", [1, 0])) == [1, 0]
 
 
 def _channel_axis(node: ir.Node, rank: int) -> int:
@@ -61,14 +80,29 @@ def _channel_axis(node: ir.Node, rank: int) -> int:
     return {"Conv": 0, "MatMul": rank - 1}.get(node.op_type, 1)
 
 
+def _is_plain(node: ir.Node) -> bool:
+    given = node.attributes
+    if node.op_type == "Gemm":
+        return given.get_float("alpha", 1.0) == given.get_float("beta", 1.0) == 1 and not given.get_int("transA")
+    return node.op_type == "MatMul" or (node.op_type == "Gather" and not given.get_int("axis"))
+
+
 def bytes_in(layers: Iterable[Layer]) -> int:
     return sum(layer.size for layer in layers)
 
 
-def rounded(array: Array, axis: int | None, limit: int) -> tuple[Array, Array]:
-    """Whole numbers from `-limit` to `limit`, and the scale of each channel, or of all if `axis` is None."""
-    others = tuple(other for other in range(array.ndim) if other != axis)
-    peaks = np.maximum(array.max(others, keepdims=True), -array.min(others, keepdims=True))
-    scales = np.where(peaks > limit * math.ldexp(1, -126), peaks / limit, 1).astype(np.float32)
-    steps = array / scales
-    return np.rint(steps, out=steps).astype(np.int8), scales
+def share_of_convolutions(network: Network, layers: Iterable[Layer], ranges: Ranges) -> float:
+    """Of the multiplications on the samples, roughly."""
+    results = {node.name: names_of(node.outputs[:1]) for node in network.graph if node.op_type != "Gather"}
+    work = {True: 0, False: 0}
+    for layer in layers:
+        made = (name for node in layer.nodes for name in results.get(node, ()) if name in ranges)
+        work[layer.op_type == "Conv"] += layer.width * sum(ranges[name].size for name in made)
+    return work[True] / max(1, work[True] + work[False])
+
+
+def replace_product(network: Network, node: ir.Node, product: ir.Value) -> None:
+    """Put a new product in the place of a MatMul or a plain Gemm, whose bias is added to it."""
+    if len(node.inputs) > 2 and node.inputs[2]:
+        product = network.add_node("Add", [product, node.inputs[2]], f"{product.name}_biased", beside=node)
+    network.substitute(node.outputs[0], product)

@@ -7,10 +7,11 @@ import copy
 import functools
 import logging
 import weakref
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import cast
 
+import numpy as np
 import onnx
 import onnx_ir as ir
 from onnx import helper
@@ -25,6 +26,9 @@ from onnxport._optimize.passes.weights import as_inputs, map_weights, replace_al
 from onnxport.graph._finish import Names
 
 Attribute = int | float | Sequence[int] | ir.Attr
+ORT_DOMAIN = "com.microsoft"
+_FUSED = ("MultiHeadAttention", "RotaryEmbedding", "SkipLayerNormalization", "SkipSimplifiedLayerNormalization")
+"""The operators of `--fuse`. onnx cannot infer their results' type, which is that of the weights."""
 
 
 class RewriteFailed(Exception):
@@ -156,17 +160,50 @@ class Network:
         self.graph.register_initializer(value)
         return value
 
-    def add_node(self, op_type: str, inputs: Sequence[ir.Value | None], name: str, **attributes: Attribute) -> ir.Value:
-        """Append a node to the main graph, and return its output. Call `tidy` afterwards."""
-        output = self.new_value(name)
-        self.graph.append(ir.node(op_type, inputs, attributes, outputs=[output], name=""))
-        return output
+    def add_sizes(self, sizes: Sequence[int]) -> ir.Value:
+        return self.add_constant("sizes", np.array(sizes, np.int64))
+
+    def add(
+        self,
+        op_type: str,
+        inputs: Sequence[ir.Value | None],
+        name: str,
+        outputs: int = 1,
+        *,
+        beside: ir.Node | None = None,
+        domain: str = "",
+        attributes: Mapping[str, Attribute] | None = None,
+    ) -> ir.Node:
+        """Append a node to the main graph, or to that of the node `beside`. Call `tidy` afterwards."""
+        made = [self.new_value(name) for _ in range(outputs)]
+        node = ir.node(op_type, inputs, attributes, domain=domain, outputs=made, name="")
+        (self.graph if beside is None or beside.graph is None else beside.graph).append(node)
+        if domain:
+            self.model.opset_imports.setdefault(domain, 1)
+        return node
+
+    def add_node(
+        self,
+        op_type: str,
+        inputs: Sequence[ir.Value | None],
+        name: str,
+        *,
+        beside: ir.Node | None = None,
+        **attributes: Attribute,
+    ) -> ir.Value:
+        """The same for a standard operator with one output, which it returns."""
+        return self.add(op_type, inputs, name, beside=beside, attributes=attributes).outputs[0]
+
+    def substitute(self, old: ir.Value, new: ir.Value) -> None:
+        """Let a new node's output take the place and the name of a tensor. Call `tidy` afterwards."""
+        old.replace_all_uses_with(new, replace_graph_outputs=True)
+        new.name, new.type, new.shape, new.doc_string = old.name, old.type, old.shape, old.doc_string
+        if old.producer():  # it stays if another of its outputs is used
+            old.name = self._names.claim(f"{old.name}_unused")
 
     def replace(self, old: ir.Value, op_type: str, inputs: Sequence[ir.Value | None], **attributes: Attribute) -> None:
-        """Let a new node make a tensor of the main graph, under the same name. Call `tidy` afterwards."""
-        new = ir.Value(name=old.name, type=old.type, shape=old.shape, doc_string=old.doc_string)
-        old.replace_all_uses_with(new, replace_graph_outputs=True)
-        self.graph.append(ir.node(op_type, inputs, attributes, outputs=[new], name=""))
+        """Let a new node of the main graph make a tensor. Call `tidy` afterwards."""
+        self.substitute(old, self.add(op_type, inputs, str(old.name), attributes=attributes).outputs[0])
 
     def name_nodes(self) -> None:
         """Give each node a name of its own, since ONNX Runtime's tools tell nodes apart by name."""
@@ -180,16 +217,9 @@ class Network:
         onnx_ir's `RemoveUnusedNodesPass` would also drop unused optional outputs, which `--output` may name, and
         would keep whatever the branches of a dropped node read.
         """
-        graph = self.graph
         with using_library():
-            graph.sort()
-        for node in reversed(graph):
-            if not any(map(is_used, node.outputs)):
-                for reader in ir.traversal.RecursiveGraphIterator(ir.GraphView([], [], nodes=[node])):
-                    reader.resize_inputs(0)
-                graph.remove(node)
-        for name in [name for name, value in graph.initializers.items() if not is_used(value)]:
-            del graph.initializers[name]
+            self.graph.sort()
+        _drop_unused(self.graph)
 
     def proto(self) -> onnx.ModelProto:
         """The model without its large weights."""
@@ -215,6 +245,10 @@ class Network:
     def inferred(self) -> onnx.ModelProto:
         """The shell, with the types and shapes that onnx can infer."""
         proto = self.shell()
+        if not any(array.dtype == np.float16 for array in self.weights.values()):
+            fused = (node for node in self.graph if node.domain == ORT_DOMAIN and node.op_type in _FUSED)
+            made = names_of([value for node in fused for value in node.outputs if not value.is_graph_output()])
+            proto.graph.value_info.extend(helper.make_tensor_value_info(x, onnx.TensorProto.FLOAT, None) for x in made)
         with contextlib.suppress(onnx.shape_inference.InferenceError, onnx.checker.ValidationError):
             proto = onnx.shape_inference.infer_shapes(proto, data_prop=True)
         return proto
@@ -242,6 +276,13 @@ class Network:
         return read_onnx(path)
 
 
+def delete(file: OnnxFile | None) -> None:
+    """The disk need not hold every attempt at a large model. What Windows will not delete yet goes at the end."""
+    for path in (file.path, data_path(file.path)) if file else ():
+        with contextlib.suppress(OSError):
+            path.unlink()
+
+
 def constant(value: ir.Value | None) -> Array | None:
     """The contents of an initializer."""
     return value.const_value.numpy() if value and value.const_value is not None else None
@@ -260,6 +301,20 @@ def names_of(values: Sequence[ir.Value | None]) -> list[str]:
 
 def is_used(value: ir.Value) -> bool:
     return bool(value.uses()) or value.is_graph_output()
+
+
+def _drop_unused(graph: ir.Graph) -> None:
+    for node in reversed(graph):
+        if any(map(is_used, node.outputs)):
+            for attribute in node.attributes.values():
+                if attribute.type == ir.AttributeType.GRAPH and not attribute.is_ref():
+                    _drop_unused(attribute.as_graph())
+            continue
+        for reader in ir.traversal.RecursiveGraphIterator(ir.GraphView([], [], nodes=[node])):
+            reader.resize_inputs(0)
+        graph.remove(node)
+    for name in [name for name, value in graph.initializers.items() if not (is_used(value) or value.is_graph_input())]:
+        del graph.initializers[name]
 
 
 def _release_weights(graph: ir.Graph) -> None:

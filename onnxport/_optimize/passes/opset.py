@@ -12,11 +12,15 @@ from onnxport._formats.onnx_file import graphs
 from onnxport._opsets import Obstacle, lower
 from onnxport._optimize.passes.network import Network, RewriteFailed, using_library
 
+_IR_OF_FUNCTIONS = 8
+
 
 def at_opset(network: Network, opset: int) -> Network:
-    if network.opset == opset:
-        return network
-    if 0 < network.opset < opset:
+    """The IR version becomes the oldest that has this opset."""
+    if network.opset in (0, opset):
+        result = network
+        result.model.opset_imports[""] = opset
+    elif network.opset < opset:
         try:
             result = _converted(network, opset)
         except RewriteFailed as error:
@@ -27,8 +31,10 @@ def at_opset(network: Network, opset: int) -> Network:
         if problems:
             raise UnsupportedError.of(problems)
     imports = [helper.make_opsetid(*entry) for entry in result.model.opset_imports.items()]
-    needed = max(4, helper.find_min_ir_version_for(imports, ignore_unknown=True))
-    result.model.ir_version = needed if opset < network.opset else max(needed, network.model.ir_version)
+    needed = max(
+        4, helper.find_min_ir_version_for(imports, ignore_unknown=True), _IR_OF_FUNCTIONS * bool(result.model.functions)
+    )
+    result.model.ir_version = needed
     return result
 
 

@@ -3,14 +3,18 @@
 from __future__ import annotations
 
 import onnx.inliner
+import onnx_ir as ir
 from onnx_ir.passes.common import RemoveUnusedOpsetsPass
 
 from onnxport._formats.onnx_file import LARGE
+from onnxport._optimize.passes.layers import uses_of
 from onnxport._optimize.passes.network import Network, RewriteFailed, using_library
 from onnxport._runtime.ort import onnxruntime
 
 _MOST_SHOWN = 1 << 30
 """Bytes of weights that onnxslim is shown. It serialises the model, which protobuf cannot do past 2 GB."""
+_LARGE_MATRIX = 1 << 20
+"""Bytes from which a table or the matrix of a MatMul is not shown either, since nothing would be folded into it."""
 _SMALL = 1 << 16
 """Bytes that a folded constant may have, even in a model with no weight as large."""
 
@@ -47,14 +51,24 @@ def drop_unused_domains(network: Network) -> None:
         RemoveUnusedOpsetsPass()(network.model)
 
 
+def _needs_no_folding(weight: ir.Value, rank: int) -> bool:
+    """A Transpose is folded, unless that would store a tied table twice."""
+    direct, users = (
+        {node.op_type for node in x} for x in (weight.consumers(), (u.node for u in uses_of(weight, rank)))
+    )
+    return users <= {"MatMul", "Gather"} and direct != {"Transpose"} and not weight.is_graph_output()
+
+
 def _slimmed(network: Network, fuse: bool, largest_folded: int) -> Network:
     onnxruntime()  # onnxslim uses it, and its telemetry must be off first
     import onnxslim
 
     hidden, shown = {}, 0
     for name, array in sorted(network.weights.items(), key=lambda item: item[1].nbytes):
-        shown += array.nbytes
-        if shown > _MOST_SHOWN:
+        value = network.graph.initializers[name]
+        is_idle = array.nbytes >= _LARGE_MATRIX and _needs_no_folding(value, array.ndim)
+        shown += 0 if is_idle else array.nbytes
+        if is_idle or shown > _MOST_SHOWN:
             hidden[name] = array
     skipped = None if fuse else ["graph_fusion", "dead_node_elimination", "subexpression_elimination"]
     options = {"size_threshold": largest_folded, "skip_optimizations": skipped}

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import math
 from collections.abc import Callable, Iterable
 from pathlib import Path
 
@@ -13,7 +12,7 @@ from onnx import helper, numpy_helper
 
 from onnxport._base.problems import InvalidError
 from onnxport._base.specs import DTYPES, Array, Arrays
-from onnxport._formats.onnx_file import LARGE, OnnxFile
+from onnxport._formats.onnx_file import LARGE, OnnxFile, stored_size, tensors_in
 
 
 def map_weights(file: OnnxFile) -> tuple[onnx.ModelProto, Arrays]:
@@ -24,10 +23,14 @@ def map_weights(file: OnnxFile) -> tuple[onnx.ModelProto, Arrays]:
     try:
         for tensor in model.graph.initializer:
             if tensor.data_location == tensor.EXTERNAL and _is_plain(tensor):
-                weights[tensor.name] = _mapped(tensor, file, contents)
+                dtype = helper.tensor_dtype_to_np_dtype(tensor.data_type)
+                weights[tensor.name] = _bytes_of(tensor, file, contents).view(dtype).reshape(tuple(tensor.dims))
         replace_all(model.graph.initializer, [t for t in model.graph.initializer if t.name not in weights])
-        onnx.external_data_helper.load_external_data_for_model(model, str(file.folder))
-    except (onnx.checker.ValidationError, OSError, ValueError, KeyError) as error:
+        for tensor in (tensor for tensor in tensors_in(model) if tensor.data_location == tensor.EXTERNAL):
+            tensor.raw_data = _bytes_of(tensor, file, contents).tobytes()
+            tensor.ClearField("data_location")
+            tensor.ClearField("external_data")
+    except (OSError, ValueError, KeyError) as error:
         message = f"its weights cannot be read ({error})."
         advice = "Keep the model's data file beside it, and run `onnxport check` on it."
         raise InvalidError("bad_weights", message, advice=advice, file=file.path) from None
@@ -42,7 +45,7 @@ def take_weights(graph: onnx.GraphProto) -> Arrays:
             graph.initializer.append(node.attribute[0].t)
             graph.initializer[-1].name = node.output.pop()
     replace_all(graph.node, [node for node in graph.node if node.output])
-    weights = {t.name: numpy_helper.to_array(t) for t in graph.initializer if _is_plain(t) and _byte_size(t) >= LARGE}
+    weights = {t.name: numpy_helper.to_array(t) for t in graph.initializer if _is_plain(t) and stored_size(t) >= LARGE}
     replace_all(graph.initializer, [tensor for tensor in graph.initializer if tensor.name not in weights])
     return weights
 
@@ -65,14 +68,9 @@ def _is_plain(tensor: onnx.TensorProto) -> bool:
     return bool(tensor.data_type) and helper.tensor_dtype_to_np_dtype(tensor.data_type).name in DTYPES
 
 
-def _byte_size(tensor: onnx.TensorProto) -> int:
-    return math.prod(tensor.dims) * helper.tensor_dtype_to_np_dtype(tensor.data_type).itemsize
-
-
-def _mapped(tensor: onnx.TensorProto, file: OnnxFile, contents: Callable[[Path], Array]) -> Array:
+def _bytes_of(tensor: onnx.TensorProto, file: OnnxFile, contents: Callable[[Path], Array]) -> Array:
+    """onnx's own reader is not used, since it refuses a file with a second hard link, as a DVC cache has."""
     entry = {item.key: item.value for item in tensor.external_data}
     if tensor.name in file.embedded:
-        data = np.frombuffer(file.embedded[tensor.name], np.uint8)
-    else:
-        data = contents(file.folder / entry["location"])[int(entry.get("offset", 0)) :][: _byte_size(tensor)]
-    return data.view(helper.tensor_dtype_to_np_dtype(tensor.data_type)).reshape(tuple(tensor.dims))
+        return np.frombuffer(file.embedded[tensor.name], np.uint8)
+    return contents(file.folder / entry["location"])[int(entry.get("offset", 0)) :][: stored_size(tensor)]
