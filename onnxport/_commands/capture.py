@@ -23,7 +23,7 @@ from onnxport._capture.choice import chosen_model
 from onnxport._capture.export import CapturedExporter, CaptureExport, CaptureReport
 from onnxport._capture.inputs import job_for
 from onnxport._capture.scripts import framework_of, main_file
-from onnxport._commands.export import check_options, target_of
+from onnxport._commands.export import check_options, fuser, target_of
 from onnxport._exporting.contract import Exporter
 from onnxport._exporting.jobs import make_job
 from onnxport._exporting.renaming import new_names
@@ -110,7 +110,7 @@ def _capture(
             CapturedExporter(calls, batch_may_be_fixed),
             script.untrained and bool(model["untrained"]),
         )
-        CaptureExport(job, options, report, target, None, None, exporter, file, is_untrained).run()
+        CaptureExport(job, options, report, target, None, None, exporter, file, is_untrained).run(fuser(job, options))
         names = [spec.name for spec in job.inputs]
         report.options = _options([spec for spec in report.inputs if spec.name in names], calls)
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import os
 import re
 from dataclasses import dataclass, replace
@@ -13,7 +14,7 @@ from onnxport._base.options import ExportOptions
 from onnxport._base.problems import Progress, StrPath, UsageError, no_progress, reporting
 from onnxport._exporting.folder import FolderExport
 from onnxport._exporting.jobs import make_job, with_samples
-from onnxport._exporting.pipeline import ExportReport
+from onnxport._exporting.pipeline import ExportReport, Fuser
 from onnxport._exporting.single_file import FileExport
 from onnxport._formats.onnx_file import require_utf8
 from onnxport._formats.ownership import refuse_stranger
@@ -43,13 +44,25 @@ def export(options: _Arguments) -> ExportReport:
         target = target_of(job, options.output)
         replay = None if options.expect is None else Replay.of(options.expect)
         job, samples = with_samples(job, options, replay)
-        (FileExport if job.task is None else FolderExport)(job, options, report, target, replay, samples).run()
+        (FileExport if job.task is None else FolderExport)(job, options, report, target, replay, samples).run(
+            fuser(job, options)
+        )
     if report.status == "invalid" and isinstance(named := options.predict or options.source, str | os.PathLike):
         report.problems = [replace(problem, file=problem.file or os.fspath(named)) for problem in report.problems]
     return report
 
 
+def fuser(job: Job, options: ExportOptions) -> Fuser | None:
+    if not options.fuse:
+        return None
+    from onnxport._optimize.after_export import fuse_in_place  # onnx_ir is slow to import
+
+    return functools.partial(fuse_in_place, options=options, progress=job.progress)
+
+
 def check_options(options: ExportOptions) -> None:
+    if options.fuse and options.portable:
+        raise UsageError("bad_option", "--portable allows only old standard operators. Leave out --fuse.")
     for name in (name for name in ("expect", "record", "truth") if getattr(options, name) is not None):
         if options.verify == "off":
             raise UsageError("bad_option", f"--verify off would ignore --{name}. Leave out one of them.")

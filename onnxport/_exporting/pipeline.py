@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -60,6 +60,8 @@ class ExportReport(Report):
 
 Graphs = Mapping[str, Conversion]
 """The models of one attempt, by the names of their files."""
+Fuser = Callable[[Path, Path], Sequence[Problem]]
+"""Rewrites a verified file on its way to the target, and gives the warnings."""
 _NOT_THE_MODELS_FAULT = ("cannot_write", "limit_exceeded", "out_of_memory", "nan_weights", "infinite_weights")
 
 
@@ -84,7 +86,7 @@ class Pipeline(ABC):
         self.exporters_job = self.attempts_job = self.job
         self._watch = Watch()
 
-    def run(self) -> None:
+    def run(self, fuse: Fuser | None = None) -> None:
         job = self.job
         named = [job.source, job.weights, job.predict, job.init, self.options.labels, self.options.mean]
         named += settings_files(job.args).values()
@@ -99,6 +101,8 @@ class Pipeline(ABC):
                 refuse_unused_settings(self.job, exporter)
                 while failure := self._failure_of(graphs, stage):
                     graphs = self._next_attempt(graphs, failure, stage)
+                if fuse:
+                    add_new(self.attempts_job.warnings, [x for name in graphs for x in fuse(stage / name, self.target)])
                 self._watch.require_unchanged()
         finally:
             written = graphs.values() if self.report.output or self.report.kept else ()

@@ -15,6 +15,7 @@ from onnxport._base.specs import Array, TensorSpec
 
 Shapes = Mapping[str, tuple[int, ...]]
 _USUAL_IMAGE = (64, 64)
+_FRAME = 16
 MOVES = ("Cast", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Transpose", "Identity", "Slice", "Expand")
 
 
@@ -45,6 +46,7 @@ class Role:
 def guess_roles(graph: onnx.GraphProto, specs: Sequence[TensorSpec]) -> dict[str, Role]:
     """What the graph, and the inputs' names and shapes, say of their roles."""
     rows = _table_sizes(graph)
+    frames = {name for node in graph.node if node.op_type == "STFT" for name in node.input[1::2]}
     roles = {}
     for spec in specs:
         name, shape, is_float = str(spec.name), spec.shape or (), "float" in str(spec.dtype)
@@ -54,6 +56,8 @@ def guess_roles(graph: onnx.GraphProto, specs: Sequence[TensorSpec]) -> dict[str
             roles[name] = Role("mask")
         elif not is_float and len(shape) == 1 and re.search(r"length|(^|_)lens?($|_)", name.lower()):
             roles[name] = Role("lengths")
+        elif name in frames:  # a step of 0 would end the process, since ONNX Runtime divides by it
+            roles[name] = Role("lengths", _FRAME)
         elif name in rows:
             roles[name] = Role("index", rows[name])
     return roles

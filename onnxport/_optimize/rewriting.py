@@ -16,7 +16,7 @@ from onnxport._optimize.fusion import count_unfused, fused
 from onnxport._optimize.original import axis_not_free
 from onnxport._optimize.passes.network import Network, RewriteFailed, using_library
 from onnxport._optimize.passes.opset import at_opset
-from onnxport._optimize.passes.sharing import share_weights
+from onnxport._optimize.passes.sharing import hoist_weights, tie_weights
 from onnxport._optimize.passes.simplify import drop_unused_domains, simplified
 from onnxport._optimize.passes.static import PER_CHANNEL_OPSET
 from onnxport._optimize.request import INT4_OPSET, OptimizeReport, Request
@@ -80,7 +80,8 @@ class Rewriting:
         drop_unused_domains(result)
         if self.request.precision:
             result.model.ir_version = max(result.model.ir_version, 4)
-            share_weights(result)
+            hoist_weights(result)
+        tie_weights(result)
         return result
 
     def _verified(self, network: Network, name: str) -> tuple[Network, OnnxFile, list[str]]:

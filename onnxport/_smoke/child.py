@@ -136,6 +136,7 @@ class _Test:
             if (document := self._export(source, options | _for_export(options, accuracy.get("truth")))) is None:
                 return None
         arguments = {key: options[key] for key in shared if key in options} | dict(self._task.model.optimize or {})
+        arguments |= {key: _on_disk(arguments[key]) for key in ["text_file"] if key in arguments}
         optimized = self._commands.optimize(source, file, progress=self._progress, **arguments, **accuracy)
         found = optimized.to_dict()
         if document is None:

@@ -159,7 +159,11 @@ KEYS = {
     **{option.flag.removeprefix("--"): _key_for(name, option) for name, option in options_of(ExportOptions).items()},
     # The options of `onnxport optimize` that `export` lacks, and `optimize` itself.
     "optimize": Key("optimize", _flag),
-    "precision": Key("precision", _choice(lambda: ("fp16", "int8"))),
+    "precision": Key("precision", _choice(lambda: ("fp16", "int8", "int4"))),
+    "prefer": Key("prefer", _choice(lambda: ("speed", "size", "accuracy"))),
+    "text-file": Key("text_file", _path),
+    "min-agreement": Key("min_agreement", _plain(float)),
+    "max-perplexity": Key("max_perplexity", _plain(float)),
     "min-similarity": Key("min_similarity", _plain(float)),
     "embed-preprocessing": Key("embed_preprocessing", _flag),
     # The numbers that prepare a photo, which both commands take.
@@ -175,4 +179,13 @@ KEYS = {
     "memory": Key("memory", read_bytes),
 }
 PATH_KEYS = {spelling: key.parameter for spelling, key in KEYS.items() if key.read in (_path, _paths)}
-OPTIMIZE_PARAMETERS = ("precision", "min_similarity", "embed_preprocessing")
+OPTIMIZING_PARAMETERS = ("precision", "fuse", "embed_preprocessing")
+"""Each of these implies `optimize`."""
+OPTIMIZE_PARAMETERS = (
+    *OPTIMIZING_PARAMETERS,
+    "min_similarity",
+    "min_agreement",
+    "max_perplexity",
+    "prefer",
+    "text_file",
+)

@@ -15,7 +15,7 @@ from typing import Any
 from onnxport._base.problems import OnnxportError, Problem, StrPath, UsageError, did_you_mean
 from onnxport._formats.sniff import looks_like_onnx
 from onnxport._formats.task_folder import is_task_folder
-from onnxport._smoke.keys import KEYS, OPTIMIZE_PARAMETERS, PATH_KEYS
+from onnxport._smoke.keys import KEYS, OPTIMIZE_PARAMETERS, OPTIMIZING_PARAMETERS, PATH_KEYS
 from onnxport._smoke.text import read_toml
 
 DEFAULT_TIMEOUT = 900.0
@@ -148,10 +148,11 @@ class _Manifest:
         given = {key: value for key, value in settings.items() if value is not None}
         given["name"] = name or place
         tuning = {key: given.pop(key) for key in OPTIMIZE_PARAMETERS if key in given}
-        is_implied = bool(tuning.get("precision") or tuning.get("embed_preprocessing"))
+        is_implied = any(tuning.get(key) for key in OPTIMIZING_PARAMETERS)
         given["optimize"] = tuning if given.get("optimize", is_implied) else None
-        if tuning.keys() - {"embed_preprocessing"} and not is_implied and "optimize" not in settings:
-            word = next(key for key in tuning if key != "embed_preprocessing").replace("_", "-")
+        idle = [key for key in tuning if key not in OPTIMIZING_PARAMETERS]
+        if idle and not is_implied and "optimize" not in settings:
+            word = idle[0].replace("_", "-")
             self._complain("missing_key", place, f"{word} applies to optimising. Add a precision, or remove it.")
         own = {f.name: given.pop(f.name) for f in dataclasses.fields(Model) if f.name in given}
         return Model(**own, options=given, inherited=_as_options(defaults) - _as_options(stated))

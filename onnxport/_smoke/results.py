@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import math
 from collections import Counter
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from onnxport._answers.accuracy import show_accuracy
 from onnxport._base.problems import Problem, Report, Status
 from onnxport._verify.comparison import Verification
+from onnxport._verify.criteria import show_agreement, show_growth
 
 Outcome = Literal["passed", "failed", "xfailed", "skipped"]
 Evidence = Literal["verified", "unchanged", "unverified"]
@@ -107,12 +109,22 @@ def error_of(model: ModelReport) -> str:
     return f"{max(errors):.1e}" if errors else ""
 
 
+def _lowered_figures(reports: list[dict[str, Any]]) -> Iterator[str]:
+    """The worst of each figure."""
+    if answering := [found for found in reports if found["agreement"] is not None]:
+        worst = min(answering, key=lambda found: found["agreement"])
+        answers = f"{worst['decisive_answers']:,} decisive {worst['answer_kind']}"
+        yield f"{show_agreement(worst['agreement'])} of {answers} kept"
+    if ratios := [found["perplexity"]["ratio"] for found in reports if found["perplexity"]]:
+        yield f"perplexity {show_growth(max(ratios))} times"
+    yield f"similarity {math.floor(min(found['similarity'] for found in reports) * 1e4) / 1e4:.4f}"
+
+
 def remarks(model: ModelReport) -> list[str]:
     """What else was measured on a model that passed."""
     parts = []
     if lowered := [found for export in model.exports if (found := export.get("optimize")) and found["precision"]]:
-        least = min(found["similarity"] for found in lowered)
-        parts.append(f"{lowered[0]['precision']} with similarity {math.floor(least * 1e4) / 1e4:.4f}")
+        parts.append(f"{lowered[0]['precision']} with {', '.join(_lowered_figures(lowered))}")
     if accuracies := [found for export in model.exports if (found := export.get("accuracy"))]:
         worst = min(accuracies, key=lambda found: found["result"])
         parts.append(f"accuracy {show_accuracy(worst['original'], worst['result'], worst['samples'])}")

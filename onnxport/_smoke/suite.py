@@ -125,7 +125,8 @@ def _require_writable(
 
 
 def _files_named(models: list[Model], home: Path) -> list[Path]:
-    named = [model.options[key] for model in models for key in PATH_KEYS.values() if key in model.options]
+    settings = [{**model.options, **(model.optimize or {})} for model in models]
+    named = [own[key] for own in settings for key in PATH_KEYS.values() if key in own]
     paths = (path for item in named for path in (item if isinstance(item, list) else [item]))
     return [home / os.path.expanduser(path.removeprefix("hf:")) for path in paths]
 

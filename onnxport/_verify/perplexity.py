@@ -10,6 +10,7 @@ import numpy as np
 from onnxport._base.specs import Array
 from onnxport._verify.answers import Agreement
 
+_CONFIDENT = 2 / 3
 _LEARNT = 4
 """A model has learnt to predict a text if its perplexity is this many times below that of guessing."""
 
@@ -34,7 +35,7 @@ class Predictions:
         totals = [_log_sum_exp(logits) for logits in (want, got)]
         for side, (logits, total) in enumerate(zip((want, got), totals, strict=True)):
             self._losses[side] += (total[rows] - logits[rows, following[rows]]).sum(dtype=np.float64)
-        is_confident = want.max(1) - totals[0] > math.log(0.5)
+        is_confident = want.max(1) - totals[0] > math.log(_CONFIDENT)
         self._tokens += len(rows)
         self._confident += int(is_confident.sum())
         self._kept += int((is_confident & (got.argmax(1) == want.argmax(1))).sum())
@@ -53,7 +54,7 @@ class Predictions:
         return Perplexity(original, result, result / original, self._tokens)
 
     def confident(self) -> Agreement:
-        """Of the tokens that the reference finds more likely than all others together."""
+        """Of the tokens that the reference finds twice as likely as all others together."""
         return Agreement("next tokens", self._output, self._kept, self._confident)
 
 

@@ -43,7 +43,7 @@ class Similarity:
     """That of the output which keeps fewest of its decisive answers."""
     perplexity: Perplexity | None = None
     confident: Agreement | None = None
-    """With a perplexity: the same, where a next token is decisive only if it is more likely than not."""
+    """With a perplexity: the same, where a next token is decisive only if its probability is over 2/3."""
     is_only_text: bool = False
     """Whether every output is a cache, or the logits of a model that has learnt to predict the samples."""
 

@@ -6,18 +6,23 @@ constant is replaced. Which axis of a reshaped tensor holds the batch is a guess
 
 from __future__ import annotations
 
+import contextlib
 import math
-from collections.abc import Sequence
+from collections.abc import Collection, Mapping, Sequence
 
 import numpy as np
+import onnx
 import onnx_ir as ir
+from onnx import helper
 
-from onnxport._base.specs import concrete, example_sizes
+from onnxport._base.specs import TensorSpec, concrete, example_sizes
+from onnxport._formats.onnx_file import spec_of
 from onnxport._optimize.passes.interface import Batch, reshape_inputs
-from onnxport._optimize.passes.network import Network, constant
+from onnxport._optimize.passes.network import Network, constant, weight
 
 _MARK = 1009
 """The batch is multiplied by this prime, so that every axis which holds it stands out."""
+_AHEAD = 32
 _STATES = {"LSTM": (5, 6), "GRU": (5,), "RNN": (5,)}
 
 
@@ -31,22 +36,60 @@ class _Freeing:
         self._network, self._batch = network, batch
         sizes = example_sizes(network.inputs, {})
         self._inputs = {str(spec.name): list(concrete(spec, sizes)) for spec in network.inputs if spec.shape}
-        self._before = self._shapes(1)
-        self._after = self._shapes(_MARK)
+        self._before = _wholly_known(self._types_at(1))
+        self._types = self._types_at(_MARK)
+        self._after = _wholly_known(self._types)
 
     def run(self) -> None:
-        for node in list(self._network.graph):
+        """Shapes are inferred only a little way ahead of a change, so that the time stays linear."""
+        nodes, end = list(self._network.graph), 0
+        own = set(nodes)
+        for place, node in enumerate(nodes):
+            if place >= end:
+                self._infer(nodes[place : (end := place + _AHEAD)], own)
             if self._rewrite(node):
-                self._network.tidy()
-                self._after = self._shapes(_MARK)
+                self._infer(nodes[place : (end := place + _AHEAD)], own)
+        self._network.tidy()
 
-    def _shapes(self, factor: int) -> dict[str | None, list[int]]:
-        """The shapes that are wholly known when the batch is `factor` times its old size."""
+    def _types_at(self, factor: int) -> dict[str | None, TensorSpec]:
+        """When the batch is `factor` times its old size."""
         for name, axis in self._batch.axes.items():
             self._inputs[name][axis] = self._batch.size * factor
         reshape_inputs(self._network, self._inputs)
-        found = {name: spec.shape for name, spec in self._network.types().items() if spec.shape is not None}
-        return {name: list(map(int, shape)) for name, shape in found.items() if str not in map(type, shape)}
+        return self._network.types()
+
+    def _infer(self, window: Sequence[ir.Node], own: Collection[ir.Node]) -> None:
+        """With the nodes that were added for these, and those that compute the sizes which they read."""
+        graph, made = onnx.GraphProto(), set[ir.Value]()
+
+        def include(node: ir.Node, depth: int) -> None:
+            for value in (value for value in node.inputs if value and value not in made):
+                spec, producer = self._types.get(value.name), value.producer()
+                holds_sizes = spec and spec.dtype in ("int64", "bool") and len(spec.shape or ()) < 2
+                if producer and depth and (producer not in own or holds_sizes):
+                    include(producer, depth - 1)
+                elif value.const_value is not None and weight(value) is None:
+                    graph.initializer.append(ir.serde.serialize_tensor(value.const_value))
+                    graph.initializer[-1].name = str(value.name)
+                elif spec and spec.dtype:
+                    data_type = helper.np_dtype_to_tensor_dtype(np.dtype(spec.dtype))
+                    graph.input.append(helper.make_tensor_value_info(str(value.name), data_type, spec.shape))
+                made.add(value)
+            graph.node.append(ir.serde.serialize_node(node))
+            made.update(node.outputs)
+
+        for node in window:
+            include(node, _AHEAD)
+        imports = [helper.make_opsetid(*entry) for entry in self._network.model.opset_imports.items()]
+        model = helper.make_model(graph, opset_imports=imports)
+        with contextlib.suppress(onnx.shape_inference.InferenceError, onnx.checker.ValidationError):
+            model = onnx.shape_inference.infer_shapes(model, data_prop=True)
+        found: dict[str | None, TensorSpec] = {info.name: spec_of(info) for info in model.graph.value_info}
+        for name in (value.name for node in window for value in node.outputs):
+            self._after.pop(name, None)
+            self._types.pop(name, None)
+        self._types |= found
+        self._after |= _wholly_known(found)
 
     def _axis_of(self, value: ir.Value) -> int | None:
         pairs = zip(self._before.get(value.name, ()), self._after.get(value.name, ()), strict=False)
@@ -121,6 +164,11 @@ class _Freeing:
             for part in (sizes[:place], sizes[place + 1 :])
         )
         return network.add_node("Concat", [*head, batch, *tail], f"{name}_with_batch", axis=0)
+
+
+def _wholly_known(types: Mapping[str | None, TensorSpec]) -> dict[str | None, list[int]]:
+    shapes = {name: spec.shape for name, spec in types.items() if spec.shape is not None}
+    return {name: list(map(int, shape)) for name, shape in shapes.items() if str not in map(type, shape)}
 
 
 def _place_in(result: Sequence[int], source: Sequence[int], axis: int, size: int) -> int:

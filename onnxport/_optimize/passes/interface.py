@@ -31,9 +31,17 @@ class Batch:
 def cut(network: Network, words: Sequence[str]) -> Network:
     """The network with exactly these tensors as outputs, and without all that they do not need, inputs included."""
     known = [name for node in network.graph for name in names_of(node.outputs)]
-    names = new_names(words, known)
+    stored = network.graph.initializers  # Constant nodes are among them by now
+    names = new_names(words, [*stored, *known])
     for name in names:
-        if name not in known:
+        if name in stored and not stored[name].is_graph_output():
+            copy = network.new_value(f"{name}_stored")
+            copy.const_value = stored[name].const_value
+            network.graph.register_initializer(copy)
+            network.replace(stored[name], "Identity", [copy])
+            network.tidy()
+            known.append(name)
+        if name not in known and name not in stored:
             advice = did_you_mean(name, known) or f" The last ones are {listing(known[::-1])}."
             raise UsageError("unknown_output", f"--output {name}: no node makes a tensor of that name.{advice}")
     proto, inferred = network.proto(), network.inferred().graph

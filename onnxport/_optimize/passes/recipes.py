@@ -67,6 +67,8 @@ class Quantiser:
             if recipe.bits == 4 or layer not in kept:
                 self._lower(result, recipe, layer, weights[layer.weight], 8 if layer in kept else recipe.bits)
         result.tidy()
+        if recipe.kind == "blocks" and result.opset >= blocks.JOINING_OPSET:
+            blocks.join_products(result)
         return result
 
     def lower_only(self, trial: Network, recipe: Recipe, layers: Sequence[Layer]) -> None:

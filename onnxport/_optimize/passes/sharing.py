@@ -12,13 +12,7 @@ from onnxport._formats.onnx_file import LARGE
 from onnxport._optimize.passes.network import Network
 
 
-def share_weights(network: Network) -> None:
-    _hoist(network)
-    _tie(network)
-    network.tidy()
-
-
-def _hoist(network: Network) -> None:
+def hoist_weights(network: Network) -> None:
     """A subgraph may read any tensor of the main graph."""
     for graph in list(network.graph.subgraphs()):
         constants = [node.outputs[0] for node in graph if node.op_type == "Constant"]
@@ -27,9 +21,10 @@ def _hoist(network: Network) -> None:
             is_free = not (value.is_graph_output() or value.is_graph_input())
             if is_free and tensor is not None and tensor.dtype == ir.DataType.FLOAT and tensor.nbytes >= LARGE:
                 value.replace_all_uses_with(network.add_constant(str(value.name), tensor.numpy()))
+    network.tidy()
 
 
-def _tie(network: Network) -> None:
+def tie_weights(network: Network) -> None:
     """Exporters write a tied table twice, and the second copy is often transposed."""
     alike: dict[tuple[object, ...], list[tuple[ir.Value, Array]]] = defaultdict(list)
     values = [(network.graph.initializers[name], array) for name, array in network.weights.items()]
@@ -44,3 +39,4 @@ def _tie(network: Network) -> None:
             network.replace(value, "Transpose", [same], perm=[1, 0])
         else:
             earlier.append((value, array))
+    network.tidy()

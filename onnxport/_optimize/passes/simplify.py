@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import onnx.inliner
 import onnx_ir as ir
-from onnx_ir.passes.common import RemoveUnusedOpsetsPass
+from onnx_ir.passes.common import DeduplicateInitializersPass, RemoveUnusedOpsetsPass
 
 from onnxport._formats.onnx_file import LARGE
 from onnxport._optimize.passes.layers import uses_of
@@ -23,8 +23,12 @@ def inlined(network: Network) -> Network:
     """The network with its own functions written out as nodes, which the other rewrites can see."""
     if not network.model.functions:
         return network
+    shell = network.shell()
+    for entry in (entry for function in shell.functions for entry in function.opset_import):
+        # ONNX lets a function import another opset only if its operators are the same in the model's.
+        entry.version = network.model.opset_imports.get(entry.domain, entry.version)
     with using_library():
-        return Network.of(onnx.inliner.inline_local_functions(network.shell()), network.weights)
+        return Network.of(onnx.inliner.inline_local_functions(shell), network.weights)
 
 
 def simplified(network: Network, *, fuse: bool, may_grow: bool = False) -> Network:
@@ -34,6 +38,7 @@ def simplified(network: Network, *, fuse: bool, may_grow: bool = False) -> Netwo
     only small constants are then folded.
     """
     largest = max((array.nbytes for array in network.weights.values()), default=0)
+    network = _with_each_constant_once(network.copy())
     result = _slimmed(network, fuse, max(largest, _SMALL))
     if not may_grow and result.size > 1.02 * network.size + LARGE:
         result = _slimmed(network, fuse, LARGE)
@@ -70,8 +75,16 @@ def _slimmed(network: Network, fuse: bool, largest_folded: int) -> Network:
         shown += 0 if is_idle else array.nbytes
         if is_idle or shown > _MOST_SHOWN:
             hidden[name] = array
-    skipped = None if fuse else ["graph_fusion", "dead_node_elimination", "subexpression_elimination"]
+    skipped = ["weight_tying"]  # it compares every pair of constants
+    skipped += [] if fuse else ["graph_fusion", "dead_node_elimination", "subexpression_elimination"]
     options = {"size_threshold": largest_folded, "skip_optimizations": skipped}
     with using_library():  # its shape inference starts at opset 7
         slim = onnxslim.slim(network.whole(hidden), no_shape_infer=network.opset < 7, **options)
-        return network.rebuilt(slim, hidden)
+        return _with_each_constant_once(network.rebuilt(slim, hidden))
+
+
+def _with_each_constant_once(network: Network) -> Network:
+    """The small ones. Nodes that differ only in which copy they read can then be merged."""
+    with using_library():
+        DeduplicateInitializersPass(size_limit=LARGE // 8 - 1)(network.model)
+    return network

@@ -1,0 +1,25 @@
+"""`export --fuse`: fusing a verified graph before it is published."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+from onnxport._base.options import ExportOptions
+from onnxport._base.problems import Problem, Progress
+from onnxport._base.staging import private_folder
+from onnxport._formats.onnx_file import read_onnx
+from onnxport._formats.writer import data_path
+from onnxport._optimize.pipeline import Pipeline
+from onnxport._optimize.request import OptimizeReport, Request
+
+
+def fuse_in_place(path: Path, target: Path, options: ExportOptions, progress: Progress) -> list[Problem]:
+    """Returns the warnings. The file is in a private folder that will become `target`."""
+    report = OptimizeReport(model=str(path))
+    request = Request(fuse=True, tolerance=options.tolerance, external_data=options.external_data, progress=progress)
+    with private_folder(path.parent, target) as scratch:
+        (unfused := scratch / "unfused").mkdir()
+        for part in (part for part in (path, data_path(path)) if part.exists()):
+            part.rename(unfused / part.name)
+        Pipeline(read_onnx(unfused / path.name), request, report, scratch, stores_preparation=False).write(path)
+    return [warning for warning in report.warnings if warning.code in ("not_fused", "less_simplified")]
