@@ -23,7 +23,12 @@ def show_share(share: float | None) -> str:
 
 
 def show_sizes(found: Verification) -> str:
-    sizes = (f"{axis.removeprefix('?')} {', '.join(map(str, tried))}" for axis, tried in found.sizes.items())
+    def shown(tried: list[int]) -> str:
+        return (
+            f"{len(tried)} sizes from {min(tried)} to {max(tried)}" if len(tried) > 10 else ", ".join(map(str, tried))
+        )
+
+    sizes = (f"{axis.removeprefix('?')} {shown(tried)}" for axis, tried in found.sizes.items())
     return f" ({'; '.join(sizes)})" if found.sizes else ""
 
 

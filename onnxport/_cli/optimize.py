@@ -103,6 +103,9 @@ def _render(report: onnxport.OptimizeReport) -> None:
             _show_result(part)
         if len(part.attempts) > 1 and (report.ok or not part.ok):
             _show_attempts(part)
+    if report.ok and report.precision and len(report.files) > 1:
+        say("Together")
+        table(similarity_rows(report, report.samples, str(report.input)))
 
 
 def _show_result(report: onnxport.OptimizeReport) -> None:

@@ -5,10 +5,11 @@ from __future__ import annotations
 import json
 import os
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -19,6 +20,7 @@ from onnxport._base.shell import shell_words
 from onnxport._base.specs import Array, Arrays, TensorSpec
 from onnxport._formats.sniff import require_file
 from onnxport._formats.text import as_utf8
+from onnxport._runtime.ort import OrtError
 
 if TYPE_CHECKING:
     from tokenizers import Tokenizer
@@ -122,7 +124,7 @@ def completed(arrays: Arrays, specs: Sequence[TensorSpec]) -> Arrays:
     return {name: make(spec) for name, (make, spec) in makers.items() if make and name not in arrays} | arrays
 
 
-def next_step(feed: Arrays, results: Arrays, count: int) -> Arrays | None:
+def next_step(feed: Arrays, results: Mapping[str, Any], count: int) -> Arrays | None:
     """The feed that goes on from this one with `count` more tokens. None if the model has no cache."""
     pasts = {name: name.replace(PAST, PRESENT) for name in feed if name.startswith(PAST)}
     if not pasts or IDS not in feed or not results.keys() >= set(pasts.values()):
@@ -135,6 +137,15 @@ def next_step(feed: Arrays, results: Arrays, count: int) -> Arrays | None:
     if (positions := feed.get("position_ids")) is not None:
         step["position_ids"] = positions[:, -1:] + np.arange(1, count + 1, dtype=positions.dtype)
     return step | ({_BRANCH: np.ones(1, bool)} if _BRANCH in feed else {})
+
+
+def timed_feed(first: Arrays, run: Callable[[Arrays], Mapping[str, Any]]) -> Arrays:
+    """The first sample or, for a model with a cache, the token after it, since that is where its time goes."""
+    with suppress(OrtError):
+        if any(name.startswith(PAST) for name in first) and (step := next_step(first, run(first), 1)):
+            run(step)
+            return step
+    return first
 
 
 def has_cache(specs: Sequence[TensorSpec]) -> bool:

@@ -2,39 +2,26 @@
 
 from __future__ import annotations
 
-import json
 import shutil
-from dataclasses import replace
+from dataclasses import dataclass, fields, replace
 from pathlib import Path
 
-import numpy as np
-
-from onnxport._base.job import Sample
-from onnxport._base.problems import UsageError, reporting
-from onnxport._base.specs import Array, Arrays, dynamic_axes
+from onnxport._base.problems import MismatchError, Report, UsageError, reporting
+from onnxport._base.specs import dynamic_axes
 from onnxport._base.staging import private_folder, writing
-from onnxport._formats.metadata import read_metadata
 from onnxport._formats.onnx_file import OnnxFile, input_specs
 from onnxport._formats.opening import open_model
 from onnxport._formats.ownership import refuse_overwrite
 from onnxport._formats.task_folder import TaskFolder, read_folder, refuse_foreign, replacing_folder, require_complete
 from onnxport._inputs.data import UserSamples
-from onnxport._inputs.dataset import Dataset
-from onnxport._inputs.texts import IDS, MASK, completed, next_step
 from onnxport._optimize.original import fails_on_samples
 from onnxport._optimize.pipeline import Pipeline
 from onnxport._optimize.request import OptimizeReport, Request
-from onnxport._optimize.sampling import MOST_HELD, with_texts
+from onnxport._optimize.sampling import with_texts
+from onnxport._optimize.two_graphs import ENCODER, STATES, TwoGraphs
 from onnxport._runtime.figures import Figures
-from onnxport._runtime.ort import OrtError, Session
-
-_ENCODER = "encoder_model.onnx"
-_ANSWER_FIGURES = (
-    *("top_class_agreement", "agreement", "min_agreement", "decisive_answers", "answer_kind"),
-    *("perplexity", "max_perplexity", "samples", "input"),
-)
-_DECODED = 12
-"""On how many tokens of each sample a decoder is judged, if the user gives none."""
+from onnxport._runtime.ort import OrtError
+from onnxport._verify.criteria import LoweredReport, causes, remedies
 
 
 def optimize_folder(source: Path, target: Path, request: Request, report: OptimizeReport) -> None:
@@ -54,84 +41,85 @@ def optimize_folder(source: Path, target: Path, request: Request, report: Optimi
         for name in folder.companions:
             (new / name).parent.mkdir(parents=True, exist_ok=True)
             shutil.copyfile(source / name, new / name)
-        for model in folder.models:
-            _optimize_one(folder, model, new, target, request, report)
+        try:
+            _Folder(folder, new, target, request, report).write()
+        except OrtError as error:
+            raise fails_on_samples(error) from None
+        finally:
+            report.warnings += [replace(x, file=x.file or part.model) for part in report.files for x in part.warnings]
     report.output, report.precision = target, request.precision
     for part, model in zip(report.files, folder.models, strict=True):
         part.output = target / model.relative_to(source)
     report.before, report.after = _total([p.before for p in report.files]), _total([p.after for p in report.files])
-    report.similarity = min((part.similarity for part in report.files if part.similarity is not None), default=None)
-    report.max_error = max((part.max_error for part in report.files if part.max_error is not None), default=None)
-    answering = report.files[-1]  # of an encoder and a decoder, the decoder
-    for name in _ANSWER_FIGURES:
-        setattr(report, name, getattr(answering, name))
 
 
-def _optimize_one(
-    folder: TaskFolder, model: Path, new: Path, target: Path, request: Request, report: OptimizeReport
-) -> None:
-    """Write the result into the private folder `new`, which will become `target`."""
-    part, path = OptimizeReport(model=str(model)), new / model.relative_to(folder.path)
-    report.files.append(part)
-    with reporting(part), private_folder(path.parent, target) as scratch, writing(target):
-        file = open_model(model)
-        own = replace(_fitted(request, folder, file), progress=lambda stage: request.progress(f"{model.name}: {stage}"))
-        Pipeline(file, own, part, scratch, stores_preparation=False).write(path)
-    report.warnings += [replace(warning, file=warning.file or part.model) for warning in part.warnings]
-    part.problems = [replace(problem, file=problem.file or part.model) for problem in part.problems]
-    part.raise_for_status()
+@dataclass
+class _Folder:
+    """The results go into the private folder `new`, which will become `target`."""
+
+    folder: TaskFolder
+    new: Path
+    target: Path
+    request: Request
+    report: OptimizeReport
+    _two: TwoGraphs | None = None
+
+    def write(self) -> None:
+        request, report = self.request, self.report
+        for model in self.folder.models:
+            self._optimize(model, request)
+        worst = min(report.files, key=lambda part: part.similarity or 1)
+        for name in {x.name for x in fields(LoweredReport)} - {x.name for x in fields(Report)} | {"samples", "input"}:
+            setattr(report, name, getattr(worst, name))
+        if self._two and request.precision:
+            self._judge_together(self._two)
+
+    def _judge_together(self, two: TwoGraphs) -> None:
+        """An encoder has no answers of its own. If the pair falls short, the encoder takes its most accurate recipe."""
+        request, criteria = self.request, self.request.criteria
+        request.progress("Judging the encoder and the decoder together")
+        if criteria.shortfalls(found := two.together(self.new)) and request.prefer != "accuracy":
+            self._optimize(self.folder.path / ENCODER, replace(request, prefer="accuracy"))
+            found = two.together(self.new)
+        criteria.describe(found, self.report)
+        criteria.describe_limits(found, self.report)
+        if shortfalls := criteria.shortfalls(found):
+            message = f"in {request.precision} each graph is close enough alone, but together {causes(shortfalls)}."
+            advice = f"Use a higher precision. Or, if that loss is acceptable, {remedies(shortfalls)}."
+            raise MismatchError("not_similar", message, advice=advice)
+
+    def _optimize(self, model: Path, request: Request) -> None:
+        part, path = OptimizeReport(model=str(model)), self.new / model.relative_to(self.folder.path)
+        self.report.files = list(
+            ({earlier.model: earlier for earlier in self.report.files} | {part.model: part}).values()
+        )
+        with reporting(part), private_folder(path.parent, self.target) as scratch, writing(self.target):
+            file = open_model(model)
+            own = replace(
+                self._fitted(request, file), progress=lambda stage: request.progress(f"{model.name}: {stage}")
+            )
+            Pipeline(file, own, part, scratch, stores_preparation=False).write(path)
+        part.problems = [replace(problem, file=problem.file or part.model) for problem in part.problems]
+        part.raise_for_status()
+
+    def _fitted(self, request: Request, file: OnnxFile) -> Request:
+        """The samples are what a user gives the task. A decoder needs more inputs than those, which are derived."""
+        specs = input_specs(file.model)
+        axes = dynamic_axes(specs)
+        request = replace(request, dims={axis: size for axis, size in request.dims.items() if axis in axes})
+        if file.path.name == ENCODER:  # the decoder has the perplexity
+            request = replace(request, criteria=replace(request.criteria, max_perplexity=None))
+        if any(spec.name == STATES for spec in specs) and (request.samples or request.text_file):
+            self._two = TwoGraphs(file, request)
+            try:
+                samples = UserSamples(self._two.decoder_samples())
+            except OrtError as error:
+                raise fails_on_samples(error) from None
+            return replace(request, samples=samples, photo_options={}, text_file=None)
+        return with_texts(request, file, self.folder.path)
 
 
 def _total(parts: list[Figures | None]) -> Figures:
     known = [part for part in parts if part]
     size, nodes = sum(part.size_bytes for part in known), sum(part.nodes for part in known)
     return Figures(size_bytes=size, nodes=nodes, opset=max((part.opset or 0 for part in known), default=None))
-
-
-def _fitted(request: Request, folder: TaskFolder, file: OnnxFile) -> Request:
-    """The samples are what a user gives the task. A decoder needs more inputs than those, which are derived."""
-    specs = input_specs(file.model)
-    axes = dynamic_axes(specs)
-    request = replace(request, dims={axis: size for axis, size in request.dims.items() if axis in axes})
-    if file.path.name == _ENCODER and len(folder.models) > 1:  # the decoder has the perplexity
-        request = replace(request, criteria=replace(request.criteria, max_perplexity=None))
-    if any(spec.name == "encoder_hidden_states" for spec in specs) and (request.samples or request.text_file):
-        try:
-            data = _encoded(request, folder, file)
-        except OrtError as error:
-            raise fails_on_samples(error) from None
-        request = replace(request, samples=UserSamples(data), photo_options={}, text_file=None)
-    return with_texts(request, file, folder.path)
-
-
-def _encoded(request: Request, folder: TaskFolder, decoder: OnnxFile) -> list[Sample]:
-    """The decoder's inputs for each feed of the encoder: `decoder_input_ids`, or else the tokens that it chooses."""
-    encoder = open_model(folder.path / _ENCODER)
-    specs, metadata, session = input_specs(encoder.model), read_metadata(encoder.model), Session(encoder.path)
-    start = json.loads((folder.path / "config.json").read_bytes()).get("decoder_start_token_id") or 0
-    given, decoding = with_texts(request, encoder, folder.path).samples, Session(decoder.path)
-    sources = [UserSamples([sample]) for sample in given.data] + [UserSamples((), given.photos)] * bool(given.photos)
-    found = []
-    for source in sources:
-        tokens = source.data[0].arrays.get("decoder_input_ids") if source.data else None
-        for batch in Dataset(specs, metadata, source, request.photo_options, []).spread(MOST_HELD):
-            feed, done = batch.feed, batch.indices[0]
-            states = next(iter(session.run(feed).values()))
-            arrays = {"encoder_hidden_states": states} | (
-                {"encoder_attention_mask": feed[MASK]} if MASK in feed else {}
-            )
-            ids = _greedy(decoder, decoding, arrays, start) if tokens is None else tokens[done : done + len(states)]
-            found.append(Sample(source.data[0].name if source.data else "the photos", arrays | {IDS: ids}))
-    return found
-
-
-def _greedy(decoder: OnnxFile, session: Session, context: Arrays, start: int) -> Array:
-    specs, ids = input_specs(decoder.model), np.full((len(context["encoder_hidden_states"]), 1), start, np.int64)
-    feed = completed(context | {IDS: ids}, specs)
-    feed = {str(spec.name): feed[str(spec.name)] for spec in specs if spec.name in feed}
-    while ids.shape[1] < _DECODED:
-        results = session.run(feed)
-        chosen = next(iter(results.values()))[:, -1].argmax(-1)[:, None]
-        ids, step = np.hstack([ids, chosen]), next_step(feed, results, 1)
-        feed = step | {IDS: chosen} if step else feed | {IDS: ids}
-    return ids

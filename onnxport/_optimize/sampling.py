@@ -26,6 +26,7 @@ from onnxport._inputs.texts import (
     has_cache,
     next_step,
     text_samples,
+    timed_feed,
     with_implied_inputs,
 )
 from onnxport._optimize.judging import Results
@@ -67,7 +68,6 @@ class Held:
     steps: list[Step]
     """For a text model: padded batches and long texts with an empty past, and the steps after them."""
     timed: Arrays
-    """The first sample or, for a model with a cache, the token after it, since that is where its time goes."""
 
 
 def held_samples(network: Network, original: Original, request: Request, report: OptimizeReport) -> Held:
@@ -93,11 +93,7 @@ def held_samples(network: Network, original: Original, request: Request, report:
         Scoring(samples.dataset, metadata.labels).add(samples.batches[0], wanted[0])
     if request.precision in ("int8", "int4"):
         _require_enough(samples, request.precision, report)
-    timed = samples.feeds[0]
-    with suppress(OrtError):
-        if step := next_step(timed, dict(wanted[0]), 1):
-            run(step)
-            timed = step
+    timed = timed_feed(samples.feeds[0], run)
     needs_steps = request.fuse or has_cache(network.inputs)
     return Held(samples, wanted, list(_steps(network, samples.feeds[0], run)) if needs_steps else [], timed)
 

@@ -29,7 +29,7 @@ from onnxport._inputs.data import samples_in
 from onnxport._inputs.feeding import InputOptions
 from onnxport._inputs.labels import labels_from
 from onnxport._inputs.sizes import sizes_in
-from onnxport._inputs.texts import first_step, has_cache, text_samples
+from onnxport._inputs.texts import first_step, has_cache, text_samples, timed_feed
 from onnxport._inputs.trials import Trial
 from onnxport._inputs.values import KINDS
 from onnxport._process.apart import call_apart
@@ -189,7 +189,7 @@ class _TwoFiles:
             self._criteria.describe(tally.result(), report)
         report.before, report.after = figures_of(pair.first), figures_of(pair.second)
         timed = zip(pair.timed, (first.feed, pair.second_feed(first)), strict=True)
-        times = latencies([functools.partial(session.run, feed) for session, feed in timed])
+        times = latencies([functools.partial(session.run, timed_feed(feed, session.run)) for session, feed in timed])
         report.before.latency_ms, report.after.latency_ms = times
 
     def _shortfall_at_other_sizes(self, purpose: Purpose) -> list[Shortfall]:

@@ -7,7 +7,7 @@ import pytest
 from PIL import Image
 
 import onnxport
-from onnxport._optimize import pipeline
+from onnxport._optimize import sampling
 from tests.optimize.models import normal, save
 from tests.support.folders import EXAMPLES
 from tests.support.running import cli, codes
@@ -194,7 +194,7 @@ def test_optimize_calibrates_on_some_and_is_judged_on_all():
 
 @pytest.mark.slow
 def test_a_sample_that_the_search_did_not_hold_still_counts(monkeypatch):
-    monkeypatch.setattr(pipeline, "MOST_HELD", 16)
+    monkeypatch.setattr(sampling, "MOST_HELD", 16)
     x = normal(400, 32)
     x[399] *= 3e4  # it overflows float16
     text = "g (float[batch, 32] x) => (float[batch, 16] y) { y = MatMul (x, w) }"

@@ -85,3 +85,17 @@ def test_an_onnx_source_is_compared_with_its_recording():
     for y, is_right in ((np.maximum(x, 0), True), (np.tanh(x), False)):
         np.savez("io.npz", **{"in/x": x, "out/y": y})
         assert onnxport.smoke("m.toml").ok == is_right
+
+
+def test_an_encoder_and_its_decoder_are_judged_together(tmp_path):
+    """The decoder reads only a faint part of the states, which rounding the encoder's table wipes out."""
+    table, head = normal(100, 64), normal(64, 100)
+    table[:, 32:], head[:32] = table[:, 32:] / 400, 0
+    with replacing_folder(tmp_path / "task", "translation", "pytorch") as new:
+        save(new / "encoder_model.onnx", ENCODER, opset=17, table=table)
+        save(new / "decoder_model_merged.onnx", DECODER, opset=17, table=table * 0, head=head)
+        (new / "config.json").write_text("{}")
+    report = onnxport.optimize("task", "small", precision="int8", data=TEXT)
+    assert all(part.ok for part in report.files)
+    assert (report.exit_code, "together" in report.problems[0].message) == (4, True)
+    assert not Path("small").exists()

@@ -6,7 +6,7 @@ import pytest
 
 import onnxport
 from onnxport._formats import writer
-from onnxport._optimize import pipeline
+from onnxport._optimize import rewriting
 from onnxport._optimize.passes import simplify
 from onnxport._optimize.passes.network import Network
 from tests.optimize.models import convnet, normal, operators, run, save
@@ -39,7 +39,7 @@ def test_a_wrong_simplification_is_replaced_by_a_milder_one(monkeypatch):
     def wrong_when_fusing(network, fuse, may_grow):
         return spoilt(network) if fuse else simplify.simplified(network, fuse=False)
 
-    monkeypatch.setattr(pipeline, "simplified", wrong_when_fusing)
+    monkeypatch.setattr(rewriting, "simplified", wrong_when_fusing)
     report = onnxport.optimize(convnet("a.onnx"), "b.onnx").raise_for_status()
     assert "less_simplified" in codes(report.warnings)
     assert report.steps == ["folded constants"]
@@ -47,9 +47,9 @@ def test_a_wrong_simplification_is_replaced_by_a_milder_one(monkeypatch):
 
 
 def test_a_wrong_result_is_never_written(monkeypatch, tmp_path):
-    monkeypatch.setattr(pipeline, "at_opset", lambda network, opset: spoilt(network))
+    monkeypatch.setattr(rewriting, "at_opset", lambda network, opset: spoilt(network))
     (tmp_path / "b.onnx").write_text("old")
-    assert onnxport.optimize(convnet("a.onnx"), "b.onnx", opset=17).status == "mismatch"
+    assert codes(onnxport.optimize(convnet("a.onnx"), "b.onnx", opset=17).problems) == ["needs_opset"]
     assert (tmp_path / "b.onnx").read_text() == "old"
 
 
@@ -65,7 +65,7 @@ def test_a_model_too_large_for_protobuf_keeps_its_weights_apart(monkeypatch):
         np.testing.assert_allclose(run("b.onnx", data=x), run("whole.onnx", data=x), atol=0.1 if precision else 1e-5)
     assert codes(onnxport.optimize("a.onnx", "weights").problems) == ["output_is_input"]
     Path("weights").write_bytes(b"short")
-    assert codes(onnxport.optimize("a.onnx", "b.onnx").problems) == ["bad_weights"]
+    assert codes(onnxport.optimize("a.onnx", "b.onnx").problems) == ["external_data_short"]
 
 
 def test_folding_does_not_store_a_tied_weight_twice():
@@ -115,7 +115,14 @@ def test_onnx_test_models_keep_their_results(folder):
     ("options", "code"),
     [
         ({"precision": "int8"}, "no_samples"),
-        ({"precision": "int4"}, "bad_option"),
+        ({"precision": "int2"}, "bad_option"),
+        ({"precision": "int4"}, "no_samples"),
+        ({"precision": "int4", "opset": 18}, "bad_opset"),
+        ({"precision": "fp16", "min_agreement": 95}, "bad_option"),
+        ({"precision": "fp16", "max_perplexity": 0.02}, "bad_option"),
+        ({"precision": "fp16", "max_perplexity": 1.1}, "bad_option"),
+        ({"prefer": "size"}, "bad_option"),
+        ({"text_file": "a.onnx"}, "bad_option"),
         ({"precision": "int8", "data": normal(1, 3, 16, 16)}, "too_few_samples"),
         ({"precision": "fp16", "min_similarity": 1.5}, "bad_option"),
         ({"min_similarity": 0.9}, "bad_option"),

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import onnxport
-from onnxport._optimize.passes import int8
+from onnxport._optimize import search
 from tests.optimize.models import convnet, least_cosine, normal, perceptron, run, save
 from tests.support.running import codes
 
@@ -27,7 +27,7 @@ def test_files_of_one_precision_must_agree_closely():
 
 @pytest.mark.slow
 def test_a_quantised_file_need_only_be_similar(monkeypatch):
-    monkeypatch.setattr(int8, "RECIPES", int8.RECIPES[:1])
+    monkeypatch.setattr(search, "RECIPES", search.RECIPES[:1])
     np.save("x.npy", IMAGES)
     made = onnxport.optimize(convnet("a.onnx"), "b.onnx", precision="int8", data="x.npy").raise_for_status()
     report = onnxport.compare("a.onnx", "b.onnx", data="x.npy").raise_for_status()
@@ -181,3 +181,17 @@ def test_an_image_gets_large_enough_to_show_a_kernel_after_long_strides():
         return save(name, f"g (float[batch, 3, h, w] x) => (float[batch, 3, ?, ?] y) {{ {body} }}")
 
     assert onnxport.compare(model("a.onnx", 5), model("b.onnx", 7)).status == "mismatch"
+
+
+def test_an_overflow_that_a_cpu_hides_is_named():
+    text = "g (float[n, 8] x) => (float[n, 8] y) {{ {} square = Mul (h, h) r = Sqrt (square) y = {} }}"
+    save("a.onnx", text.format("h = MatMul (x, w)", "Identity (r)"), w=normal(8, 8, scale=300))
+    half = text.format("narrow = Cast <to = 10> (x) h = MatMul (narrow, w)", "Cast <to = 1> (r)")
+    save("b.onnx", half, w=normal(8, 8, scale=300).astype("e"))
+    np.save("x.npy", x := normal(16, 8))
+    assert np.isfinite(run("b.onnx", x=x)[0]).all()
+    for files in (("a.onnx", "b.onnx"), ("b.onnx", "a.onnx")):
+        (problem,) = onnxport.compare(*files, data="x.npy").problems
+        assert "'square' (Mul) overflows" in problem.message
+    np.save("x.npy", x / 100)
+    onnxport.compare("a.onnx", "b.onnx", data="x.npy").raise_for_status()

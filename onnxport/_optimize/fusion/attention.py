@@ -119,7 +119,7 @@ class AttentionFuser:
             result = self._regrouped(result, [0, -1, group, shared, value_size], [0, 0, count * value_size])
         self._substitute_context(found, self._guarded(result, bias) if bias and is_guarded else result)
         for old, new in zip((keys.source, values.source), node.outputs[1:], strict=False):
-            self._substitute(old, new)
+            self._substitute_cache(old, new)
         return True
 
     def _shared(self, value: ir.Value, heads: Array) -> _Shared | None:
@@ -219,16 +219,18 @@ class AttentionFuser:
         return add("Reshape", [swapped, sizes(shape)], name)
 
     def _substitute_context(self, found: Attention, result: ir.Value) -> None:
+        """The context itself is made from the result too, for the nodes that still read it or its shape."""
         network, context = self._network, found.context.outputs[0]
         heads = self._probe[context]
-        if same := next((x for x in found.results[::-1] if is_same(self._probe[x], joined(heads))), None):
-            self._substitute(same, result)
-            return
+        same = next((x for x in found.results[::-1] if is_same(self._probe[x], joined(heads))), None)
         split = network.add_node("Reshape", [result, network.add_sizes([0, 0, *heads.shape[1::2]])], "by_head")
-        self._substitute(context, network.add_node("Transpose", [split], "context", perm=SWAP_MIDDLE))
+        made = network.add_node("Transpose", [split], "context", perm=SWAP_MIDDLE)
+        for old, new in [(context, made), *([(same, result)] if same else [])]:
+            network.substitute(old, new)
+            self._probe.note(new, old)
 
-    def _substitute(self, old: ir.Value, new: ir.Value) -> None:
-        """What reads only the shape of a cache may lie before the attention, so it keeps the old tensor."""
+    def _substitute_cache(self, old: ir.Value, new: ir.Value) -> None:
+        """What reads only its shape may lie before the attention, and so keeps the old tensor."""
         early = [use for use in old.uses() if use.node.op_type == "Shape"]
         self._network.substitute(old, new)
         self._probe.note(new, old)

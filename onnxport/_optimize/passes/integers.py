@@ -30,7 +30,8 @@ def store_in_int8(network: Network, layer: Layer, array: Array) -> None:
 def compute_in_int8(network: Network, layer: Layer, array: Array, *, is_unsigned: bool) -> None:
     """Dynamic quantisation of a matrix: each product rounds its input by the range that it has in that run."""
     name, nodes = layer.weight, [use.node for use in uses_of(network.graph.initializers[layer.weight])]
-    steps, scales = by_channel(array.T if layer.axis else array, 0, EIGHT_BITS if is_unsigned else SEVEN_BITS)
+    may_saturate = not is_unsigned and any(node.op_type != "Gather" for node in nodes)
+    steps, scales = by_channel(array.T if layer.axis else array, 0, SEVEN_BITS if may_saturate else EIGHT_BITS)
     steps = steps.view(np.uint8) ^ np.uint8(128) if is_unsigned else steps
     zero = network.add_constant(f"{name}_zero", np.array(128 * is_unsigned, steps.dtype))
     scale = network.add_constant(f"{name}_scale", scales.reshape(-1))
