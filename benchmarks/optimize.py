@@ -62,9 +62,8 @@ def one_by_one(arrays: dict[str, np.ndarray]) -> list[dict[str, np.ndarray]]:
     return [{name: array[row : row + 1] for name, array in arrays.items()} for row in range(SAMPLES)]
 
 
-def ours(precision: str, model: Path, output: Path, seen) -> str:
-    report = onnxport.optimize(model, output, precision=precision, data=seen).raise_for_status()
-    return f"{report.recipe}; {len(report.kept_in_float)} in float32"
+def ours(precision: str, model: Path, output: Path, seen, fuse: bool = False) -> str:
+    return onnxport.optimize(model, output, precision=precision, fuse=fuse, data=seen).raise_for_status().steps[-1]
 
 
 def default(kind: str, model: Path, output: Path, seen) -> None:
@@ -82,7 +81,8 @@ def default(kind: str, model: Path, output: Path, seen) -> None:
 
 
 METHODS = {
-    **{f"onnxport {precision}": functools.partial(ours, precision) for precision in ("fp16", "int8")},
+    **{f"onnxport {precision}": functools.partial(ours, precision) for precision in ("fp16", "int8", "int4")},
+    "onnxport int8, fused": functools.partial(ours, "int8", fuse=True),
     **{f"ONNX Runtime's {kind}": functools.partial(default, kind) for kind in ("float16", "dynamic", "static")},
 }
 

@@ -93,9 +93,9 @@ def test_an_encoder_and_its_decoder_are_judged_together(tmp_path):
     table[:, 32:], head[:32] = table[:, 32:] / 400, 0
     with replacing_folder(tmp_path / "task", "translation", "pytorch") as new:
         save(new / "encoder_model.onnx", ENCODER, opset=17, table=table)
-        save(new / "decoder_model_merged.onnx", DECODER, opset=17, table=table * 0, head=head)
+        save(new / "decoder_model_merged.onnx", DECODER, opset=17, table=table / 1e4, head=head)
         (new / "config.json").write_text("{}")
     report = onnxport.optimize("task", "small", precision="int8", data=TEXT)
-    assert all(part.ok for part in report.files)
+    assert [part.problems for part in report.files] == [[], []]
     assert (report.exit_code, "together" in report.problems[0].message) == (4, True)
     assert not Path("small").exists()

@@ -126,9 +126,9 @@ def test_a_decoder_is_lowered_on_lines_of_text():
     assert "perplexity" in cli("compare", "out/model.onnx", "int8/model.onnx", "--text-file", texts).stdout
 
     Path("m.toml").write_text(
-        '[[model]]\nname = "a"\nsource = "out"\nprecision = "int8"\nfuse = true\ntext-file = "texts.txt"\n'
+        '[[model]]\nname = "a"\nsource = "out"\nout = "a"\nprecision = "int8"\nfuse = true\ntext-file = "texts.txt"\n'
     )
-    assert onnxport.smoke("m.toml", markdown="m.md").ok
+    assert onnxport.smoke("m.toml", markdown="m.md").models[0].problems == []
     assert "decisive top tokens kept, perplexity" in Path("m.md").read_text()
 
     for content, code in ((b"caf\xe9\n", "bad_text"), (b"\n \n", "empty_data")):
