@@ -1,8 +1,8 @@
 """A fused language model beside ONNX Runtime GenAI's builder: python -m benchmarks.generation PYTHON [MODEL]
 
 PYTHON is an interpreter that has onnxruntime-genai, PyTorch and Transformers. MODEL is a name on the Hub, by default
-SmolLM2-135M-Instruct. `optimize` sees paragraphs of Python's manual, and the files are measured on a chapter that it did
-not see. Prints a Markdown table, and exits 1 if a target is missed.
+SmolLM2-135M-Instruct. `optimize` sees paragraphs of Python's manual, and the files are measured on a chapter that it
+did not see. Prints a Markdown table, and exits 1 if a target is missed.
 """
 
 import math

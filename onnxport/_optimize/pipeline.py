@@ -53,9 +53,8 @@ class Pipeline:
         report.warnings += network.metadata.untrained_warnings(str(self.file.path))
         request.progress("Running the original")
         held = held_samples(network, original, request, report)
-        network, written = Rewriting(Evaluation(original, held, request, report), request, report, self.scratch).run(
-            network
-        )
+        verify = Evaluation(original, held, request, report)
+        network, written = Rewriting(verify, request, report, self.scratch).run(network)
         original.close()
         held.steps.clear()
         judging = Judging(original, held.samples, held.wanted, request)
@@ -113,11 +112,8 @@ class Pipeline:
         assert best.file is not None
         request.criteria.describe_limits(found, report)
         attempt = best.attempt
-        report.recipe, report.kept_in_float, report.kept_at_8_bits = (
-            attempt.recipe,
-            attempt.kept_in_float,
-            attempt.kept_at_8_bits,
-        )
+        report.recipe = attempt.recipe
+        report.kept_in_float, report.kept_at_8_bits = attempt.kept_in_float, attempt.kept_at_8_bits
         report.steps.append(f"{request.precision} ({'; '.join(filter(None, (attempt.recipe, attempt.kept)))})")
         if not request.samples:
             message = "without samples the range of its values is unknown, so it still computes in float32."

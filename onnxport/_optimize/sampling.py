@@ -41,7 +41,7 @@ MOST_HELD = 512
 _MOST_BYTES = 1 << 28
 """Of the original's results on those. A language model gives 200 kB or more for each token."""
 _LEAST_BATCHES = 4
-_LEAST_VOCABULARY = 16
+_LEAST_VOCABULARY, _MADE_UP_TOKENS = 16, 16
 _ENOUGH_SAMPLES = 16
 _RANDOM = ("RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike", "Multinomial", "Bernoulli")
 
@@ -102,7 +102,7 @@ def _made_up(network: Network, request: Request, run: Callable[[Arrays], Results
     """A made-up cache is like none that the model gives, and magnifies rounding. So texts start with an empty one."""
     specs = network.inputs
     if has_cache(specs) and not request.dims:
-        ids = np.random.default_rng(0).integers(0, _LEAST_VOCABULARY, (_LEAST_BATCHES, 1, _LEAST_VOCABULARY))
+        ids = np.random.default_rng(0).integers(0, _LEAST_VOCABULARY, (_LEAST_BATCHES, 1, _MADE_UP_TOKENS))
         with suppress(OrtError):
             feeds = [with_zeros(first_step({IDS: each}, specs), specs) for each in ids]
             feeds = [feed | {x: _like(feed[x]) for x in feed if x.startswith("encoder_")} for feed in feeds]

@@ -5,11 +5,13 @@ from __future__ import annotations
 import functools
 import itertools
 import math
+import sys
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from onnxport._base.problems import InvalidError, MismatchError, UnsupportedError, counted
+from onnxport._base.shell import shell_words
 from onnxport._base.specs import Arrays
 from onnxport._formats.onnx_file import OnnxFile
 from onnxport._inputs.dataset import Batch
@@ -24,7 +26,7 @@ from onnxport._optimize.passes.recipes import RECIPES, Quantiser, Recipe
 from onnxport._optimize.request import Attempt, OptimizeReport, Request
 from onnxport._optimize.sensitivity import by_sensitivity
 from onnxport._runtime.figures import figures_of
-from onnxport._runtime.ort import OrtError, Session
+from onnxport._runtime.ort import OrtError, Session, onnxruntime
 from onnxport._runtime.timing import latencies
 from onnxport._verify.criteria import causes, remedies
 from onnxport._verify.purpose import Purpose
@@ -34,6 +36,7 @@ _MOST_KEPT = 0.75
 """The share of the weights that may stay at a higher precision. With more, the result would be lowered only in name."""
 _MOST_IN_OUTPUT_LAYER = 1 / 3
 _CALIBRATION = slice(1, None, 2)
+_INT4_RUNTIME = (1, 23)
 _AS_FAST = 1.1
 _AS_SMALL = 1.02
 
@@ -116,7 +119,11 @@ class Search:
         if not (recipes := [recipe for recipe in RECIPES if self._suits(recipe, quantiser)]):
             cause = "less than half of its weights are in matrices whose width is a multiple of 16"
             raise _nothing_to_do("int4", cause, f"Use --precision int8{', or leave out --fuse' * self.request.fuse}.")
-        for recipe in recipes:
+        # Blocks are the fastest way to make a token at a time, and searching through the others takes minutes.
+        tries_blocks_first = self._purpose.has_cache and self.request.prefer in (None, "speed")
+        for recipe in sorted(recipes, key=lambda recipe: tries_blocks_first and recipe.kind != "blocks"):
+            if tries_blocks_first and "blocks" in passed:
+                break
             # Unsigned weights have one more bit but slower kernels. Once 7 bits pass, they can win only by their
             # accuracy, or by needing no float32 layer where those did.
             if recipe.kind not in passed:
@@ -146,7 +153,7 @@ class Search:
         return Quantiser(self.network, layers, {}, importance)
 
     def _suits(self, recipe: Recipe, quantiser: Quantiser) -> bool:
-        """Static recipes pay where convolutions do the work. Blocks are the fastest way to make a token at a time."""
+        """Static recipes pay where convolutions do the work. Under int4, standard operators are the second choice."""
         layers, request = quantiser.layers, self.request
         if request.precision != f"int{recipe.bits}" or self.network.opset < recipe.opset:
             return False
@@ -156,10 +163,7 @@ class Search:
             return bool(quantiser.ranges) and share_of_convolutions(self.network, layers, quantiser.ranges) > 1 / 4
         if recipe.kind == "blocks":
             return request.fuse
-        has_blocks = any(other.kind == "blocks" and self._suits(other, quantiser) for other in RECIPES)
-        if recipe.bits == 4:
-            return not has_blocks
-        return not (has_blocks and self._purpose.has_cache and request.prefer in (None, "speed"))
+        return recipe.bits == 8 or not any(x.kind == "blocks" and self._suits(x, quantiser) for x in RECIPES)
 
     def _ranges(self, chosen: slice) -> Ranges:
         try:
@@ -218,7 +222,10 @@ class Search:
         precision, criteria, found = self.request.precision, self.request.criteria, best.similarity
         if found is None:
             message = f"no {precision} recipe gave a model that runs: {best.attempt.error}."
-            return UnsupportedError("no_recipe", message, advice="Leave out --precision.")
+            upgrade = shell_words([sys.executable, "-m", "pip", "install", "--upgrade", "onnxruntime"])
+            is_old = precision == "int4" and tuple(map(int, onnxruntime().__version__.split(".")[:2])) < _INT4_RUNTIME
+            advice = f"This ONNX Runtime is too old for int4. Run: {upgrade}" if is_old else "Leave out --precision."
+            return UnsupportedError("no_recipe", message, advice=advice)
         criteria.describe(found, self.report)
         criteria.describe_limits(found, self.report)
         shortfalls = criteria.shortfalls(found)

@@ -130,12 +130,12 @@ class _TwoFiles:
         shortfalls, failed, feeds = self._on_samples(purpose, labels, progress)
         if shortfalls := shortfalls or self._shortfall_at_other_sizes(purpose):
             raise self._mismatch(causes(shortfalls), feeds, report.min_similarity, remedies(shortfalls))
-        fault = None
+        fault = ""
         if not failed and (failed := self._comparison.first_failure(self._further_runs())):
             fault = f"on {failed.labels[0]}{self._show_sizes(failed.feed)}, "
             feeds = failed.feed, pair.for_second(failed.feed)
         if failed:
-            fault, error = (fault or "") + self._comparison.cause(failed.failure), failed.failure.error
+            fault, error = fault + self._comparison.cause(failed.failure), failed.failure.error
             report.max_error = max(report.max_error or 0, error)
             raise self._mismatch(fault, feeds, None, "pass --tolerance or --min-similarity" * math.isfinite(error))
         if len(self._strict) == len(pair.outputs):
