@@ -14,6 +14,7 @@ import numpy as np
 import onnx_ir as ir
 
 from onnxport._base.specs import Array
+from onnxport._optimize.fusion import masks
 from onnxport._optimize.fusion.heads import LAYOUT, SWAP_MIDDLE, Heads, joined, nearby
 from onnxport._optimize.fusion.probe import COPYING, Probe, is_same, maker, operands, readers
 from onnxport._optimize.passes.network import ORT_DOMAIN, Network
@@ -22,7 +23,6 @@ _SCORING = {"Add": (0, 1), "Mul": (0, 1), "Div": (0,), "Where": (1, 2), **dict.f
 """The operators between the product and the softmax, with the inputs at which they may take the scores."""
 _IN_NUMPY: dict[str, Callable[..., Array]] = {"Add": np.add, "Mul": np.multiply, "Div": np.divide, "Where": np.where}
 _MOST_STEPS = 8
-_LOWEST = float(np.finfo(np.float32).min)
 Step = tuple[ir.Node, int]
 
 
@@ -87,28 +87,26 @@ class AttentionFuser:
             return False
         queries = next(((x, f) for x, f in heads.sources(query) if is_same(probe[x] * f, probe[query])), None)
         keys, values = self._shared(key, probe[key].swapaxes(2, 3)), self._shared(value, probe[value])
-        if not (queries and keys and values and (scoring := self._scoring(found))) or values.factor != 1:
+        if not (queries and (scoring := self._scoring(found))) or values.factor != 1:
             return False
         (scale, bias, mask), (_, count, _, size) = scoring, probe[query].shape
         shared, value_size = keys.heads.shape[1], values.heads.shape[3]
         if not self._computes(found, scale, mask) or shared != values.heads.shape[1]:
             return False
-        if mask.shape[-1:] not in ((), probe[key].shape[3:]) or (
-            mask.shape[-3:-2] not in ((), (1,)) and shared < count
-        ):
+        group, is_guarded = count // shared, found.is_guarded and bias is not None
+        is_by_head = mask.shape[-3:-2] not in ((), (1,))
+        if mask.shape[-1:] not in ((), probe[key].shape[3:]) or (is_by_head and (group > 1 or is_guarded)):
             return False
         if (inputs := self._keys_and_values(keys, values)) is None:
             return False
-        source, group = heads.join(queries[0]), count // shared
-        is_guarded = found.is_guarded and bias is not None
-        if is_guarded and mask.shape[-3:-2] not in ((), (1,)):
-            return False
-        rows = bias and self._bias(bias, source, probe[query].shape[2], group, is_guarded)
+        source, alike = heads.join(queries[0]), (bias, probe[query].shape[2], group, is_guarded)
+        if bias and alike not in self._biases:  # layers with the same mask share it
+            self._biases[alike] = masks.rows_of(network, bias, source, group, is_guarded=is_guarded)
         if group > 1:
             source = self._regrouped(source, [0, 0, shared, group, size], [0, -1, shared * size])
         node = network.add(
             "MultiHeadAttention",
-            [source, *inputs[0], None, None, rows, *inputs[1]],
+            [source, *inputs[0], None, None, self._biases.get(alike), *inputs[1]],
             f"{found.context.outputs[0].name}_fused",
             1 + len(inputs[1]),
             domain=ORT_DOMAIN,
@@ -117,21 +115,20 @@ class AttentionFuser:
         result = node.outputs[0]
         if group > 1:
             result = self._regrouped(result, [0, -1, group, shared, value_size], [0, 0, count * value_size])
-        self._substitute_context(found, self._guarded(result, bias) if bias and is_guarded else result)
+        self._substitute_context(found, masks.guarded(network, result, bias) if bias and is_guarded else result)
         for old, new in zip((keys.source, values.source), node.outputs[1:], strict=False):
             self._substitute_cache(old, new)
         return True
 
-    def _shared(self, value: ir.Value, heads: Array) -> _Shared | None:
+    def _shared(self, value: ir.Value, heads: Array) -> _Shared:
         """Keys or values before they were repeated for the query heads that share them."""
         for source, factor in self._heads.sources(value):
             own = self._probe[source]
             if own.ndim == 4 and own.size and is_same(own.repeat(heads.shape[1] // own.shape[1], 1) * factor, heads):
                 return _Shared(source, own, factor, is_by_head=True)
-        unscaled = next(
-            ((x, f) for x, f in self._heads.sources(value) if self._probe[x].shape == self._probe[value].shape)
-        )
-        return _Shared(unscaled[0], heads / np.float32(unscaled[1]), unscaled[1], is_by_head=False)
+        shape = self._probe[value].shape
+        source, factor = next((x, f) for x, f in self._heads.sources(value) if self._probe[x].shape == shape)
+        return _Shared(source, heads / np.float32(factor), factor, is_by_head=False)
 
     def _keys_and_values(self, *both: _Shared) -> tuple[list[ir.Value], list[ir.Value]] | None:
         """The operator's two inputs, and the pasts that it appends them to."""
@@ -173,44 +170,11 @@ class AttentionFuser:
         got, last = self._probe[found.context.outputs[0]], np.s_[..., -8:, :]
         if mask.ndim > 4 or got.shape[:3] != query.shape[:3]:
             return False
-        scores = query[last] @ key * np.float32(scale) + np.maximum(np.atleast_2d(mask)[last], _LOWEST)
+        scores = query[last] @ key * np.float32(scale) + np.maximum(np.atleast_2d(mask)[last], masks.LOWEST)
+        is_open = np.atleast_2d(mask)[last].max(-1, keepdims=True) > -np.inf
         weights = np.exp(scores - scores.max(3, keepdims=True))
-        wanted = weights / weights.sum(3, keepdims=True) @ value
+        wanted = weights / weights.sum(3, keepdims=True) @ value * is_open
         return got.dtype == np.float32 and bool(np.allclose(got[last], wanted, atol=1e-3 * np.abs(wanted).max()))
-
-    def _bias(self, bias: ir.Value, queries: ir.Value, steps: int, group: int, is_guarded: bool) -> ir.Value:
-        """With four axes, and a row for each query. Layers with the same mask share it."""
-        add, sizes, name = self._network.add_node, self._network.add_sizes, str(bias.name)
-        if (key := (bias, steps, group, is_guarded)) not in self._biases:
-            rows = bias
-            if is_guarded:  # minus infinity would give NaN where a whole row is masked
-                rows = add("Max", [rows, self._network.add_constant("lowest", np.array(_LOWEST, np.float32))], name)
-            count = add("Gather", [add("Shape", [queries], f"{name}_queries"), sizes([1])], f"{name}_steps")
-            rows = add(
-                "Expand", [rows, add("Concat", [sizes([1, 1]), count, sizes([1])], name, axis=0)], f"{name}_rows"
-            )
-            if group > 1:
-                rows = add("Tile", [rows, sizes([1, 1, 1, group])], f"{name}_repeated")
-                width = add(
-                    "Div", [add("Gather", [add("Shape", [rows], name), sizes([3])], name), sizes([group])], name
-                )
-                rows = add(
-                    "Reshape", [rows, add("Concat", [sizes([0, 0, -1]), width], name, axis=0)], f"{name}_grouped"
-                )
-            self._biases[key] = rows
-        return self._biases[key]
-
-    def _guarded(self, result: ir.Value, bias: ir.Value) -> ir.Value:
-        """Zeros for the queries whose keys are all masked."""
-        network, name = self._network, f"{bias.name}_guard"
-        add, sizes = network.add_node, network.add_sizes
-        is_open = add("Greater", [bias, network.add_constant("masked", np.array(-np.inf, np.float32))], name)
-        rows = add("Expand", [add("Cast", [is_open], name, to=ir.DataType.FLOAT), sizes([1, 1, 1, 1])], name)
-        if network.opset < 18:
-            any_open = add("ReduceMax", [rows], name, axes=[3])
-        else:
-            any_open = add("ReduceMax", [rows, sizes([3])], name)
-        return add("Mul", [result, add("Reshape", [any_open, sizes([0, -1, 1])], name)], f"{result.name}_guarded")
 
     def _regrouped(self, value: ir.Value, levels: list[int], shape: list[int]) -> ir.Value:
         """Swap the two levels in which the heads are numbered."""
