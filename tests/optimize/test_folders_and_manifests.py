@@ -88,9 +88,9 @@ def test_an_onnx_source_is_compared_with_its_recording():
 
 
 def test_an_encoder_and_its_decoder_are_judged_together(tmp_path):
-    """The decoder reads only a faint part of the states, which rounding the encoder's table wipes out."""
+    """The decoder reads only a faint difference between the states, which rounding the encoder's table wipes out."""
     table, head = normal(100, 64), normal(64, 100)
-    table[:, 32:], head[:32] = table[:, 32:] / 400, 0
+    table[:, 32:], head[32:] = table[:, :32] + table[:, 32:] / 400, -head[:32]
     with replacing_folder(tmp_path / "task", "translation", "pytorch") as new:
         save(new / "encoder_model.onnx", ENCODER, opset=17, table=table)
         save(new / "decoder_model_merged.onnx", DECODER, opset=17, table=table / 1e4, head=head)
