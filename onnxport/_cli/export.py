@@ -60,6 +60,7 @@ def render(report: onnxport.ExportReport) -> None:
         [
             ("source", f"{report.framework}, by {report.method}" if report.method else report.framework),
             *([("task", report.task), ("graphs", ", ".join(graphs))] if report.task else []),
+            *(("fused", text) for text in report.fused),
             *(("input", text) for text in _without_repeats(report.inputs)),
             *(("output", text) for text in _without_repeats(report.outputs)),
             ("unchanged" if report.verification.shows_only_no_change else "verified", _verdict(report.verification)),

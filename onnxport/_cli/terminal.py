@@ -56,7 +56,8 @@ def show_problems(report: Report) -> None:
         if warning.code not in _HINTS:
             _show_problem(warning, "warning:", "yellow")
     if operators:
-        what = f"{counted(len({problem.op for problem in operators}), 'operator type')} cannot be exported"
+        verb = "rewritten" if hasattr(report, "recipe") else "exported"
+        what = f"{counted(len({problem.op for problem in operators}), 'operator type')} cannot be {verb}"
         say(": ".join(filter(None, (operators[0].file, what))), label="error:", colour="red", err=True)
         operator_table(operators, err=True)
     for problem in report.problems:

@@ -48,6 +48,8 @@ class ExportReport(Report):
     """For a task, every file in the folder `output`."""
     framework: str | None = None
     method: str | None = None
+    fused: list[str] = field(default_factory=list)
+    """With `fuse`, what was fused in each graph that had anything."""
     opset: int | None = None
     size_bytes: int | None = None
     inputs: list[TensorSpec] = field(default_factory=list)
@@ -60,8 +62,8 @@ class ExportReport(Report):
 
 Graphs = Mapping[str, Conversion]
 """The models of one attempt, by the names of their files."""
-Fuser = Callable[[Path, Path], Sequence[Problem]]
-"""Rewrites a verified file on its way to the target, and gives the warnings."""
+Fuser = Callable[[Path, Path], tuple[Sequence[str], Sequence[Problem]]]
+"""Rewrites a verified file on its way to the target, and gives what it fused and the warnings."""
 _NOT_THE_MODELS_FAULT = ("cannot_write", "limit_exceeded", "out_of_memory", "nan_weights", "infinite_weights")
 
 
@@ -101,8 +103,9 @@ class Pipeline(ABC):
                 refuse_unused_settings(self.job, exporter)
                 while failure := self._failure_of(graphs, stage):
                     graphs = self._next_attempt(graphs, failure, stage)
-                if fuse:
-                    add_new(self.attempts_job.warnings, [x for name in graphs for x in fuse(stage / name, self.target)])
+                for fused, warnings in (fuse(stage / name, self.target) for name in graphs) if fuse else ():
+                    self.report.fused += fused
+                    add_new(self.attempts_job.warnings, warnings)
                 self._watch.require_unchanged()
         finally:
             written = graphs.values() if self.report.output or self.report.kept else ()

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import tempfile
+from dataclasses import replace
 from pathlib import Path
 
 from onnxport._base.open_files import release
@@ -15,8 +16,10 @@ from onnxport._optimize.pipeline import Pipeline
 from onnxport._optimize.request import OptimizeReport, Request
 
 
-def fuse_in_place(path: Path, target: Path, options: ExportOptions, progress: Progress) -> list[Problem]:
-    """Returns the warnings. The file is in a private folder that will become `target`."""
+def fuse_in_place(
+    path: Path, target: Path, options: ExportOptions, progress: Progress
+) -> tuple[list[str], list[Problem]]:
+    """Returns what was fused, and the warnings. The file is in a private folder that will become `target`."""
     report = OptimizeReport(model=str(path))
     request = Request(fuse=True, tolerance=options.tolerance, external_data=options.external_data, progress=progress)
     with writing(target), tempfile.TemporaryDirectory(dir=path.parent) as name:
@@ -26,4 +29,6 @@ def fuse_in_place(path: Path, target: Path, options: ExportOptions, progress: Pr
             part.rename(unfused / part.name)
         Pipeline(read_onnx(unfused / path.name), request, report, scratch, stores_preparation=False).write(path)
         release(scratch)
-    return [warning for warning in report.warnings if warning.code in ("not_fused", "less_simplified")]
+    warnings = [warning for warning in report.warnings if warning.code in ("not_fused", "less_simplified")]
+    fused = [step.removeprefix("fused ") for step in report.steps if step.startswith("fused ")]
+    return fused, [replace(warning, file=path.name) for warning in warnings]

@@ -42,12 +42,14 @@ class Evaluation:
         """Raise unless the file is valid and its results are the original's, up to float error.
 
         A model with a cache is verified on real steps. The verifier would make one up, which magnifies rounding.
+        Its inputs would also wake a noise that the samples silence.
         """
         require_valid(file)
         warnings, later = list[Problem](), list[Problem]()
         found = self._on_samples(file, warnings)
         is_stepped = any(feed[name].size for _, feed, _ in self.held.steps for name in feed if name.startswith(PAST))
-        if not is_stepped and _suits_verifier(file.model) and (wider := self._verify(file, later)).reference != "none":
+        goes_further = not (is_stepped or self.held.has_noise) and _suits_verifier(file.model)
+        if goes_further and (wider := self._verify(file, later)).reference != "none":
             verdict = found.verdict if found.verdict == "agrees" else wider.verdict
             found = replace(
                 wider,

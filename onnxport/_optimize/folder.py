@@ -107,8 +107,8 @@ class _Folder:
         specs = input_specs(file.model)
         axes = dynamic_axes(specs)
         request = replace(request, dims={axis: size for axis, size in request.dims.items() if axis in axes})
-        if file.path.name == ENCODER:  # the decoder has the perplexity
-            request = replace(request, criteria=replace(request.criteria, max_perplexity=None))
+        if file.path.name == ENCODER:  # the decoder has the answers
+            request = replace(request, criteria=replace(request.criteria, min_agreement=None, max_perplexity=None))
         if any(spec.name == STATES for spec in specs) and (request.samples or request.text_file):
             self._two = TwoGraphs(file, request)
             try:

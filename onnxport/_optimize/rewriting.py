@@ -7,14 +7,22 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from onnxport._base.problems import InvalidError, MismatchError, OnnxportError, UnsupportedError, UsageError, listing
+from onnxport._base.problems import (
+    InvalidError,
+    MismatchError,
+    OnnxportError,
+    UnsupportedError,
+    UsageError,
+    counted,
+    listing,
+)
 from onnxport._base.specs import Arrays
 from onnxport._formats.onnx_file import OnnxFile
 from onnxport._inputs.samples import made_up_samples
 from onnxport._optimize.evaluation import Evaluation
 from onnxport._optimize.fusion import count_unfused, fused
 from onnxport._optimize.original import axis_not_free
-from onnxport._optimize.passes.network import Network, RewriteFailed, using_library
+from onnxport._optimize.passes.network import ORT_DOMAIN, Network, RewriteFailed, using_library
 from onnxport._optimize.passes.opset import at_opset
 from onnxport._optimize.passes.sharing import hoist_weights, tie_weights
 from onnxport._optimize.passes.simplify import drop_unused_domains, simplified
@@ -92,18 +100,18 @@ class Rewriting:
             self.request.progress("Fusing")
             with using_library():
                 result, fusions = fused(network, self._largest_feed(network), self.scratch)
-            if fusions:
-                file = self._written(result, f"{name}-fused")
-                if left := count_unfused(result):
-                    message = f"{left:,} of its attentions have a form that is not known, and stay as they were."
-                    self.report.warn("not_fused", message)
-                return result, file, fusions
-            cause = "it has no attention or residual normalisation in float32 in its main graph, at opset 11 or later"
+            file = self._written(result, f"{name}-fused") if fusions else None
         except (RewriteFailed, OrtError, MismatchError, InvalidError) as error:
-            cause = f"the fused model failed verification: {_cause(error)}"
-        file = self._written(network, name)
-        self.report.warn("not_fused", f"nothing was fused, because {cause}.")
-        return network, file, []
+            file = self._written(network, name)
+            self.report.warn("not_fused", f"nothing was fused, because the fused model fails: {_cause(error)}.")
+            return network, file, []
+        file = file or self._written(network, name)
+        if left := count_unfused(result):
+            message = f"{counted(left, 'attention')} could not be fused. Only the usual form is, in float32, outside"
+            self.report.warn("not_fused", f"{message} any If or Loop, and from opset 11 on.")
+        elif not (fusions or self.request.precision or any(node.domain == ORT_DOMAIN for node in network.graph)):
+            self.report.warn("not_fused", "nothing was fused, because it has no attention or residual normalisation.")
+        return result, file, fusions
 
     def _largest_feed(self, network: Network) -> Arrays:
         """An axis of size 0 or 1 would hide what a rearrangement does."""

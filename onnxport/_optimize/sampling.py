@@ -68,6 +68,8 @@ class Held:
     steps: list[Step]
     """For a text model: padded batches and long texts with an empty past, and the steps after them."""
     timed: Arrays
+    has_noise: bool
+    """Whether the model has a random node, which these samples happen to silence."""
 
 
 def held_samples(network: Network, original: Original, request: Request, report: OptimizeReport) -> Held:
@@ -85,7 +87,11 @@ def held_samples(network: Network, original: Original, request: Request, report:
         else:
             samples = _made_up(network, request, run)
             wanted = [run(feed) for feed in samples.feeds]
-        _require_repeatable(network, lambda: run(samples.feeds[0]), wanted[0])
+        chance = _random_node(network)
+        if chance and not all(is_equal(run(feed), want) for feed, want in zip(samples.feeds, wanted, strict=True)):
+            message = f"its results change from run to run, because of {chance}, so none can be compared."
+            advice = "Pass --data on which the noise has no effect, or cut before that node with --output."
+            raise UnsupportedError("random_model", message, advice=advice, op=chance)
     except OrtError as error:
         raise fails_on_samples(error) if request.samples else _fails_on_made_up(error) from None
     report.input, report.samples = samples.origin, samples.total
@@ -94,8 +100,10 @@ def held_samples(network: Network, original: Original, request: Request, report:
     if request.precision in ("int8", "int4"):
         _require_enough(samples, request.precision, report)
     timed = timed_feed(samples.feeds[0], run)
-    needs_steps = request.fuse or has_cache(network.inputs)
-    return Held(samples, wanted, list(_steps(network, samples.feeds[0], run)) if needs_steps else [], timed)
+    needs_steps = not chance and (request.fuse or has_cache(network.inputs))
+    return Held(
+        samples, wanted, list(_steps(network, samples.feeds[0], run)) if needs_steps else [], timed, bool(chance)
+    )
 
 
 def _made_up(network: Network, request: Request, run: Callable[[Arrays], Results]) -> Samples:
@@ -144,15 +152,13 @@ def _fails_on_made_up(error: OrtError) -> InvalidError:
     return InvalidError("does_not_run", f"it fails on made-up inputs ({error}).", advice=advice)
 
 
-def _require_repeatable(network: Network, run_again: Callable[[], Results], first: Results) -> None:
+def _random_node(network: Network) -> str | None:
+    """Its operator."""
     for node in network.graph.all_nodes():
         mode = node.inputs[2] if node.op_type == "Dropout" and len(node.inputs) > 2 else None
         if node.op_type in _RANDOM or (mode and ((is_training := constant(mode)) is None or is_training)):
-            if not is_equal(run_again(), first):
-                message = f"its results change from run to run, because of {node.op_type}, so none can be compared."
-                advice = "Pass --data on which the noise has no effect, or cut before that node with --output."
-                raise UnsupportedError("random_model", message, advice=advice, op=node.op_type)
-            return
+            return node.op_type
+    return None
 
 
 def _require_enough(samples: Samples, precision: str, report: OptimizeReport) -> None:

@@ -10,7 +10,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from onnxport._base.problems import InvalidError, MismatchError, UnsupportedError, counted
+from onnxport._base.problems import InvalidError, MismatchError, UnsupportedError, UsageError, counted, listing
 from onnxport._base.shell import shell_words
 from onnxport._base.specs import Arrays
 from onnxport._formats.onnx_file import OnnxFile
@@ -18,6 +18,7 @@ from onnxport._inputs.dataset import Batch
 from onnxport._optimize.evaluation import require_valid
 from onnxport._optimize.judging import Results, judging_session, similarity_on
 from onnxport._optimize.passes import half
+from onnxport._optimize.passes.branches import rounds_evenly, unreached
 from onnxport._optimize.passes.importance import measure_importance
 from onnxport._optimize.passes.layers import Layer, bytes_in, find_layers, share_of_convolutions
 from onnxport._optimize.passes.network import Network, RewriteFailed, delete
@@ -66,10 +67,18 @@ class Search:
     _rankings: dict[str, list[list[Layer]]] = field(default_factory=dict)
 
     def passing(self) -> list[Candidate]:
-        """The best first. Raises if there is none."""
+        """The best first. Raises if there is none.
+
+        A search that stops as soon as these samples pass would fall short on others, so it aims for a margin.
+        """
         tried = self._in_half() if self.request.precision == "fp16" else self._in_integers()
         self.report.attempts = [candidate.attempt for candidate in tried]
         if not (passed := [candidate for candidate in tried if candidate.attempt.passed]):
+            criteria = self.request.criteria  # without the margin
+            passed = [x for x in tried if x.similarity and not criteria.shortfalls(x.similarity)]
+            for candidate in passed:
+                candidate.attempt.passed = True
+        if not passed:
             raise self.failure(min(tried, key=lambda candidate: candidate.excess))
         if len(passed) > 1 and self.request.precision != "fp16":
             self.request.progress(f"Timing {counted(len(passed), 'recipe')}")
@@ -140,17 +149,35 @@ class Search:
         if not (layers := find_layers(self.network)):
             cause = "it has no convolution, matrix product or table with float32 weights of 1 kB"
             raise _nothing_to_do(precision, cause)
-        if precision == "int8" and all(layer.op_type != "Conv" for layer in layers):
-            return Quantiser(self.network, layers, {}, {})
-        self.report.calibration_samples = sum(batch.rows for batch in batches)
-        self.request.progress(f"Calibrating on {counted(self.report.calibration_samples, 'sample')}")
-        if precision == "int8":
-            return Quantiser(self.network, layers, self._ranges(_CALIBRATION), {})
         try:
-            importance = measure_importance(self.file, layers, [batch.feed for batch in batches])
+            quantiser = self._without_unreached(layers)
+            if precision == "int4" or any(layer.op_type == "Conv" for layer in quantiser.layers):
+                self.report.calibration_samples = sum(batch.rows for batch in batches)
+                self.request.progress(f"Calibrating on {counted(self.report.calibration_samples, 'sample')}")
+                if precision == "int8":
+                    quantiser.ranges = self._ranges(_CALIBRATION)
+                else:
+                    quantiser.importance = measure_importance(self.file, layers, [batch.feed for batch in batches])
         except OrtError as error:
             raise _cannot_watch(error) from None
-        return Quantiser(self.network, layers, {}, importance)
+        return quantiser
+
+    def _without_unreached(self, layers: list[Layer]) -> Quantiser:
+        """A layer that no sample reaches is lowered only as far as is safe for any input."""
+        unseen, weights = (
+            unreached(self.file, layers, [batch.feed for batch, _ in self.runs], self.scratch),
+            self.network.weights,
+        )
+        advice = "Add samples that take the other branches."
+        if len(unseen) == len(layers):
+            raise UsageError("unproven", "all its weights are in branches that no sample takes.", advice=advice)
+        safe = [layer for layer in unseen if rounds_evenly(layer, weights[layer.weight])]
+        if unseen:
+            fates = {"stored in int8, which changes no input's weights by over 3%": safe}
+            fates["left in float32"] = [layer for layer in unseen if layer not in safe]
+            said = "; ".join(f"{listing(x.weight for x in some)}: {fate}" for fate, some in fates.items() if some)
+            self.report.warn("branch_not_taken", f"no sample reaches some weights ({said}). {advice}")
+        return Quantiser(self.network, [layer for layer in layers if layer not in unseen], {}, {}, safe)
 
     def _suits(self, recipe: Recipe, quantiser: Quantiser) -> bool:
         """Static recipes pay where convolutions do the work. Under int4, standard operators are the second choice."""
@@ -210,7 +237,7 @@ class Search:
             attempt.error = error.cause if isinstance(error, InvalidError) else str(error)
             return candidate
         criteria.require_use(found)
-        shortfalls, kept = criteria.shortfalls(found), criteria.agreement(found)
+        shortfalls, kept = criteria.shortfalls(found, with_margin=True), criteria.agreement(found)
         candidate.similarity, candidate.excess = found, min(1e30, max((x.excess for x in shortfalls), default=0))
         attempt.passed, attempt.size_bytes = not shortfalls, figures_of(file).size_bytes
         attempt.similarity, attempt.top_class_agreement = found.similarity, found.top_class_agreement

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import os
 import re
 import sys
@@ -67,7 +68,7 @@ class Session:
     """A model on the CPU. `expose` adds inner tensors to its outputs.
 
     `folder` is where a model given as bytes has its data. A `frugal` session is for a few runs: it starts sooner, and
-    keeps no memory between them.
+    keeps no memory between them. `profile` starts the name of a file in which it notes the nodes that run.
     """
 
     def __init__(
@@ -79,12 +80,15 @@ class Session:
         folder: StrPath | None = None,
         frugal: bool = False,
         threads: int | None = None,
+        profile: Path | None = None,
     ) -> None:
         ort = onnxruntime()
         options = ort.SessionOptions()
         options.log_severity_level = 4
         options.intra_op_num_threads = threads or 0
         options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+        if profile:
+            options.enable_profiling, options.profile_file_prefix = True, os.fspath(profile)
         if not optimise:
             options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
         if frugal or not optimise:
@@ -113,6 +117,13 @@ class Session:
             return dict(zip(self.outputs, self._session.run(None, feed, options), strict=True))
         except Exception as error:
             raise OrtError(error) from error
+
+    def nodes_that_ran(self) -> set[str]:
+        """Their names, in subgraphs too. This ends the `profile`."""
+        path = Path(self._session.end_profiling())
+        events = json.loads(path.read_bytes())
+        path.unlink()
+        return {event["name"].removesuffix("_kernel_time") for event in events if event["cat"] == "Node"}
 
     def close(self) -> None:
         """Let go of the model's files, which ONNX Runtime maps. It cannot run afterwards."""

@@ -17,7 +17,7 @@ _NEAR_TIE = 0.015
 """The least lead of a decisive class over the next, as a share of the usual lead over the median class."""
 _THRESHOLDS, _CLEARANCE = (0.25, 0.5), 0.05
 """The scores above which programs usually take something as found, and how far from them a decisive score is."""
-_ENOUGH = 16
+_ENOUGH, _FEW = 16, 1000
 _LEAST_OVERLAP, _MOST_SCORE_CHANGE = 0.5, 0.15
 _MOST_DETECTIONS = 1000
 
@@ -29,6 +29,8 @@ class Agreement:
     output: str
     kept: int
     decisive: int
+    expected: float = 1.0
+    """Where there are few top classes: the share that would be kept if each met the error of each other."""
 
     @property
     def share(self) -> float:
@@ -46,19 +48,21 @@ class Choices:
         self._kind, self._output = kind, output
         self._decisive, self._kept = Counter[object](), Counter[object]()
         self._leads, self._has_background = 0.0, False
+        self._margins: list[Array] = []
+        """While there are few: how far each decisive class leads the next, in the reference and in the other model."""
         self.same = self.total = 0
         """Of all answers, the near ties included."""
 
     def add_scores(self, got: Array, want: Array, *, are_several: bool) -> None:
         """Each row has the logits of one answer. `are_several` says that a sample has more than one row."""
-        rows, best = np.arange(len(want)), want.argmax(1)
-        others = want.copy()
-        others[rows, best] = -np.inf
-        top = want[rows, best].astype(np.float64)
+        best = want.argmax(1)
         with np.errstate(invalid="ignore"):
-            leads = top - np.median(want[:, :: want.shape[1] // 256 + 1], axis=1)
+            leads = want.max(1).astype(np.float64) - np.median(want[:, :: want.shape[1] // 256 + 1], axis=1)
             self._leads += float(leads[np.isfinite(leads)].sum())
-            is_decisive = top - others.max(1) > _NEAR_TIE * self._leads / (self.total + len(want))
+            margins = _margins(want, best)
+            is_decisive = margins > _NEAR_TIE * self._leads / (self.total + len(want))
+            if self.total + len(want) <= _FEW:
+                self._margins.append(np.stack([margins, _margins(got, best)])[:, is_decisive])
         self.add(got.argmax(1), best, is_decisive, are_several=are_several)
 
     def add(self, got: Array, want: Array, is_decisive: Array | None = None, *, are_several: bool) -> None:
@@ -75,7 +79,22 @@ class Choices:
         for commonest, count in self._decisive.most_common(1):
             if self._has_background and decisive / 2 < count < decisive:
                 kept, decisive = kept - self._kept[commonest], decisive - self._kept[commonest]
-        return Agreement(self._kind, self._output, kept, decisive)
+        return Agreement(self._kind, self._output, kept, decisive, self._expected())
+
+    def _expected(self) -> float:
+        """A few samples can all keep their class by luck. This varies much less."""
+        theirs, ours = np.concatenate([np.empty((2, 0)), *self._margins], axis=1)
+        is_finite = np.isfinite(theirs) & np.isfinite(ours)
+        if self.total > _FEW or not is_finite.any():
+            return 1.0
+        return float(np.mean(theirs[is_finite, None] + (ours[is_finite] - theirs[is_finite]) > 0))
+
+
+def _margins(scores: Array, chosen: Array) -> Array:
+    """How far the chosen class of each row leads the best of the others."""
+    rows, others = np.arange(len(scores)), scores.copy()
+    others[rows, chosen] = -np.inf
+    return np.asarray(scores[rows, chosen].astype(np.float64) - others.max(1))
 
 
 class Findings:

@@ -6,7 +6,7 @@ import math
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from onnxport._base.problems import Report, UsageError, listing
+from onnxport._base.problems import Problem, Report, UsageError, add_new, listing
 from onnxport._verify.answers import Agreement
 from onnxport._verify.columns import Columns
 from onnxport._verify.perplexity import Perplexity
@@ -97,14 +97,21 @@ class Criteria:
         agreement = _MIN_AGREEMENT if self.min_agreement is None else self.min_agreement
         return least, agreement, self.max_perplexity or _MAX_PERPLEXITY[precision]
 
-    def shortfalls(self, found: Similarity) -> list[Shortfall]:
-        """Everything in which the result is not close enough, its answers first."""
-        least, least_kept, most = self.limits(found)
-        shortfalls = []
-        if (kept := self.agreement(found)) and kept.share < least_kept:
+    def shortfalls(self, found: Similarity, *, with_margin: bool = False) -> list[Shortfall]:
+        """Everything in which the result is not close enough, its answers first.
+
+        With the margin, the share of answers that is kept must pass the limit by its standard error, or at most by half
+        the way to 1. The share that is expected on other samples must then meet the limit too.
+        """
+        (least, least_kept, most), kept, shortfalls = self.limits(found), self.agreement(found), []
+        share = kept.share if kept else 1.0
+        if kept and with_margin:
+            error = math.sqrt(least_kept * (1 - least_kept) / kept.decisive)
+            share = min(share - min(error, (1 - least_kept) / 2), kept.expected)
+        if kept and share < least_kept:
             cause = f"{kept.output!r} keeps {kept.kept:,} of {kept.decisive:,} decisive {kept.kind}"
             cause += f" ({show_agreement(kept.share)}), below {100 * least_kept:g}%"
-            excess = (1 - kept.share) / (1 - least_kept + 1e-9)
+            excess = 1 + (least_kept - share) / (1 - _MIN_AGREEMENT)
             shortfalls.append(Shortfall(cause, "lower --min-agreement", excess, kept.output))
         if (grown := found.perplexity) and grown.ratio > most:
             cause = f"the perplexity grows from {grown.original:.4g} to {grown.result:.4g}"
@@ -123,6 +130,11 @@ class Criteria:
     def describe_limits(self, found: Similarity, report: LoweredReport) -> None:
         report.min_similarity, report.min_agreement, most = self.limits(found)
         report.max_perplexity = most if found.perplexity else None
+        if self.min_agreement and not self.agreement(found):
+            message = "--min-agreement had no effect, since no output holds classes, labels or detections."
+            add_new(
+                report.warnings, [Problem("no_answers", f"{message} If one holds classes, name them with --labels.")]
+            )
 
 
 def dissimilarity(found: Similarity, least: float) -> list[Shortfall]:
@@ -158,4 +170,4 @@ def show_agreement(share: float) -> str:
 
 
 def show_growth(ratio: float) -> str:
-    return f"{math.ceil(round(ratio * 1e3, 6)) / 1e3:.3f}" if math.isfinite(ratio) else "inf"
+    return f"{math.ceil(round(ratio * 1e3, 2)) / 1e3:.3f}" if math.isfinite(ratio) else "inf"

@@ -14,9 +14,9 @@ from onnxport._base.specs import Array, Arrays
 from onnxport._formats.onnx_file import computed_from, graphs
 from onnxport._inputs.texts import IDS, MASK, PAST
 
-_EMBEDDING = re.compile("embed|hidden|feature|pool", re.IGNORECASE)
-_LEAST_PIXELS = 64 * 64
-_PICTURE_CHANNELS = (1, 3, 4)
+_EMBEDDING = re.compile("embed|hidden|feature|poole[rd]", re.IGNORECASE)
+_LEAST_PIXELS, _MOST_CLASSES = 8 * 8, 200
+_PICTURE_CHANNELS = (3, 4)
 
 
 @dataclass(frozen=True)
@@ -35,7 +35,10 @@ class Purpose:
         return cls(labels, suppressed, selected, any(info.name.startswith(PAST) for info in model.graph.input))
 
     def class_axis(self, name: str, values: Array, *, is_first: bool) -> int | None:
-        """The axis along which an output of floats scores classes. `is_first` says that `class_output` chose it."""
+        """The axis along which an output of floats scores classes. `is_first` says that `class_output` chose it.
+
+        In doubt it has classes, since judging them can only lead to a safer recipe.
+        """
         axes = [axis for axis, size in enumerate(values.shape) if size > 1 and (axis or values.ndim == 1)]
         if not axes:
             return None
@@ -43,14 +46,29 @@ class Purpose:
         for axis in ends:
             if fitting_labels(self.labels, values.shape[axis]) or is_distribution(values, axis):
                 return axis
-        if "logits" in name:
-            return ends[0] if values.shape[1:2] != (1,) or len(axes) == 1 or values.ndim < 4 else None
         if _EMBEDDING.search(name):
             return None
-        if is_first:
-            return None if np.allclose(np.linalg.norm(values, axis=axes[-1]), 1, atol=1e-2) else axes[-1]
-        is_map = values.ndim == 4 and values.shape[1] not in _PICTURE_CHANNELS and values[0, 0].size >= _LEAST_PIXELS
-        return 1 if is_map and values.shape[1] < values[0, 0].size / 16 and values.min() < 0 else None
+        if len(axes) == 1:
+            is_embedding = np.allclose(np.linalg.norm(values, axis=axes[0]), 1, atol=1e-2)
+            is_likely = is_first or "logits" in name or (values.ndim == 2 and values.shape[1] <= _MOST_CLASSES)
+            return axes[0] if is_likely and not is_embedding else None
+        return _axis_of_map(values) if values.ndim > 3 else ends[0] if "logits" in name else None
+
+
+def _axis_of_map(values: Array) -> int | None:
+    """A segmenter has its classes before or after its pixels."""
+    axis = 1 if values.shape[1] <= values.shape[-1] or values.shape[-1] == values.shape[-2] else values.ndim - 1
+    classes = values.shape[axis]
+    is_picture = classes in _PICTURE_CHANNELS and (values.min() >= 0 or _move_together(values, axis))
+    is_map = 1 < classes <= _MOST_CLASSES and values[0].size >= _LEAST_PIXELS * classes
+    return axis if is_map and not is_picture else None
+
+
+def _move_together(values: Array, axis: int) -> bool:
+    """The colours of a picture do, so their mean varies nearly as much as each of them."""
+    values = values.astype(np.float32, copy=False)
+    variances = np.moveaxis(values, axis, 0).reshape(values.shape[axis], -1).var(1)
+    return bool(values.mean(axis).var() >= 0.6 * variances.mean())
 
 
 def is_distribution(values: Array, axis: int) -> bool:

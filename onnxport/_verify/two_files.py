@@ -25,6 +25,7 @@ from onnxport._base.specs import Arrays
 from onnxport._formats.metadata import read_metadata
 from onnxport._formats.onnx_file import input_specs, output_specs
 from onnxport._formats.opening import open_model
+from onnxport._formats.task_folder import is_task_folder, read_folder
 from onnxport._inputs.data import samples_in
 from onnxport._inputs.feeding import InputOptions
 from onnxport._inputs.labels import labels_from
@@ -85,7 +86,7 @@ def compare_files(
 
 def _compare_here(report: CompareReport, options: InputOptions, limits: Limits, progress: Progress) -> CompareReport:
     with reporting(report):
-        first, second = (open_model(str(path)) for path in (report.model, report.other))
+        first, second = (open_model(_only_graph(str(path))) for path in (report.model, report.other))
         given = samples_in(options, limits.truth, limits.max_accuracy_drop, report.warnings)
         if limits.text_file is not None:
             texts = text_samples(limits.text_file, first.path.parent, input_specs(first.model))
@@ -102,6 +103,16 @@ def _compare_here(report: CompareReport, options: InputOptions, limits: Limits, 
         with reporting(report):
             report.accuracy.require_kept(report.warnings)
     return report
+
+
+def _only_graph(path: str) -> StrPath:
+    """A task folder stands for its graph."""
+    if not is_task_folder(path):
+        return path
+    if len(models := read_folder(path).models) > 1:
+        message = f"this folder has several graphs. Name one of them: {listing(map(str, models))}."
+        raise UsageError("bad_option", message, file=path)
+    return models[0]
 
 
 class _TwoFiles:

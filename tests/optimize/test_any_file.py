@@ -8,7 +8,7 @@ import onnx
 import pytest
 
 import onnxport
-from tests.optimize.models import normal, run, save
+from tests.optimize.models import normal, operators, run, save
 from tests.support.running import cli, codes
 
 
@@ -97,6 +97,32 @@ def test_a_live_dropout_is_called_random():
     text = "g (float[n, 64] x) => (float[n, 64] y) { y = Dropout (x, ratio, training) }"
     save("a.onnx", text, ratio=np.float32(0.5), training=np.array(True))
     assert codes(onnxport.optimize("a.onnx", "b.onnx").problems) == ["random_model"]
+
+
+def test_data_that_silences_a_noise_is_enough():
+    text = "g (float[n, 4] x, float[1] s) => (float[n, 4] y) { r = RandomNormalLike (x) e = Mul (r, s) y = Add (x, e) }"
+    data = {"x": normal(8, 4), "s": np.zeros(1, "f")}
+    assert codes(onnxport.optimize(save("a.onnx", text), "b.onnx").problems) == ["random_model"]
+    assert onnxport.optimize("a.onnx", "b.onnx", data=data).raise_for_status().verification.verdict == "agrees"
+
+
+ATTENTION = """g (float[n, s, 8] x) => (float[n, s, 8] y) {{
+    p = MatMul (x, w) split = Reshape (p, heads) q = Transpose <perm = [0, 2, 1, 3]> (split)
+    k = Transpose <perm = [0, 2, 3, 1]> (split) scores = MatMul (q, k) {}
+    weights = Softmax <axis = 3> (capped) context = MatMul (weights, q)
+    steps = Transpose <perm = [0, 2, 1, 3]> (context) y = Reshape (steps, flat)
+}}"""
+
+
+@pytest.mark.parametrize("opset", [None, 13])
+@pytest.mark.parametrize(("capping", "is_fused"), [("Identity", True), ("Tanh", False)])
+def test_an_attention_of_opset_11_is_fused_or_reported(opset, capping, is_fused):
+    text = ATTENTION.format(f"capped = {capping} (scores)")
+    save("a.onnx", text, opset=11, w=normal(8, 8) / 3, heads=[0, 0, 2, 4], flat=[0, 0, 8])
+    report = onnxport.optimize("a.onnx", "b.onnx", fuse=True, opset=opset).raise_for_status()
+    assert ("MultiHeadAttention" in operators("b.onnx"), "not_fused" not in codes(report.warnings)) == (is_fused,) * 2
+    x = normal(3, 11, 8)
+    np.testing.assert_allclose(run("b.onnx", x=x), run("a.onnx", x=x), atol=1e-5)
 
 
 @pytest.mark.slow

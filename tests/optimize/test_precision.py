@@ -180,6 +180,22 @@ def test_weights_that_are_stored_inside_branches(precision, share, fuse):
         assert least_cosine(run("b.onnx", x=x)[0], run("a.onnx", x=x)[0]) > 0.99
 
 
+def test_a_branch_that_no_sample_takes_is_not_spoilt():
+    """The other branch takes raw features, so its weights for the large ones are tiny."""
+    scales = np.logspace(0, 4, 64, dtype="f")
+    save(
+        "a.onnx",
+        BRANCHES.replace("r = Relu (x) q = MatMul (r, w)", "q = MatMul (x, v)"),
+        w=normal(64, 64),
+        v=normal(64, 64) / scales[:, None],
+    )
+    data = {"x": normal(32, 64), "flag": np.array([True])}
+    report = onnxport.optimize("a.onnx", "b.onnx", precision="int8", data=data).raise_for_status()
+    assert "branch_not_taken" in codes(report.warnings)
+    other = {"x": normal(8, 64) * scales, "flag": np.array([False])}
+    assert least_cosine(run("b.onnx", **other)[0], run("a.onnx", **other)[0]) > 0.999
+
+
 TIED = {
     "a transposition": "t = Transpose (table) y = MatMul (h, t)",
     "a Gemm": "y = Gemm <transB = 1> (h, table)",

@@ -62,6 +62,33 @@ def test_an_embedding_has_no_top_class():
     assert judged(*(x / np.linalg.norm(x, axis=1, keepdims=True) for x in (got, want)))[1] == []
 
 
+@pytest.mark.parametrize("shape", [(4, 3, 16, 16), (4, 21, 16, 16), (4, 16, 16, 5), (400, 1000, 1, 1)])
+def test_classes_are_found_whatever_the_output_is_called(shape):
+    want = normal(*shape)
+    found = judged({"pool10": want + normal(*shape, seed=1, scale=0.1)}, {"pool10": want})[0]
+    assert found.agreement.kind == "top classes"
+    assert 0.8 < found.agreement.share < 0.99
+
+
+def test_a_picture_has_no_top_class():
+    want = normal(4, 1, 16, 16) + normal(4, 3, 16, 16, scale=0.05)
+    assert judged(want + normal(4, 3, 16, 16, seed=1, scale=0.05), want)[1] == []
+
+
+def test_the_search_aims_for_a_margin_where_answers_are_few():
+    want = np.arange(24)
+    found = judged(want * (want != 5), want)[0]
+    assert not Criteria("int8").shortfalls(found)
+    assert Criteria("int8").shortfalls(found, with_margin=True)
+
+
+def test_the_search_does_not_trust_luck():
+    """The large errors happen to fall on the samples that can bear them."""
+    want = np.float32([[5, 0, 0]] * 12 + [[0, 0.2, 0]] * 12) + normal(24, 3, scale=0.01)
+    found = judged(want - np.float32([[0.3, 0, 0]] * 12 + [[0, 0, 0]] * 12), want)[0]
+    assert (found.agreement.share, found.agreement.expected) == (1, 0.75)
+
+
 def test_the_background_does_not_hide_a_lost_object():
     want = np.zeros((2, 64, 64), np.int64)
     want[:, :4, :4] = 3

@@ -12,7 +12,7 @@ from pathlib import Path
 
 from onnxport._base.problems import counted
 from onnxport._base.specs import Arrays
-from onnxport._optimize.fusion.attention import AttentionFuser, find_attentions
+from onnxport._optimize.fusion.attention import AttentionFuser, find_attentions, weighs_values
 from onnxport._optimize.fusion.normalisation import find_normalisations, fuse_normalisation
 from onnxport._optimize.fusion.probe import Probe
 from onnxport._optimize.passes.network import Network
@@ -40,4 +40,4 @@ def fused(network: Network, feed: Arrays, scratch: Path) -> tuple[Network, list[
 
 def count_unfused(network: Network) -> int:
     """The attentions that are still spelt out, in subgraphs too."""
-    return sum(len(find_attentions(graph)) for graph in network.model.graphs())
+    return sum(node.op_type == "Softmax" and weighs_values(node) for node in network.graph.all_nodes())

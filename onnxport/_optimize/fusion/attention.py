@@ -19,7 +19,9 @@ from onnxport._optimize.fusion.heads import LAYOUT, SWAP_MIDDLE, Heads, joined, 
 from onnxport._optimize.fusion.probe import COPYING, Probe, is_same, maker, operands, readers
 from onnxport._optimize.passes.network import ORT_DOMAIN, Network
 
-_SCORING = {"Add": (0, 1), "Mul": (0, 1), "Div": (0,), "Where": (1, 2), **dict.fromkeys(COPYING, (0,))}
+_PASSING = (*COPYING, "Flatten")
+"""onnx's converter flattens the scores for a softmax of opset 12, and reshapes its result."""
+_SCORING = {"Add": (0, 1), "Mul": (0, 1), "Div": (0,), "Where": (1, 2), **dict.fromkeys(_PASSING, (0,))}
 """The operators between the product and the softmax, with the inputs at which they may take the scores."""
 _IN_NUMPY: dict[str, Callable[..., Array]] = {"Add": np.add, "Mul": np.multiply, "Div": np.divide, "Where": np.where}
 _MOST_STEPS = 8
@@ -31,7 +33,6 @@ class Attention:
     scores: ir.Node
     steps: list[Step]
     """From the scores to the softmax."""
-    softmax: ir.Node
     context: ir.Node
     is_guarded: bool
     """Whether a row whose keys are all masked gives zeros, as in PyTorch's scaled_dot_product_attention."""
@@ -54,13 +55,24 @@ class Attention:
 def find_attentions(graph: ir.Graph) -> list[Attention]:
     found = []
     for softmax in (node for node in graph if node.op_type == "Softmax" and not node.domain):
-        weights = softmax.outputs[0]
-        guard = next((node for node in readers(weights, "Where") if maker(node.inputs[0], "IsNaN")), None)
-        context = next(readers(guard.outputs[0] if guard else weights, "MatMul"), None)
+        last = next(readers(softmax.outputs[0], "Reshape"), softmax) if maker(softmax.inputs[0], "Flatten") else softmax
+        guard = next((node for node in readers(last.outputs[0], "Where") if maker(node.inputs[0], "IsNaN")), None)
+        context = next(readers((guard or last).outputs[0], "MatMul"), None)
         path = _path_from_scores(softmax.inputs[0], _MOST_STEPS)
-        if path and context and maker(context.inputs[0], "Softmax", "Where") is (guard or softmax):
-            found.append(Attention(*path, softmax, context, bool(guard)))
+        if path and context and maker(context.inputs[0], "Softmax", "Reshape", "Where") is (guard or last):
+            found.append(Attention(*path, context, bool(guard)))
     return found
+
+
+def weighs_values(node: ir.Node, most: int = 4) -> bool:
+    """Whether a softmax's result soon multiplies a computed tensor, as in an attention of any form."""
+    for reader in node.outputs[0].consumers() if most else ():
+        if reader.op_type in ("MatMul", "Einsum"):
+            if all(operand.const_value is None for operand in operands(reader)):
+                return True
+        elif reader.op_type in (*LAYOUT, "Where", "Mul") and weighs_values(reader, most - 1):
+            return True
+    return False
 
 
 def _path_from_scores(value: ir.Value | None, most: int) -> tuple[ir.Node, list[Step]] | None:
@@ -147,7 +159,7 @@ class AttentionFuser:
         """The scale, and the bias with its values. The bias is what the steps would make of scores that are 0."""
         network, probe = self._network, self._probe
         scale, bias, mask = 1.0, None, np.zeros((), np.float32)
-        for node, position in (step for step in found.steps if step[0].op_type not in COPYING):
+        for node, position in (step for step in found.steps if step[0].op_type not in _PASSING):
             others = [value for index, value in enumerate(operands(node)) if index != position]
             arrays = [mask if index == position else probe[value] for index, value in enumerate(node.inputs)]
             if node.op_type in ("Mul", "Div"):

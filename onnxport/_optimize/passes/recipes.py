@@ -55,17 +55,22 @@ class Quantiser:
     layers: Sequence[Layer]
     ranges: Ranges
     importance: Mapping[str, Array]
+    unseen: Sequence[Layer] = ()
+    """Further layers, which no sample reaches. Every recipe only stores their weights in int8."""
     _blocks: dict[tuple[str, int], tuple[Array, Array]] = field(default_factory=dict)
 
     def quantised(self, recipe: Recipe, kept: Collection[Layer]) -> Network:
         """The `kept` layers stay in float32 under int8, and have 8 bits under int4."""
+        weights = self.network.weights
         if recipe.kind == "static":
             lowered = [layer for layer in self.layers if recipe.covers(layer) and layer not in kept]
-            return static.quantised(self.network, lowered, self.ranges, is_unsigned=recipe.is_unsigned)
-        result, weights = self.network.copy(), self.network.weights
-        for layer in self.layers:
-            if recipe.bits == 4 or layer not in kept:
+            result = static.quantised(self.network, lowered, self.ranges, is_unsigned=recipe.is_unsigned)
+        else:
+            result = self.network.copy()
+            for layer in (layer for layer in self.layers if recipe.bits == 4 or layer not in kept):
                 self._lower(result, recipe, layer, weights[layer.weight], 8 if layer in kept else recipe.bits)
+        for layer in self.unseen:
+            integers.store_in_int8(result, layer, weights[layer.weight])
         result.tidy()
         if recipe.kind == "blocks" and result.opset >= blocks.JOINING_OPSET:
             blocks.join_products(result)

@@ -118,7 +118,7 @@ def test_a_decoder_is_lowered_on_lines_of_text():
         assert (found["MatMul"], found["GatherBlockQuantized"]) == (0, 1)
 
     texts = write_texts("windows.txt", "utf-16", "\r\n")
-    compared = onnxport.compare("out/model.onnx", "int4/model.onnx", text_file=texts).raise_for_status()
+    compared = onnxport.compare("out", "int4", text_file=texts).raise_for_status()
     assert (compared.max_perplexity, compared.perplexity.ratio) == (
         1.25,
         pytest.approx(reports["int4"].perplexity.ratio),
