@@ -83,7 +83,7 @@ class Influence:
             node = visit.node
             if varying.isdisjoint(visit.types) or node.op_type in ("Shape", "Size"):
                 continue
-            varying.update(node.output)
+            varying.update(filter(None, node.output))
             self.on_shapes |= _shaped_by_values(visit, varying)
             dtypes = [str(spec_for(name, visit.types[name]).dtype) for name in node.input if name in varying]
             if visit.domain or not all(dtype.startswith("float") for dtype in dtypes):

@@ -14,11 +14,11 @@ import numpy as np
 
 from onnxport._answers.accuracy import Scoring
 from onnxport._base.problems import InvalidError, UnsupportedError, UsageError, counted
-from onnxport._base.specs import Array, Arrays
+from onnxport._base.specs import Array, Arrays, TensorSpec, concrete
 from onnxport._formats.onnx_file import OnnxFile, input_specs
 from onnxport._inputs.dataset import Batch, Dataset
-from onnxport._inputs.matching import with_zeros
 from onnxport._inputs.samples import Samples, made_up_samples
+from onnxport._inputs.sizes import chosen_sizes
 from onnxport._inputs.texts import (
     IDS,
     first_step,
@@ -110,19 +110,25 @@ def _made_up(network: Network, request: Request, run: Callable[[Arrays], Results
     """A made-up cache is like none that the model gives, and magnifies rounding. So texts start with an empty one."""
     specs = network.inputs
     if has_cache(specs) and not request.dims:
-        ids = np.random.default_rng(0).integers(0, _LEAST_VOCABULARY, (_LEAST_BATCHES, 1, _MADE_UP_TOKENS))
+        rng = np.random.default_rng(0)
         with suppress(OrtError):
-            feeds = [with_zeros(first_step({IDS: each}, specs), specs) for each in ids]
-            feeds = [feed | {x: _like(feed[x]) for x in feed if x.startswith("encoder_")} for feed in feeds]
+            ids = rng.integers(0, _LEAST_VOCABULARY, (_LEAST_BATCHES, 1, _MADE_UP_TOKENS))
+            sizes = chosen_sizes(specs, network.metadata, {})
+            context = {str(x.name): np.zeros((1, *concrete(x, sizes)[1:]), x.dtype) for x in specs if _is_context(x)}
+            feeds = [first_step({IDS: each} | {k: _like(x, rng) for k, x in context.items()}, specs) for each in ids]
             run(feeds[0])
             return Samples([Batch(feed, 1) for feed in feeds])
     return made_up_samples(network.proto(), request.dims, run)
 
 
-def _like(zeros: Array) -> Array:
+def _is_context(spec: TensorSpec) -> bool:
+    return str(spec.name).startswith("encoder_")
+
+
+def _like(zeros: Array, rng: np.random.Generator) -> Array:
     """An encoder's states, or its full mask."""
     is_float = zeros.dtype.kind == "f"
-    return (np.random.default_rng(0).standard_normal(zeros.shape) if is_float else zeros + 1).astype(zeros.dtype)
+    return (rng.standard_normal(zeros.shape) if is_float else zeros + 1).astype(zeros.dtype)
 
 
 def _steps(network: Network, like: Arrays, run: Callable[[Arrays], Results]) -> Iterator[Step]:

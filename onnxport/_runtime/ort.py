@@ -91,8 +91,6 @@ class Session:
             options.enable_profiling, options.profile_file_prefix = True, os.fspath(profile)
         if not optimise:
             options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
-        if frugal or not optimise:
-            options.add_session_config_entry("session.disable_prepacking", "1")
         if frugal:
             options.enable_cpu_mem_arena = options.enable_mem_pattern = False
         if not isinstance(model, bytes) and (expose or frugal or not optimise):
@@ -100,6 +98,8 @@ class Session:
             outputs = {info.name for info in file.model.graph.output}
             file.model.graph.output.extend(onnx.ValueInfoProto(name=name) for name in expose if name not in outputs)
             model, folder = file.model.SerializeToString(), file.folder
+        if (frugal or not optimise) and isinstance(model, bytes) and b"MatMulNBits" not in model:
+            options.add_session_config_entry("session.disable_prepacking", "1")  # that operator would round otherwise
         if folder:
             options.add_session_config_entry("session.model_external_initializers_file_folder_path", str(folder))
         try:

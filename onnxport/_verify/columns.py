@@ -16,6 +16,8 @@ from onnxport._base.specs import Array
 _ENOUGH = 16
 """With fewer values, a column does not show how much it varies."""
 _FEWEST_CLASSES, _MANY_CLASSES = 5, 64
+_DEAD = 1e-5
+"""Among many columns, one that stays this far below the usual is a dead feature, and not a figure in another unit."""
 _MOST_PLACES = 1 << 20
 _WORST_MARGIN = 3
 """One column may be this many times as far off as the columns are on average."""
@@ -84,6 +86,8 @@ def _columns(name: str, axis: int | None, start: Array, sums: Array) -> Columns:
     nonzero, outside, signed, errors, mean, squares = sums[1:] / np.maximum(sums[0], 1)
     deviation = np.sqrt(np.maximum(squares - mean**2, 0))
     counts = (sums[0] >= _ENOUGH) & (nonzero >= 0.5) & (deviation > 1e-6 * np.abs(start))
+    if len(counts) >= _MANY_CLASSES:
+        counts &= deviation + np.abs(start) > _DEAD * np.median(deviation)
     if not counts.any():
         return Columns()
     deviation = np.maximum(deviation, (outside == 0) * deviation[outside == 0].max(initial=0) / 10)

@@ -40,6 +40,12 @@ def test_a_task_folder_is_quantised_on_what_a_user_gives_the_task(folder):
     assert report.after.size_bytes < 0.45 * report.before.size_bytes
 
 
+def test_a_decoder_is_halved_without_samples(folder):
+    assert (
+        onnxport.optimize(folder, "half", precision="fp16").raise_for_status().files[0].verification.verdict == "agrees"
+    )
+
+
 def test_a_folder_is_replaced_whole_or_not_at_all(folder):
     onnxport.optimize(folder, "small").raise_for_status()
     before = {path.name: path.read_bytes() for path in Path("small").iterdir()}

@@ -70,6 +70,13 @@ def test_classes_are_found_whatever_the_output_is_called(shape):
     assert 0.8 < found.agreement.share < 0.99
 
 
+@pytest.mark.parametrize(("width", "short"), [(384, []), (4, ["min-similarity"])])
+def test_a_dead_feature_may_underflow_but_a_small_figure_may_not(width, short):
+    want = normal(8, 20, width)
+    want[..., 3] *= 1e-9
+    assert judged(want.astype("e").astype("f"), want, precision="fp16")[1] == short
+
+
 def test_a_picture_has_no_top_class():
     want = normal(4, 1, 16, 16) + normal(4, 3, 16, 16, scale=0.05)
     assert judged(want + normal(4, 3, 16, 16, seed=1, scale=0.05), want)[1] == []

@@ -65,6 +65,7 @@ def test_a_fused_decoder_steps_through_a_padded_batch(architecture):
     assert "not_fused" not in codes(exported("model", fuse=True).warnings)
     found = operators("out/model.onnx")
     assert (found["MultiHeadAttention"], found["RotaryEmbedding"], found["Softmax"]) == (2, rotations, 0)
+    onnxport.check("out").raise_for_status()
     positions = np.maximum(MASK.cumsum(1) - 1, 0)
     arrays = {"input_ids": IDS, "attention_mask": MASK, "position_ids": positions}
     want = model(**{name: torch.tensor(array) for name, array in arrays.items()}).logits.numpy(force=True)
@@ -115,6 +116,7 @@ def test_a_decoder_is_lowered_on_lines_of_text():
         assert report.perplexity.ratio <= report.max_perplexity
         assert np.corrcoef(logits_by_steps(f"{precision}/model.onnx").ravel(), want.ravel())[0, 1] > least
         found = operators(f"{precision}/model.onnx")
+        onnxport.check(precision, runtimes="onnxruntime").raise_for_status()
         assert (found["MatMul"], found["GatherBlockQuantized"]) == (0, 1)
 
     texts = write_texts("windows.txt", "utf-16", "\r\n")
