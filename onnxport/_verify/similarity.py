@@ -103,7 +103,8 @@ class Tally:
             if sides[0].shape == sides[1].shape and sides[1].dtype.kind == "f":
                 self.error = max(self.error, relative_error(*sides))
                 self._pool(name, *sides)
-        counts = {name for name, array in theirs.items() if array.ndim < 3 and np.array_equal(array, array.round())}
+        numbers = {name: array for name, array in theirs.items() if array.ndim < 3 and array.dtype.kind in "iuf"}
+        counts = {name for name, array in numbers.items() if np.array_equal(array, array.round())}
         return counts | tables[1].rows.keys()
 
     def _are_chosen_rows(self, name: str, got: Array, want: Array) -> bool:

@@ -72,10 +72,11 @@ def test_a_function_of_another_opset_is_lowered_with_the_rest():
     assert (result.ir_version, [(x.domain, x.version) for x in result.opset_import]) == (7, [("", 13)])
 
 
-def test_the_ir_version_follows_an_opset_that_stays():
-    save("a.onnx", "g (float[n, 4] x) => (float[n, 4] y) { y = Relu (x) }", opset=17, ir=10)
-    onnxport.optimize("a.onnx", "b.onnx", opset=17).raise_for_status()
-    assert onnx.load("b.onnx").ir_version == 8
+@pytest.mark.parametrize(("opset", "before", "after"), [(17, 10, 8), (9, 3, 3)])
+def test_the_ir_version_follows_an_opset_that_stays(opset, before, after):
+    save("a.onnx", "g (float[n, 4] x) => (float[n, 4] y) { y = Relu (x) }", opset=opset, ir=before)
+    onnxport.optimize("a.onnx", "b.onnx", opset=opset).raise_for_status()
+    assert onnx.load("b.onnx").ir_version == after
 
 
 def test_a_model_without_standard_operators_takes_any_opset():

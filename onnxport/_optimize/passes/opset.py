@@ -16,11 +16,11 @@ _IR_OF_FUNCTIONS = 8
 
 
 def at_opset(network: Network, opset: int) -> Network:
-    """The IR version becomes the oldest that has this opset."""
-    if network.opset in (0, opset):
+    """The IR version becomes the oldest that has this opset, and rises only with the opset."""
+    if (own := network.opset) in (0, opset):
         result = network
         result.model.opset_imports[""] = opset
-    elif network.opset < opset:
+    elif own < opset:
         try:
             result = _converted(network, opset)
         except RewriteFailed as error:
@@ -31,10 +31,9 @@ def at_opset(network: Network, opset: int) -> Network:
         if problems:
             raise UnsupportedError.of(problems)
     imports = [helper.make_opsetid(*entry) for entry in result.model.opset_imports.items()]
-    needed = max(
-        4, helper.find_min_ir_version_for(imports, ignore_unknown=True), _IR_OF_FUNCTIONS * bool(result.model.functions)
-    )
-    result.model.ir_version = needed
+    needed = max(4, helper.find_min_ir_version_for(imports, ignore_unknown=True))
+    needed = max(needed, _IR_OF_FUNCTIONS) if result.model.functions else needed
+    result.model.ir_version = needed if opset > own else min(needed, network.model.ir_version)
     return result
 
 
