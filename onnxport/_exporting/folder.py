@@ -20,7 +20,7 @@ from onnxport._base.problems import (
 )
 from onnxport._base.specs import example_sizes
 from onnxport._base.staging import writing
-from onnxport._exporting.contract import Exporter, Task
+from onnxport._exporting.contract import Conversion, Exporter, Task
 from onnxport._exporting.pipeline import Graphs, Pipeline
 from onnxport._formats.onnx_file import OnnxFile, input_specs
 from onnxport._formats.ownership import refuse_overwrite
@@ -77,6 +77,12 @@ class FolderExport(Pipeline):
         for conversion in graphs.values():
             self.stamp(conversion, example_sizes(input_specs(conversion.model), conversion.sizes), {})
         self.examine(graphs, stage)
+
+    def write(self, conversion: Conversion, path: Path) -> OnnxFile:
+        """The weights are let go before verification, since another attempt brings its own."""
+        file = super().write(conversion, path)
+        conversion.weights = {}
+        return file
 
     def verify(self, graphs: Graphs, files: Sequence[OnnxFile], unsound: Sequence[Problem]) -> None:
         job, source = self.attempts_job, self._task.reference

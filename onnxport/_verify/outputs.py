@@ -61,6 +61,7 @@ class Outputs:
         self._varying = set(computed_from([str(spec.name) for spec in self._inputs], model.graph, ["Shape", "Size"]))
         self._specs = {str(spec.name): spec for spec in output_specs(model)}
         self._found: dict[str, Output] = {}
+        self._origins: dict[str, tuple[list[onnx.NodeProto], set[str]]] = {}
 
     def __iter__(self) -> Iterator[Output]:
         return (self[name] for name in self._specs)
@@ -86,13 +87,13 @@ class Outputs:
 
     def _read(self, spec: TensorSpec) -> Output:
         name, maker = str(spec.name), self.maker_of(str(spec.name))
-        nodes, read = self._ancestors(name)
+        nodes, read = self._ancestors([name])
         operands = {x for node in nodes if any(word in node.op_type for word in _PRODUCTS) for x in node.input}
         tables = {node.input[0] for node in nodes if node.op_type.startswith("Gather")}
         fed = [default_tolerance(s.dtype) for s in self._inputs if s.name in read and "float" in str(s.dtype)]
         most = max((direct := sizes_by_type(self._matrices(operands))), key=direct.__getitem__, default="")
         arithmetic = max(default_tolerance(most), min(fed, default=TOLERANCE))
-        behind = (self._ancestors(x)[1] for x in operands | tables if x in self._makers and x not in self._varying)
+        _, behind = self._ancestors((operands | tables) - self._varying)
         ranked = ((node.input[0], _SQUASHING[node.op_type]) for node in nodes if node.op_type in _SQUASHING)
         known = dynamic_axes(self._inputs)
         free = (axis for axis, dim in enumerate(spec.shape or ()) if not isinstance(dim, int) and dim not in known)
@@ -103,22 +104,31 @@ class Outputs:
             maker=maker.op_type,
             logits=self._rearranged_from(maker.input[0]) if maker.op_type in ("Softmax", "Sigmoid") else (),
             operators={node.op_type for node in nodes if node.op_type != "MaxPool" or len(node.output) > 1},
-            weights=self._matrices(operands.union(tables, *behind)),
+            weights=self._matrices(operands | tables | behind),
             is_constant=name not in self._varying and all(name != s.name for s in self._inputs),
             squashed_rankings=[x for x, makers in ranked if self.maker_of(x).op_type in makers],
             free_axis=next(free, None),
         )
 
-    def _ancestors(self, name: str) -> tuple[list[onnx.NodeProto], set[str]]:
-        """The nodes that a tensor descends from, with those nested in them, and all that they read."""
-        nodes, pending, read = list[onnx.NodeProto](), [name], {name}
+    def _ancestors(self, names: Collection[str]) -> tuple[list[onnx.NodeProto], set[str]]:
+        """The nodes that these tensors descend from, with those nested in them, and all that they read."""
+        nodes, pending, read = list[onnx.NodeProto](), list(names), set(names)
         while pending:
-            if node := self._makers.get(pending.pop()):
-                bodies = (body for a in node.attribute for body in ([a.g] if a.type == a.GRAPH else a.graphs))
-                nodes += [node, *(inner for body in bodies for graph in graphs(body) for inner in graph.node)]
-                pending += (new := set(names_read(node)) - read)
+            if (name := pending.pop()) in self._makers:
+                makers, inputs = self._origin(name)
+                nodes += makers
+                pending += (new := inputs - read)
                 read |= new
         return nodes, read
+
+    def _origin(self, name: str) -> tuple[list[onnx.NodeProto], set[str]]:
+        """The same for one step. It is kept, since a decoder has dozens of outputs with the same ancestors."""
+        if name not in self._origins:
+            node = self._makers[name]
+            bodies = (body for a in node.attribute for body in ([a.g] if a.type == a.GRAPH else a.graphs))
+            nested = (inner for body in bodies for graph in graphs(body) for inner in graph.node)
+            self._origins[name] = [node, *nested], set(names_read(node))
+        return self._origins[name]
 
     def _matrices(self, names: Collection[str]) -> list[onnx.TensorProto]:
         return [self._stored[name] for name in names if name in self._stored and len(self._stored[name].dims) > 1]

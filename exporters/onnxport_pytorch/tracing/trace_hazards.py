@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import ExitStack
 from typing import Any
 
@@ -24,7 +24,7 @@ from onnxport_pytorch.tracing.size_branches import TracedReadings
 from onnxport_pytorch.tracing.symbolic_sizes import run_on_symbols
 
 _READS = ("__bool__", "__int__", "__float__", "__index__", "__array__", "item", "tolist", "numpy", "equal", "allclose")
-_SELECTS = re.compile("nonzero|where|masked_select|unique|repeat_interleave|bincount|nms")
+_SELECTS = re.compile("nonzero|argwhere|masked_select|unique|bincount|nms")
 _SHAPE_ONLY = ("zeros_like", "ones_like", "empty_like", "full_like", "new_zeros", "new_ones", "new_full", "new_tensor")
 
 
@@ -91,12 +91,22 @@ class _ValueReads(TorchFunctionMode):
         name = getattr(function, "__name__", "")
         if name in _SHAPE_ONLY or not any(tensor in self._derived for tensor in _tensors((args, kwargs))):
             return result
-        is_masked = name == "__getitem__" and any(index.dtype == torch.bool for index in _tensors(args[1]))
-        self.selects |= is_masked or bool(_SELECTS.search(name))
+        self.selects |= _selects(name, args, kwargs or {})
         if name in _READS:
             self.lines.update(calling_lines())
         self._derived.update(dict.fromkeys(_tensors(args[0] if name == "__setitem__" else result)))
         return result
+
+
+def _selects(name: str, args: Sequence[object], kwargs: Mapping[str, object]) -> bool:
+    """Whether the size of this call's result depends on values."""
+    if name == "__getitem__":
+        return any(index.dtype == torch.bool for index in _tensors(args[1]))
+    if name == "where":
+        return len(args) + len(kwargs) == 1
+    if name == "repeat_interleave":  # of a lone tensor, or by one
+        return len(args) + len(kwargs) == 1 or len(_tensors((args, kwargs))) > 1
+    return bool(_SELECTS.search(name))
 
 
 def _tensors(item: object) -> list[torch.Tensor]:
