@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from onnxport.plugin import Conversion, Exporter, FileKind, Inspection, Job, Reference, UsageError, unused_option
 from onnxport_pytorch.libraries import require_torch
 from onnxport_pytorch.loading.checksums import require_intact
-from onnxport_pytorch.loading.recognition import identify, is_pytorch, is_zoo_model
+from onnxport_pytorch.loading.recognition import identify, is_pytorch, is_transformers, is_zoo_model
 
 if TYPE_CHECKING:
     from onnxport._answers.tasks import Answer, Question
@@ -21,7 +21,10 @@ if TYPE_CHECKING:
 
 
 class PyTorchExporter(Exporter):
-    uses = ("weights", "weights_key", "args", "call", "python", "trust_pickle", "converters", "state")
+    uses = (
+        *("weights", "weights_key", "args", "call", "python", "converters", "state"),
+        *("trust_pickle", "trust_remote_code", "revision"),
+    )
 
     def recognises(self, job: Job) -> bool:
         return is_pytorch(job)
@@ -84,9 +87,12 @@ class PyTorchExporter(Exporter):
 
 def needs_child(job: Job) -> bool:
     """Live objects cannot leave this process. A zoo's model need not, once PyTorch has been paid for here."""
+    for flag, value in {"--trust-remote-code": job.trust_remote_code, "--revision": job.revision}.items():
+        if value and not is_transformers(job):
+            raise unused_option(flag, "it is for hf: models")
     if job.model is not None or not all(map(_is_literal, (*job.args.values(), *job.call.values()))):
         return False
-    if job.python:
+    if job.python or job.trust_remote_code:
         return True
     if "torch" not in sys.modules:
         return True
@@ -104,5 +110,8 @@ def _prepare(job: Job) -> None:
     if job.python:
         message = "a live model or argument, or a source that is timed, must run in this interpreter."
         raise UsageError("bad_option", message, advice="Leave out --python.")
+    if job.trust_remote_code:
+        message = "a repository's code runs in a process of its own, which cannot be given a live argument."
+        raise UsageError("bad_option", message, advice="Pass only numbers, strings, lists and dictionaries.")
     require_intact(job)
     require_torch()

@@ -14,9 +14,10 @@ from pathlib import Path
 from typing import Any
 
 from onnxport._process.envs.store import pip_command
+from onnxport._user_code.failures import missing_package
 from onnxport.plugin import UnavailableError
 
-_EXTRAS = {"timm": "timm", "transformers": "hf"}
+_EXTRAS = {"timm": "timm", "transformers": "hf", "peft": "hf"}
 _LONGEST_CAUSE = 300
 _ABSENT = object()
 
@@ -39,6 +40,28 @@ def require(name: str) -> Any:
         cause = "is not installed" if missing else f"cannot be imported ({cause_of(error)})"
         command = pip_command(f"onnxport[{_EXTRAS.get(name, 'pytorch')}]")
         raise UnavailableError("not_installed", f"{name} {cause}. Run: {command}") from None
+
+
+def require_libraries_of(error: BaseException) -> None:
+    """Raise with the command that installs it, if the error comes from an optional library that is missing."""
+    link: BaseException | None = error
+    while link is not None:
+        names = []
+        if isinstance(link, ModuleNotFoundError) and link.name and not _is_installed(link.name.partition(".")[0]):
+            names = [str(missing_package(link.name, None).package)]
+        elif isinstance(link, ImportError):  # Transformers names the library only in its text
+            advised = re.findall(r"pip install +(?:-\S+ +)*['\"]?(\w[\w-]*(?:[<>=]=?[\d.]*\d)?)", str(link))
+            listed = re.search(r"not found in your environment: ([\w, ]+)", str(link))
+            modules = listed[1].split(", ") if listed else []
+            names = [str(missing_package(name, None).package) for name in modules] or advised[:1]
+        if names:
+            message = f"this model needs {' and '.join(names)}, which Python cannot find."
+            raise UnavailableError("not_installed", message, advice=f"Run: {pip_command(*names)}") from error
+        link = link.__cause__ or link.__context__
+
+
+def _is_installed(package: str) -> bool:
+    return package.startswith("transformers_modules") or sys.modules.get(package) is not None
 
 
 def _only_read_from_the_hub() -> None:

@@ -22,6 +22,9 @@ class Question:
     top: int = 5
     min_score: float = 0.3
     max_tokens: int | None = None
+    draws: bool = False
+    """Whether the answer is wanted as a picture too."""
+    trust_remote_code: bool = False
     warnings: list[Problem] = field(default_factory=list)
 
     def warn(self, code: str, message: str) -> None:
@@ -42,16 +45,19 @@ class Finding:
 
 @dataclass(kw_only=True)
 class Answer:
-    """What a task makes of one input. Each task fills one of `text`, `labels` and `embedding_shape`."""
+    """What a task makes of one input. Each task fills one of `text`, `labels`, `embedding_shape` and `depths`."""
 
     task: str = ""
     text: str | None = None
     labels: list[Finding] | None = None
     embedding_shape: tuple[int, ...] | None = None
+    depths: tuple[float, float] | None = None
+    """The least and the greatest value of a depth map."""
     regression: bool = False
     """Whether the labels' scores are the model's own numbers. Otherwise they are shares, from 0 to 1."""
     _arrays: Arrays = field(default_factory=dict, repr=False, compare=False)
     """The graph's outputs, or the `tokens` that were generated."""
+    _picture: Image | None = field(default=None, repr=False, compare=False)
 
 
 def rows(found: Answer) -> list[tuple[str, ...]]:
@@ -60,6 +66,8 @@ def rows(found: Answer) -> list[tuple[str, ...]]:
         return [(line.expandtabs(4),) for line in found.text.strip().splitlines() or [""]]
     if found.labels is not None:
         return [_row(finding, found.regression) for finding in found.labels] or [("Nothing was found.",)]
+    if found.depths is not None:
+        return [("A depth map with values from {:.4g} to {:.4g}".format(*found.depths),)]
     return [(f"An embedding of the shape {show_shape(found.embedding_shape or ())}",)]
 
 

@@ -76,11 +76,16 @@ class Job:
     """`carry` or `reset`, for a model that keeps state between calls. None carries it if that is safe, or asks."""
     task: str | None = None
     """With a task the result is a folder, and not one file."""
+    layout: str | None = None
+    """The client for which that folder is arranged."""
     opset: int = DEFAULT_OPSET
     portable: bool = False
     wants_reference: bool = True
     """False when nothing will be compared with the framework, so the exporter need not prepare it."""
     trust_pickle: bool = False
+    trust_remote_code: bool = False
+    revision: str | None = None
+    """The branch, tag or commit of a model that is downloaded."""
     python: str | None = None
     """An interpreter of the user's that has the source framework."""
     converters: Sequence[str] = ()

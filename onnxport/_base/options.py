@@ -97,6 +97,12 @@ class SourceOptions:
     trust_pickle: bool = option(
         "--trust-pickle", "flag", "Allow a pickled model, which can run any code.", exporter_specific=True
     )
+    trust_remote_code: bool = option(
+        "--trust-remote-code", "flag", "Run the code in an hf: model's repository.", exporter_specific=True
+    )
+    revision: str | None = option(
+        "--revision", "text", "The branch, tag or commit of an hf: model.", metavar="NAME", exporter_specific=True
+    )
     python: StrPath | None = option(
         "--python", "path", "An interpreter of yours that has the source framework.", exporter_specific=True
     )
@@ -127,6 +133,9 @@ class ExportOptions(SourceOptions):
     )
     task: str | None = option(
         "--task", "text", "For hf: models, write a folder that does this task.", metavar="NAME|auto"
+    )
+    layout: Literal["transformers.js"] | None = option(
+        "--layout", "text", "Arrange a task's folder for this client.", choices=("transformers.js",)
     )
     verify: Literal["auto", "require", "off"] = option(
         "--verify",
@@ -205,7 +214,7 @@ class CaptureOptions(ExportOptions):
 
 
 NOT_FOR_CAPTURE = (
-    *("weights", "predict", "init", "args", "trust_pickle", "task"),
+    *("weights", "predict", "init", "args", "trust_pickle", "trust_remote_code", "revision", "task", "layout"),
     *("data", "images", "truth", "max_accuracy_drop", "expect"),
 )
 """The script builds the model and feeds it."""

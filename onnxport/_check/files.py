@@ -60,7 +60,8 @@ def _files_in(path: str, report: CheckReport) -> list[str]:
     files, result = sorted(Path(path).glob("[!.]*.onnx")), FileCheck(file=path)
     with reporting(result):
         if is_task_folder(path):
-            require_complete(read_folder(path))
+            require_complete(folder := read_folder(path))
+            files = sorted(folder.graph_folder.glob("[!.]*.onnx"))
         elif not files:
             raise InvalidError("not_a_file", "the folder holds no .onnx file. Name a model.", file=path)
     if not result.ok:

@@ -55,11 +55,12 @@ def render(report: onnxport.ExportReport) -> None:
         return
     files = " and ".join(str(path) for path in (report.output, report.data_file) if path)
     say(f"{files} ({show_size(report.size_bytes or 0)}, opset {report.opset})", label="Wrote", colour="green")
-    graphs = [path.name for path in report.files if path.suffix == ".onnx"]
+    graphs = [path.relative_to(str(report.output)).as_posix() for path in report.files if path.suffix == ".onnx"]
     table(
         [
             ("source", f"{report.framework}, by {report.method}" if report.method else report.framework),
             *([("task", report.task), ("graphs", ", ".join(graphs))] if report.task else []),
+            *((key, str(report.source[key])) for key in ("commit", "base", "base_commit") if key in report.source),
             *(("fused", text) for text in report.fused),
             *(("input", text) for text in _without_repeats(report.inputs)),
             *(("output", text) for text in _without_repeats(report.outputs)),
@@ -74,7 +75,7 @@ def render(report: onnxport.ExportReport) -> None:
 
 def _without_repeats(specs: Iterable[TensorSpec]) -> list[str]:
     """A cache has the same tensors for every layer, so those are shown once, with N for the layer."""
-    return list(dict.fromkeys(re.sub(r"^(past_key_values|present)\.\d+\.", r"\1.N.", str(spec)) for spec in specs))
+    return list(dict.fromkeys(re.sub(r"^((?:past|present)\w*)\.\d+\b", r"\1.N", str(spec)) for spec in specs))
 
 
 def _verdict(found: Verification) -> str:

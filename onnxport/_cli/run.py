@@ -31,9 +31,10 @@ if TYPE_CHECKING:
 @click.option("--top", type=int, default=5, show_default=True, metavar="N", help="How many classes to show.")
 @click.option("--min-score", type=float, default=0.3, show_default=True, help="The least score of a detection shown.")
 @click.option("--draw", type=FILE, metavar="OUT.png", help="Draw boxes or a segmentation, or save an image output.")
-@click.option("--text", multiple=True, help="Text for a task folder. Twice for a pair, or a question and its context.")
+@click.option("--text", multiple=True, help="Text for a task folder. Repeat it for a pair, a context or each label.")
 @click.option("--audio", type=FILE, metavar="SOUND.wav", help="A sound for a task folder.")
 @click.option("--max-tokens", type=int, metavar="N", help="The most tokens to generate.")
+@click.option("--trust-remote-code", is_flag=True, help="Run the code of a task folder's own tokenizer or processor.")
 @click.option("--save", type=FILE, metavar="IO.npz", help="Record the inputs and outputs, as --expect takes them.")
 @runtime_options
 @report_options
@@ -67,8 +68,15 @@ def _render(report: onnxport.RunReport) -> None:
 
         table(answer_rows(report.answer), indent="")
     table(accuracy_rows(report.accuracy), indent="")
-    if not report.outputs:
-        return
+    if report.outputs:
+        _render_outputs(report)
+    for path in filter(None, (report.saved, report.drawn)):
+        say(str(path), label="Wrote", colour="green")
+
+
+def _render_outputs(report: onnxport.RunReport) -> None:
+    from onnxport._cli.terminal import say, table
+
     if report.detections:
         found = [
             (f"{d.score:7.2%}", d.index, ", ".join(f"{x:.4g}" for x in d.box), d.label or "") for d in report.detections
@@ -85,8 +93,6 @@ def _render(report: onnxport.RunReport) -> None:
         source = {"image": "the photo", "data": "the data"}.get(str(report.input), "random input")
         say(f"{report.model} on {source}, in {report.runtime} {report.version}")
         table([*(_row("input", item) for item in report.inputs), *(_row("output", item) for item in report.outputs)])
-    for path in filter(None, (report.saved, report.drawn)):
-        say(str(path), label="Wrote", colour="green")
 
 
 def _row(role: str, item: Summary) -> tuple[str, ...]:

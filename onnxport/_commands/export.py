@@ -63,6 +63,8 @@ def fuser(job: Job, options: ExportOptions) -> Fuser | None:
 def check_options(options: ExportOptions) -> None:
     if options.fuse and options.portable:
         raise UsageError("bad_option", "--portable allows only old standard operators. Leave out --fuse.")
+    if options.layout and options.task is None:
+        raise UsageError("bad_option", "--layout arranges a task's folder. Add --task auto, or leave it out.")
     for name in (name for name in ("expect", "record", "truth") if getattr(options, name) is not None):
         if options.verify == "off":
             raise UsageError("bad_option", f"--verify off would ignore --{name}. Leave out one of them.")

@@ -59,10 +59,11 @@ def optimize(
 ) -> OptimizeReport:
     """Rewrite an ONNX file or a task folder as `output`. The arguments are the options of `onnxport optimize`.
 
-    `data` is what `export` takes. Unless the report is ok, `output` is as it was before. `model` is never changed.
+    `data` is what `export` takes. Unless the report is ok, `output` is as it was before. `model` is never changed,
+    except that a folder for Transformers.js gets a lower precision beside its graphs.
     """
     from onnxport._optimize.file import optimize_file  # onnx_ir is slow to import, and `smoke` imports this module
-    from onnxport._optimize.folder import optimize_folder
+    from onnxport._optimize.folder import adds_to, optimize_folder
 
     report = OptimizeReport(model=os.fspath(model))
     with reporting(report):
@@ -89,7 +90,8 @@ def optimize(
             progress=progress,
         )
         _check_request(request)
-        target = _default_output(Path(model), precision) if output is None else Path(output)
+        default = Path(model) if adds_to(Path(model), request) else _default_output(Path(model), precision)
+        target = default if output is None else Path(output)
         require_utf8(target)
         if os.path.isdir(model):
             optimize_folder(Path(model), target, request, report)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Unpack
+from typing import TYPE_CHECKING, Unpack
 
 from onnxport._answers.reading import Reader, RunReport
 from onnxport._base.arguments import checks_types
@@ -20,6 +20,9 @@ from onnxport._formats.recording import ONNX_FILE, RecordedRun, Recording, write
 from onnxport._inputs.feeding import Feed, InputOptions, files_read, load_feed
 from onnxport._runtime.execution import BUILT_IN, TIME_LIMIT, TimeLimits
 from onnxport._verify.presets import require_agreement
+
+if TYPE_CHECKING:
+    from PIL.Image import Image
 
 __all__ = ["RunReport", "run"]
 
@@ -39,6 +42,7 @@ def run(
     text: str | Iterable[str] = (),
     audio: StrPath | None = None,
     max_tokens: int | None = None,
+    trust_remote_code: bool = False,
     device: str = "cpu",
     time_limit: float = TIME_LIMIT,
     progress: Progress = no_progress,
@@ -50,8 +54,12 @@ def run(
         if top < 1:
             raise UsageError("bad_option", f"--top takes a positive number of classes, not {top}.")
         time_limits = TimeLimits(time_limit)
+        if draw is not None and (inputs.get("image") is None or Path(draw).suffix.lower() not in _PICTURE_FORMATS):
+            raise UsageError("bad_option", "--draw needs --image PHOTO, and a name that ends in .png or .jpg.")
         if os.path.isdir(model):
             image, unusable = inputs.pop("image", None), {"runtime": runtime != BUILT_IN, "device": device != "cpu"}
+            if draw is not None:
+                refuse_overwrite(Path(draw), [image])
             report.answer = answer(
                 model,
                 text=text,
@@ -60,18 +68,22 @@ def run(
                 top=top,
                 min_score=min_score,
                 max_tokens=max_tokens,
+                draws=draw is not None,
+                trust_remote_code=trust_remote_code,
                 time_limit=time_limit,
                 progress=progress,
                 warnings=report.warnings,
-                others={**unusable, "save": save, "draw": draw, "truth": truth, **inputs},
+                others={**unusable, "save": save, "truth": truth, **inputs},
             )
             report._arrays = report.answer._arrays
+            if draw is not None and report.answer._picture:
+                _save_picture(report, report.answer._picture, draw)
             return report
-        if text or audio or max_tokens:
-            message = "--text, --audio and --max-tokens need a folder from `onnxport export --task`. Pass the folder."
-            raise UsageError("bad_option", message)
-        if draw is not None and (inputs.get("image") is None or Path(draw).suffix.lower() not in _PICTURE_FORMATS):
-            raise UsageError("bad_option", "--draw needs --image PHOTO, and a name that ends in .png or .jpg.")
+        if text or audio or max_tokens or trust_remote_code:
+            message = (
+                "--text, --audio, --max-tokens and --trust-remote-code need a folder from `onnxport export --task`."
+            )
+            raise UsageError("bad_option", message, advice="Pass the folder.")
         if save is not None and draw is not None and os.path.realpath(save) == os.path.realpath(draw):
             raise UsageError("bad_option", "--save and --draw name the same file. Give each its own.")
         if truth is not None and (save is not None or draw is not None):
@@ -114,6 +126,10 @@ def _draw(report: RunReport, image: StrPath, feed: Feed, target: StrPath) -> Non
 
     photo, steps = open_photo(image), feed.preprocessing or Preprocessing()
     picture = picture_of(report.arrays, report.detections, photo, seen_region(photo, steps), steps, feed.labels)
+    _save_picture(report, picture, target)
+
+
+def _save_picture(report: RunReport, picture: Image, target: StrPath) -> None:
     with replacing(target) as path:
         picture.save(path, _PICTURE_FORMATS[Path(target).suffix.lower()])
     report.drawn = Path(target)

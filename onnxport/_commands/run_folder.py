@@ -25,6 +25,8 @@ def answer(
     top: int = Question.top,
     min_score: float = Question.min_score,
     max_tokens: int | None = None,
+    draws: bool = False,
+    trust_remote_code: bool = False,
     time_limit: float | None = None,
     others: Mapping[str, object] | None = None,
     warnings: list[Problem] | None = None,
@@ -48,13 +50,15 @@ def answer(
         top=top,
         min_score=min_score,
         max_tokens=max_tokens,
+        draws=draws,
+        trust_remote_code=trust_remote_code,
         warnings=[] if warnings is None else warnings,
     )
     for model in folder.models[:1]:
         question.warnings.extend(read_metadata(read_onnx(model).model).untrained_warnings(str(path)))
     progress("Running")
     exporter: Exporter = registry.load("exporters", folder.framework)()
-    with closing(FolderGraphs(folder.path, time_limit=time_limit)) as graphs:
+    with closing(FolderGraphs(folder.graph_folder, time_limit=time_limit)) as graphs:
         found = exporter.answer_task(folder, graphs, question)
     found.task = folder.task
     return found

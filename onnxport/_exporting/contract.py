@@ -63,6 +63,8 @@ class Task(ABC):
     """Its other files, such as the tokenizer's."""
     reference: str
     """The framework and its version."""
+    source: Mapping[str, object] = field(default_factory=dict)
+    """What the folder records of where the model came from."""
 
     @abstractmethod
     def convert(self, failure: OnnxportError | None) -> Mapping[str, Conversion]:
@@ -97,7 +99,7 @@ class Exporter(ABC):
 
     uses: ClassVar[Collection[str] | None] = None
     """Which of the job's optional fields it reads: weights, weights_key, predict, init, args, call, python,
-    trust_pickle, converters, batch_statistics and state.
+    trust_pickle, trust_remote_code, revision, converters, batch_statistics and state.
 
     Any other that is given is a usage error. Leave out `args` if they are read through `Job.setting`. None
     means that it may read them all.

@@ -22,6 +22,7 @@ from onnxport._base.specs import example_sizes
 from onnxport._base.staging import writing
 from onnxport._exporting.contract import Conversion, Exporter, Task
 from onnxport._exporting.pipeline import Graphs, Pipeline
+from onnxport._formats import clients
 from onnxport._formats.onnx_file import OnnxFile, input_specs
 from onnxport._formats.ownership import refuse_overwrite
 from onnxport._formats.task_folder import RECORD, read_folder, refuse_foreign, replacing_folder
@@ -43,11 +44,14 @@ class FolderExport(Pipeline):
         self._refuse_options()
         self._task = task = exporter.load_task(self.job_for_exporter())
         with closing(task):
-            refuse_foreign(self.target, task.graphs)
-            report.task = task.name
-            # The task's process ends first, since Windows cannot move or delete a file that it has open.
-            with replacing_folder(self.target, task.name, str(report.framework)) as folder, closing(task):
-                yield folder
+            places = {name: clients.place_of(name, self.job.layout) for name in task.graphs}
+            refuse_foreign(self.target, places.values())
+            report.task, report.source = task.name, dict(task.source)
+            with replacing_folder(self.target, task.name, str(report.framework), task.source) as folder:
+                with closing(task):  # its process ends first, since Windows cannot move a file that it has open
+                    yield folder
+                with writing(self.target):
+                    clients.arrange(folder, places)
         report.output = self.target
         report.files = [self.target / name for name in (*read_folder(self.target).files, RECORD)]
         report.size_bytes = sum(path.stat().st_size for path in report.files)
@@ -75,6 +79,8 @@ class FolderExport(Pipeline):
 
     def attempt(self, graphs: Graphs, stage: Path) -> None:
         for conversion in graphs.values():
+            if self.job.layout:
+                clients.rename_for_transformers_js(conversion.model.graph)
             self.stamp(conversion, example_sizes(input_specs(conversion.model), conversion.sizes), {})
         self.examine(graphs, stage)
 
@@ -115,6 +121,8 @@ class FolderExport(Pipeline):
             return
         real = self.target if self.target.name not in ("", "..") else self.target.resolve()
         kept = real.with_name(f"{real.name}.failed")
-        with replacing_folder(kept, self._task.name, str(self.report.framework)) as copy, writing(kept):
+        task = self._task
+        with replacing_folder(kept, task.name, str(self.report.framework), task.source) as copy, writing(kept):
             shutil.copytree(stage, copy, dirs_exist_ok=True)
+            clients.arrange(copy, {name: clients.place_of(name, self.job.layout) for name in graphs})
         self.report.kept = kept

@@ -27,7 +27,7 @@ def make_job(options: SourceOptions, progress: Progress, warnings: list[Problem]
     declared = options_of(options)
     for name, option in declared.items():
         if option.choices and (value := getattr(options, name)) not in (option.default, *option.choices):
-            choices = f"{', '.join(option.choices[:-1])} or {option.choices[-1]}"
+            choices = " or ".join(filter(None, (", ".join(option.choices[:-1]), option.choices[-1])))
             raise UsageError("bad_option", f"{option.flag} takes {choices}, not {value!r}.")
     if options.source is None and options.predict is None:
         raise UsageError("no_source", "no model was named. Pass a SOURCE: see `onnxport export --help`.")

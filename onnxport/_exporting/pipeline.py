@@ -46,6 +46,8 @@ class ExportReport(Report):
     task: str | None = None
     files: list[Path] = field(default_factory=list)
     """For a task, every file in the folder `output`."""
+    source: dict[str, object] = field(default_factory=dict)
+    """For a task from Hugging Face, the `repository` and its `commit`, as the folder records them."""
     framework: str | None = None
     method: str | None = None
     fused: list[str] = field(default_factory=list)

@@ -8,14 +8,15 @@ import hashlib
 import json
 import os
 import sys
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path, PureWindowsPath
 
 from onnxport._base.open_files import move, release
 from onnxport._base.problems import InvalidError, StrPath, UsageError, listing
 from onnxport._base.staging import exclusive, inherit_access, private_folder, writing
+from onnxport._formats.clients import SUBFOLDER, SUFFIXES
 from onnxport._formats.ownership import data_files
 
 RECORD = "onnxport.json"
@@ -30,15 +31,19 @@ class TaskFolder:
     framework: str
     files: Mapping[str, str]
     """Each file that onnxport wrote, by its path in the folder, with its fingerprint. The record is not listed."""
+    source: Mapping[str, object] = field(default_factory=dict)
+    """Where the model came from, such as the `repository` and its `commit`."""
 
     @property
     def models(self) -> list[Path]:
-        return [self.path / name for name in self.files if name.endswith(".onnx")]
+        """The graphs that do the task, without the lower precisions that lie beside them."""
+        lowered = tuple(f"{suffix}.onnx" for suffix in SUFFIXES.values())
+        return [self.path / name for name in self.files if name.endswith(".onnx") and not name.endswith(lowered)]
 
     @property
-    def companions(self) -> list[str]:
-        """The configuration, tokenizer and processor files."""
-        return [name for name in self.files if not name.endswith((".onnx", ".onnx.data"))]
+    def graph_folder(self) -> Path:
+        is_nested = any(name.startswith(f"{SUBFOLDER}/") for name in self.files)
+        return self.path / SUBFOLDER if is_nested else self.path
 
 
 def is_task_folder(path: StrPath) -> bool:
@@ -54,7 +59,8 @@ def read_folder(path: StrPath) -> TaskFolder:
         found = json.loads(record.read_bytes())
         if found["format"] > _FORMAT:
             raise InvalidError("bad_task_folder", "a newer onnxport wrote it. Update onnxport.", file=record)
-        folder = TaskFolder(Path(path), str(found["task"]), str(found["framework"]), dict(found["files"].items()))
+        files, source = dict(found["files"].items()), dict(found.get("source", {}).items())
+        folder = TaskFolder(Path(path), str(found["task"]), str(found["framework"]), files, source)
         if any(PureWindowsPath(name).anchor or ".." in PureWindowsPath(name).parts for name in folder.files):
             raise ValueError("it lists a file outside the folder")
     except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
@@ -90,8 +96,18 @@ def refuse_foreign(target: Path, names: Iterable[str], new: Path | None = None) 
 
 
 @contextmanager
-def replacing_folder(target: Path, task: str, framework: str) -> Iterator[Path]:
-    """An empty folder to fill. If the block ends well, its files replace those that we wrote in `target` before."""
+def replacing_folder(
+    target: Path,
+    task: str,
+    framework: str,
+    source: Mapping[str, object] | None = None,
+    *,
+    only: Collection[str] | None = None,
+) -> Iterator[Path]:
+    """An empty folder to fill. If the block ends well, its files replace those that we wrote in `target` before.
+
+    With `only`, the earlier files stay, except those that it names and those that have a new version.
+    """
     if os.path.lexists(target) and not target.is_dir():
         raise UsageError("bad_output_path", "the output is a file, but a task needs a folder. Name one.", file=target)
     real = target.resolve()
@@ -106,10 +122,13 @@ def replacing_folder(target: Path, task: str, framework: str) -> Iterator[Path]:
         release(stage)
         with writing(target):
             files = {name: _fingerprint(new / name) for name in _names_in(new)}
-            record = {"format": _FORMAT, "task": task, "framework": framework, "files": files}
-            (new / RECORD).write_text(json.dumps(record, indent=2) + "\n", encoding="utf-8")
             with exclusive(home):
-                ours = refuse_foreign(target, [*files, RECORD], new)
+                earlier = {} if only is None else read_folder(real).files
+                kept = {name: mark for name, mark in earlier.items() if name not in (*files, *(only or ()))}
+                record = {"format": _FORMAT, "task": task, "framework": framework, "source": dict(source or {})}
+                text = json.dumps(record | {"files": dict(sorted((kept | files).items()))}, indent=2)
+                (new / RECORD).write_text(text + "\n", encoding="utf-8")
+                ours = refuse_foreign(target, [*files, RECORD], new) - kept.keys()
                 for name in (*files, RECORD):
                     inherit_access(new / name, real / name)
                 if not real.exists():
@@ -145,7 +164,8 @@ def _ours(folder: Path) -> set[str]:
         and file.resolve() == file
         and _is_unchanged(file, fingerprint, folder / RECORD)
     }
-    others = (path for path in folder.iterdir() if path.name not in unchanged)
+    paths = {folder / name for name in unchanged}
+    others = (path for home in {folder, *(p.parent for p in paths)} for path in home.iterdir() if path not in paths)
     needed = {data.resolve() for model in others for data in data_files(model)}
     return {RECORD} | {name for name in unchanged if folder / name not in needed}
 

@@ -18,6 +18,7 @@ from onnxport._base.job import Sample
 from onnxport._base.problems import InvalidError, StrPath, UnavailableError, UsageError, listing
 from onnxport._base.shell import shell_words
 from onnxport._base.specs import Array, Arrays, TensorSpec
+from onnxport._formats.clients import BRANCH, PAST, SUBFOLDER, is_past, present_of
 from onnxport._formats.sniff import require_file
 from onnxport._formats.text import as_utf8
 from onnxport._runtime.ort import OrtError
@@ -25,8 +26,7 @@ from onnxport._runtime.ort import OrtError
 if TYPE_CHECKING:
     from tokenizers import Tokenizer
 
-IDS, MASK, PAST, PRESENT = "input_ids", "attention_mask", "past_key_values", "present"
-_BRANCH = "use_cache_branch"
+IDS, MASK = "input_ids", "attention_mask"
 _TOKENIZER = "tokenizer.json"
 _WINDOW = 256
 """The most tokens in a sample. A longer line gives several."""
@@ -43,7 +43,7 @@ def text_samples(path: StrPath, folder: Path, specs: Sequence[TensorSpec]) -> li
             f"--text-file is for a model that takes {IDS}, and this one takes {listing(str(s.name) for s in specs)}."
         )
         raise UsageError("bad_option", message, advice="Pass --data or --image.")
-    lines, home = _lines(path), folder.absolute().parent if folder.absolute().name == "onnx" else folder
+    lines, home = _lines(path), folder.absolute().parent if folder.absolute().name == SUBFOLDER else folder
     tokenizer = _tokenizer(folder if (folder / _TOKENIZER).exists() else home)
     fixed = shape[1] if isinstance(shape[1], int) else None
     tokenizer.enable_truncation(fixed or _window(home))
@@ -114,42 +114,52 @@ def completed(arrays: Arrays, specs: Sequence[TensorSpec]) -> Arrays:
     implied: dict[str, Callable[[TensorSpec], Array]] = {
         MASK: lambda spec: mask,
         "token_type_ids": lambda spec: np.zeros_like(ids),
-        "position_ids": lambda spec: np.maximum(mask.cumsum(1) - 1, 0)[:, -ids.shape[1] :],
-        _BRANCH: lambda spec: np.zeros(1, bool),
+        "position_ids": lambda spec: positions(mask)[:, -ids.shape[1] :],
+        BRANCH: lambda spec: np.zeros(1, bool),
         PAST: lambda spec: np.zeros(
             [len(ids), *(size_of(dim, {}, default=0) for dim in (spec.shape or ())[1:])], spec.dtype
         ),
     }
-    makers = {str(spec.name): (implied.get(str(spec.name).partition(".")[0]), spec) for spec in specs}
+    makers = {str(spec.name): (implied.get(PAST if is_past(spec.name) else str(spec.name)), spec) for spec in specs}
     return {name: make(spec) for name, (make, spec) in makers.items() if make and name not in arrays} | arrays
+
+
+def positions(mask: Array) -> Array:
+    return np.asarray(np.maximum(mask.cumsum(1) - 1, 0))
+
+
+def carried(feed: Arrays, results: Mapping[str, Any]) -> Arrays:
+    """The cache for the step after this one. Only the first step makes the part that comes from an encoder."""
+    pasts = filter(is_past, feed)
+    return {
+        name: feed[name] if ".encoder." in name and feed[name].size else results[present_of(name)] for name in pasts
+    }
 
 
 def next_step(feed: Arrays, results: Mapping[str, Any], count: int) -> Arrays | None:
     """The feed that goes on from this one with `count` more tokens. None if the model has no cache."""
-    pasts = {name: name.replace(PAST, PRESENT) for name in feed if name.startswith(PAST)}
-    if not pasts or IDS not in feed or not results.keys() >= set(pasts.values()):
+    needed = {present_of(name) for name in feed if is_past(name)}
+    if not needed or IDS not in feed or not results.keys() >= needed:
         return None
-    ids = feed[IDS]
-    step = feed | {IDS: ids.take(range(-count, 0), 1, mode="wrap")}
-    step |= {name: results[made] for name, made in pasts.items() if not (".encoder." in name and feed[name].size)}
+    step = feed | {IDS: feed[IDS].take(range(-count, 0), 1, mode="wrap")} | carried(feed, results)
     if MASK in feed:
         step[MASK] = np.pad(feed[MASK], ((0, 0), (0, count)), constant_values=1)
-    if (positions := feed.get("position_ids")) is not None:
-        step["position_ids"] = positions[:, -1:] + np.arange(1, count + 1, dtype=positions.dtype)
-    return step | ({_BRANCH: np.ones(1, bool)} if _BRANCH in feed else {})
+    if (places := feed.get("position_ids")) is not None:
+        step["position_ids"] = places[:, -1:] + np.arange(1, count + 1, dtype=places.dtype)
+    return step | ({BRANCH: np.ones(1, bool)} if BRANCH in feed else {})
 
 
 def timed_feed(first: Arrays, run: Callable[[Arrays], Mapping[str, Any]]) -> Arrays:
     """The first sample or, for a model with a cache, the token after it, since that is where its time goes."""
     with suppress(OrtError):
-        if any(name.startswith(PAST) for name in first) and (step := next_step(first, run(first), 1)):
+        if any(map(is_past, first)) and (step := next_step(first, run(first), 1)):
             run(step)
             return step
     return first
 
 
 def has_cache(specs: Sequence[TensorSpec]) -> bool:
-    return any(spec.name == IDS for spec in specs) and any(str(spec.name).startswith(PAST) for spec in specs)
+    return any(spec.name == IDS for spec in specs) and any(is_past(spec.name) for spec in specs)
 
 
 def first_step(feed: Arrays, specs: Sequence[TensorSpec]) -> Arrays:

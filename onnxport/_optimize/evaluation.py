@@ -12,11 +12,11 @@ import onnx
 from onnxport._base.job import Job, Sample
 from onnxport._base.problems import InvalidError, MismatchError, Problem
 from onnxport._base.specs import concrete
+from onnxport._formats.clients import is_past
 from onnxport._formats.metadata import read_metadata, write_metadata
 from onnxport._formats.onnx_file import OnnxFile, checker_complaint, declare_shape, graphs, input_specs
 from onnxport._inputs.samples import has_plain_inputs
 from onnxport._inputs.sizes import chosen_sizes, resized, sizes_in
-from onnxport._inputs.texts import PAST
 from onnxport._optimize.original import Original
 from onnxport._optimize.request import OptimizeReport, Request
 from onnxport._optimize.sampling import Held
@@ -47,7 +47,7 @@ class Evaluation:
         require_valid(file)
         warnings, later = list[Problem](), list[Problem]()
         found = self._on_samples(file, warnings)
-        is_stepped = any(feed[name].size for _, feed, _ in self.held.steps for name in feed if name.startswith(PAST))
+        is_stepped = any(feed[name].size for _, feed, _ in self.held.steps for name in feed if is_past(name))
         goes_further = not (is_stepped or self.held.has_noise) and _suits_verifier(file.model)
         if goes_further and (wider := self._verify(file, later)).reference != "none":
             verdict = found.verdict if found.verdict == "agrees" else wider.verdict

@@ -9,25 +9,43 @@ from pathlib import Path
 from onnxport._base.problems import MismatchError, Report, UsageError, reporting
 from onnxport._base.specs import dynamic_axes
 from onnxport._base.staging import private_folder, writing
+from onnxport._formats import clients
+from onnxport._formats.clients import ENCODER
 from onnxport._formats.onnx_file import OnnxFile, input_specs
 from onnxport._formats.opening import open_model
 from onnxport._formats.ownership import refuse_overwrite
-from onnxport._formats.task_folder import TaskFolder, read_folder, refuse_foreign, replacing_folder, require_complete
+from onnxport._formats.task_folder import (
+    TaskFolder,
+    is_task_folder,
+    read_folder,
+    refuse_foreign,
+    replacing_folder,
+    require_complete,
+)
+from onnxport._formats.writer import data_path
 from onnxport._inputs.data import UserSamples
 from onnxport._optimize.original import fails_on_samples
 from onnxport._optimize.pipeline import Pipeline
 from onnxport._optimize.request import OptimizeReport, Request
 from onnxport._optimize.sampling import with_texts
-from onnxport._optimize.two_graphs import ENCODER, STATES, TwoGraphs
+from onnxport._optimize.two_graphs import STATES, TwoGraphs
 from onnxport._runtime.figures import Figures
 from onnxport._runtime.ort import OrtError
 from onnxport._verify.criteria import LoweredReport, causes, remedies
 
 
+def adds_to(source: Path, request: Request) -> bool:
+    """Whether the results have names of their own, as in a folder for Transformers.js."""
+    return bool(request.precision) and is_task_folder(source) and read_folder(source).graph_folder != source
+
+
 def optimize_folder(source: Path, target: Path, request: Request, report: OptimizeReport) -> None:
     folder = read_folder(source)
     require_complete(folder)
-    refuse_overwrite(target, [source, request.text_file])
+    suffix = clients.SUFFIXES[str(request.precision)] if adds_to(source, request) else ""
+    is_in_place = bool(suffix) and target.resolve() == source.resolve()
+    if not is_in_place:
+        refuse_overwrite(target, [source, request.text_file])
     if request.inputs or request.outputs or request.embed_preprocessing:
         message = "clients of a task folder rely on its inputs and outputs, so those cannot be changed."
         raise UsageError("bad_option", message, advice="Name one ONNX file in the folder instead.")
@@ -36,9 +54,13 @@ def optimize_folder(source: Path, target: Path, request: Request, report: Optimi
         raise UsageError("bad_option", message, advice="Name one ONNX file in the folder instead.")
     if target.suffix == ".onnx":
         raise UsageError("bad_output_path", "a task folder gives a folder. Name one, like small/.", file=target)
-    refuse_foreign(target, folder.files)
-    with replacing_folder(target, folder.task, folder.framework) as new, writing(target):
-        for name in folder.companions:
+    places = {m.name: m.with_stem(m.stem + suffix).relative_to(source).as_posix() for m in folder.models}
+    replaced = [name for x in places.values() for name in (x, clients.weights_of(x), data_path(Path(x)).as_posix())]
+    copied = [] if is_in_place else [name for name in folder.files if name not in replaced]
+    refuse_foreign(target, [*copied, *places.values()])
+    only = replaced if is_in_place else None
+    with replacing_folder(target, folder.task, folder.framework, folder.source, only=only) as new, writing(target):
+        for name in copied:
             (new / name).parent.mkdir(parents=True, exist_ok=True)
             shutil.copyfile(source / name, new / name)
         try:
@@ -47,9 +69,10 @@ def optimize_folder(source: Path, target: Path, request: Request, report: Optimi
             raise fails_on_samples(error) from None
         finally:
             report.warnings += [replace(x, file=x.file or part.model) for part in report.files for x in part.warnings]
+        clients.arrange(new, places, source if is_in_place else None)
     report.output, report.precision = target, request.precision
     for part, model in zip(report.files, folder.models, strict=True):
-        part.output = target / model.relative_to(source)
+        part.output = target / places[model.name]
     report.before, report.after = _total([p.before for p in report.files]), _total([p.after for p in report.files])
 
 
@@ -79,7 +102,7 @@ class _Folder:
         request, criteria = self.request, self.request.criteria
         request.progress("Judging the encoder and the decoder together")
         if criteria.shortfalls(found := two.together(self.new)) and request.prefer != "accuracy":
-            self._optimize(self.folder.path / ENCODER, replace(request, prefer="accuracy"))
+            self._optimize(self.folder.graph_folder / ENCODER, replace(request, prefer="accuracy"))
             found = two.together(self.new)
         criteria.describe(found, self.report)
         criteria.describe_limits(found, self.report)
@@ -89,7 +112,7 @@ class _Folder:
             raise MismatchError("not_similar", message, advice=advice)
 
     def _optimize(self, model: Path, request: Request) -> None:
-        part, path = OptimizeReport(model=str(model)), self.new / model.relative_to(self.folder.path)
+        part, path = OptimizeReport(model=str(model)), self.new / model.name
         self.report.files = list(
             ({earlier.model: earlier for earlier in self.report.files} | {part.model: part}).values()
         )
@@ -110,7 +133,7 @@ class _Folder:
         if file.path.name == ENCODER:  # the decoder has the answers
             request = replace(request, criteria=replace(request.criteria, min_agreement=None, max_perplexity=None))
         if any(spec.name == STATES for spec in specs) and (request.samples or request.text_file):
-            self._two = TwoGraphs(file, request)
+            self._two = TwoGraphs(file, request, self.folder.path)
             try:
                 samples = UserSamples(self._two.decoder_samples())
             except OrtError as error:

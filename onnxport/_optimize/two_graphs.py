@@ -11,6 +11,7 @@ import numpy as np
 
 from onnxport._base.job import Sample
 from onnxport._base.specs import Array, Arrays
+from onnxport._formats.clients import CONFIG, ENCODER
 from onnxport._formats.metadata import read_metadata
 from onnxport._formats.onnx_file import OnnxFile, input_specs
 from onnxport._formats.opening import open_model
@@ -25,7 +26,7 @@ from onnxport._runtime.ort import Session
 from onnxport._verify.purpose import Purpose
 from onnxport._verify.similarity import Similarity, Tally
 
-ENCODER, STATES = "encoder_model.onnx", "encoder_hidden_states"
+STATES = "encoder_hidden_states"
 _DECODED = 12
 """On how many tokens of each sample a decoder is judged, if the user gives none."""
 
@@ -36,6 +37,8 @@ class TwoGraphs:
 
     decoder: OnnxFile
     request: Request
+    home: Path
+    """The task's folder."""
 
     def __post_init__(self) -> None:
         self._runs: list[tuple[Arrays, Sample]] = []
@@ -43,10 +46,9 @@ class TwoGraphs:
 
     def decoder_samples(self) -> list[Sample]:
         """With the user's `decoder_input_ids`, or else the tokens that the original chooses."""
-        folder = self.decoder.path.parent
-        encoder = open_model(folder / ENCODER)
+        encoder = open_model(self.decoder.path.with_name(ENCODER))
         encoding, decoding = Session(encoder.path), Session(self.decoder.path)
-        start = json.loads((folder / "config.json").read_bytes()).get("decoder_start_token_id") or 0
+        start = json.loads((self.home / CONFIG).read_bytes()).get("decoder_start_token_id") or 0
         for name, feed, tokens in self._encoder_feeds(encoder):
             context = {STATES: _first(encoding.run(feed))}
             context |= {"encoder_attention_mask": feed[MASK]} if MASK in feed else {}
@@ -67,7 +69,7 @@ class TwoGraphs:
     def _encoder_feeds(self, encoder: OnnxFile) -> Iterator[tuple[str, Arrays, Array | None]]:
         """Each with its name and with the user's tokens for the decoder. Many samples are thinned out evenly."""
         specs, metadata = input_specs(encoder.model), read_metadata(encoder.model)
-        given = with_texts(self.request, encoder, encoder.path.parent).samples
+        given = with_texts(self.request, encoder, self.home).samples
         sources = [UserSamples([sample]) for sample in given.data[:: len(given.data) // MOST_HELD + 1]]
         for source in sources + [UserSamples((), given.photos)] * bool(given.photos):
             name = source.data[0].name if source.data else "the photos"

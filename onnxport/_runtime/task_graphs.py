@@ -31,6 +31,9 @@ class FolderGraphs:
         self._inputs: dict[str, Sequence[TensorSpec]] = {}
         self._sessions: dict[str, Session] = {}
 
+    def has(self, graph: str) -> bool:
+        return (self._folder / graph).exists()
+
     def inputs(self, graph: str) -> Sequence[TensorSpec]:
         if graph not in self._inputs:
             self._inputs[graph] = input_specs(open_model(self._folder / graph).model)

@@ -11,8 +11,9 @@ import onnx
 
 from onnxport._answers.classes import fitting_labels
 from onnxport._base.specs import Array, Arrays
+from onnxport._formats.clients import is_past
 from onnxport._formats.onnx_file import computed_from, graphs
-from onnxport._inputs.texts import IDS, MASK, PAST
+from onnxport._inputs.texts import IDS, MASK
 
 _EMBEDDING = re.compile("embed|hidden|feature|poole[rd]", re.IGNORECASE)
 _LEAST_PIXELS, _MOST_CLASSES = 8 * 8, 200
@@ -32,7 +33,7 @@ class Purpose:
     def of(cls, model: onnx.ModelProto, labels: Sequence[str] | None) -> Purpose:
         suppressed = _outputs_after(model.graph, ["NonMaxSuppression"])
         selected = suppressed | _outputs_after(model.graph, ["TopK", "NonZero", "Compress"])
-        return cls(labels, suppressed, selected, any(info.name.startswith(PAST) for info in model.graph.input))
+        return cls(labels, suppressed, selected, any(is_past(info.name) for info in model.graph.input))
 
     def class_axis(self, name: str, values: Array, *, is_first: bool) -> int | None:
         """The axis along which an output of floats scores classes. `is_first` says that `class_output` chose it.

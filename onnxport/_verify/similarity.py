@@ -12,7 +12,7 @@ import numpy as np
 from onnxport._answers.classes import class_output
 from onnxport._answers.detections import layouts
 from onnxport._base.specs import Array, Arrays
-from onnxport._inputs.texts import PRESENT
+from onnxport._formats.clients import PRESENT
 from onnxport._verify.answers import Agreement, Choices, Detections, Findings
 from onnxport._verify.columns import Columns, ColumnSums
 from onnxport._verify.comparison import unproven_error

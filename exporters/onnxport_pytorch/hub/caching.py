@@ -7,45 +7,76 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 import torch
-from transformers import DynamicCache, EncoderDecoderCache
+from transformers import DynamicCache, EncoderDecoderCache, cache_utils
 from transformers.modeling_outputs import BaseModelOutput
 
-from onnxport_pytorch.hub.decoding import BRANCH, PAST, PRESENT
+from onnxport._formats.clients import BRANCH, PAST, PRESENT
+from onnxport_pytorch.hub import recurrence
+from onnxport_pytorch.hub.states import states_in
 
 Tensors = dict[str, torch.Tensor]
 
 
 class CausalDecoder(torch.nn.Module):
-    def __init__(self, model: Any) -> None:
+    """One run on Transformers' own cache for the model shows what each layer keeps. `example` is the input for that.
+
+    A state that does not grow has the shape [batch, channels, 1, values]. So the first step takes a past of length 0,
+    as it does for keys and values, and a client need not tell the two apart.
+    """
+
+    def __init__(self, model: Any, example: Tensors) -> None:
         super().__init__()
-        self.transformer, self.cache_argument = model, _cache_argument(model)
+        self.transformer = model
+        with recurrence.finding_mixers(cache := own_cache(model)) as self._mixers:
+            model(**example, **cached(model, cache))
+        self._states = list(states_in(cache, self._mixers))
+        if getattr(model, "_is_stateful", False) and not self._states:
+            raise TypeError("it keeps its state elsewhere")
+        self._kinds = [_kind_with_whole_past(layer) for layer in cache.layers]
+        self.shapes = {name: tuple(tensor.shape) for name, tensor in self._present(cache).items()}
+        """Of the cache's outputs."""
 
     def forward(self, **inputs: torch.Tensor) -> Tensors:
-        cache = _filled_cache(inputs, "")
+        cache: Any = DynamicCache()
+        cache.layers = [kind() for kind in self._kinds]
+        _fill(cache, inputs, "")
+        for state in self._states:
+            state.put(cache, inputs[f"{PAST}.{state.name}"])
+            cache.layers[state.layer].cumulative_length_linear = _length_of_past(inputs)
         rest = {name: tensor for name, tensor in inputs.items() if not name.startswith(PAST)}
-        logits = self.transformer(**rest, **{self.cache_argument: cache}, use_cache=True).logits
-        return {"logits": logits} | {name: t for layer in _present(cache, "") for name, t in layer.items()}
+        with recurrence.token_by_token(self._mixers, cache, self._states):
+            logits = self.transformer(**rest, **cached(self.transformer, cache)).logits
+        return {"logits": logits} | self._present(cache)
+
+    def _present(self, cache: Any) -> Tensors:
+        pairs = {name: tensor for layer in _keys_and_values(cache, "") for name, tensor in layer.items()}
+        return pairs | {f"{PRESENT}.{state.name}": state.take(cache) for state in self._states}
 
 
 class CrossDecoder(torch.nn.Module):
     """The decoder of an encoder-decoder model. It always projects the encoder's states: `merging` adds their reuse."""
 
-    def __init__(self, model: Any) -> None:
+    def __init__(self, model: Any, example: Tensors) -> None:
         super().__init__()
-        self.transformer, self.cache_argument = model, _cache_argument(model)
+        self.transformer = model
+        outputs = self(**example, **{BRANCH: torch.tensor([False])})
+        self.shapes = {name: tuple(tensor.shape) for name, tensor in outputs.items() if name != "logits"}
+        """Of the cache's outputs."""
 
     def forward(self, **inputs: torch.Tensor) -> Tensors:
-        own, cross = _filled_cache(inputs, "decoder."), _MarkingCache(inputs[BRANCH])
+        own, cross = DynamicCache(), _MarkingCache(inputs[BRANCH])
+        _fill(own, inputs, "decoder.")
         mask = {"attention_mask": inputs["encoder_attention_mask"]} if "encoder_attention_mask" in inputs else {}
         result = self.transformer(
             encoder_outputs=BaseModelOutput(last_hidden_state=inputs["encoder_hidden_states"]),
             decoder_input_ids=inputs["input_ids"],
-            use_cache=True,
             **mask,
-            **{self.cache_argument: EncoderDecoderCache(own, cross)},
+            **cached(self.transformer, EncoderDecoderCache(own, cross)),
         )
         outputs = {"logits": result.logits}
-        for decoder, encoder in zip(_present(own, "decoder."), _present(cross, "encoder."), strict=True):
+        for decoder, encoder in zip(
+            _keys_and_values(own, "decoder."), _keys_and_values(cross, "encoder."), strict=True
+        ):
             outputs |= decoder | encoder
         return outputs
 
@@ -65,22 +96,38 @@ class _MarkingCache(DynamicCache):
         return keys, values
 
 
-def _cache_argument(model: Any) -> str:
-    return "cache" if "cache" in inspect.signature(model.forward).parameters else PAST
+def own_cache(model: Any) -> Any:
+    """An empty cache of the kind that `generate()` makes for this model."""
+    return DynamicCache(config=model.config)
 
 
-def _filled_cache(inputs: Mapping[str, torch.Tensor], part: str) -> Any:
-    """It is made without the configuration, so that a layer with a sliding window keeps all its past like the rest."""
-    cache: Any = DynamicCache()
-    layer = 0
-    while f"{PAST}.{layer}.{part}key" in inputs:
-        keys, values = inputs[f"{PAST}.{layer}.{part}key"], inputs[f"{PAST}.{layer}.{part}value"]
+def cached(model: Any, cache: object) -> dict[str, object]:
+    """The arguments with which the model uses this cache."""
+    return {"cache" if "cache" in inspect.signature(model.forward).parameters else PAST: cache, "use_cache": True}
+
+
+def _kind_with_whole_past(layer: Any) -> Any:
+    """Clients expect each layer's past to be as long as the mask. The model's own mask still hides what is too old."""
+    if not hasattr(layer, "conv_states"):
+        return cache_utils.DynamicLayer if isinstance(layer, cache_utils.CacheLayerMixin) else type(layer)
+    has_keys = isinstance(layer, cache_utils.CacheLayerMixin)
+    kind = cache_utils.LinearAttentionAndFullAttentionLayer if has_keys else type(layer)
+    return lambda: kind(number_of_states=len(layer.conv_states))
+
+
+def _length_of_past(inputs: Mapping[str, torch.Tensor]) -> torch.Tensor:
+    return torch.zeros((), dtype=torch.int64) + (inputs["attention_mask"].shape[1] - inputs["input_ids"].shape[1])
+
+
+def _fill(cache: Any, inputs: Mapping[str, torch.Tensor], part: str) -> None:
+    for name in (name for name in inputs if name.startswith(PAST) and name.endswith(".key")):
+        layer = int(name.split(".")[1])
+        keys, values = inputs[name], inputs[f"{PAST}.{layer}.{part}value"]
         cache.update(keys, values, layer)
         cache.layers[layer].keys, cache.layers[layer].values = keys, values  # `update` made copies
-        layer += 1
-    return cache
 
 
-def _present(cache: Any, part: str) -> Iterator[Tensors]:
+def _keys_and_values(cache: Any, part: str) -> Iterator[Tensors]:
     for index, layer in enumerate(cache.layers):
-        yield {f"{PRESENT}.{index}.{part}key": layer.keys, f"{PRESENT}.{index}.{part}value": layer.values}
+        if getattr(layer, "keys", None) is not None:
+            yield {f"{PRESENT}.{index}.{part}key": layer.keys, f"{PRESENT}.{index}.{part}value": layer.values}

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import inspect
-import json
 import os
 from collections.abc import Generator, Mapping
 from contextlib import closing
@@ -14,10 +13,13 @@ from typing import Any
 import torch
 
 from onnxport._exporting import contract
+from onnxport._formats.clients import MODEL, place_of
 from onnxport._inputs.matching import feed_from
 from onnxport._inputs.photo import open_photo
+from onnxport._inputs.texts import completed
 from onnxport._runtime.task_graphs import FolderGraphs
 from onnxport._verify.runs import Run
+from onnxport.graph import BATCH
 from onnxport.plugin import (
     Conversion,
     InvalidError,
@@ -28,17 +30,17 @@ from onnxport.plugin import (
     UnsupportedError,
     UsageError,
 )
-from onnxport_pytorch.hub import examples, processors, sentences, table
+from onnxport_pytorch.hub import examples, genai, own_code, processors, sentences, table
+from onnxport_pytorch.hub.companions import RULES, as_json, companions
 from onnxport_pytorch.hub.examples import Examples
-from onnxport_pytorch.hub.one_call import OneCall, Picked
-from onnxport_pytorch.hub.own_code import refuse_own_code
-from onnxport_pytorch.hub.repository import published_file, published_folder, read_json
-from onnxport_pytorch.hub.table import Task
+from onnxport_pytorch.hub.one_call import OneCall, OneSide, Picked
+from onnxport_pytorch.hub.repository import Repository
+from onnxport_pytorch.hub.table import Medium, Task
 from onnxport_pytorch.hub.task_model import TaskModel
 from onnxport_pytorch.libraries import cause_of, require
-from onnxport_pytorch.loading import hugging_face
+from onnxport_pytorch.loading.hugging_face import Source
 from onnxport_pytorch.loading.loaded_model import LoadedModel, seeded
-from onnxport_pytorch.loading.recognition import is_hf_folder
+from onnxport_pytorch.loading.recognition import is_transformers
 
 _GRAPH_FAULTS = ("mismatch", "does_not_run", "checker_failed")
 
@@ -50,38 +52,37 @@ class HubTask(contract.Task):
         transformers = require("transformers")
         from onnxport_pytorch.hub.generation import STEPS, Causal, EncoderDecoder  # these import Transformers
 
-        config = hugging_face.read_config(job, name)
-        saved_by = table.saved_by(config)
+        source = Source(job, name)
+        repository, config, saved_by = source.repository, source.config, table.saved_by(source.config)
         may_pool = asked in ("auto", table.SENTENCES.name, table.TEXT_FEATURES.name)
-        task, architecture = table.choose(
-            asked, config, saved_by, pools=may_pool and sentences.has_pooling(job, name, saved_by)
-        )
-        refuse_own_code(job, name, config, processors.settings_files(name, task.medium))
-        pooling = sentences.read_pooling(job, name) if task is table.SENTENCES else None
+        pools = may_pool and sentences.has_pooling(job, repository, saved_by)
+        task, architecture = table.choose(asked, config, saved_by, pools=pools)
+        media: list[Medium] = list(dict.fromkeys([*task.media, *(["text"] if _spells(task) else [])]))
+        own_code.settle(job, repository, config, [f for m in media for f in processors.settings_files(repository, m)])
+        pooling = sentences.read_pooling(job, repository) if task is table.SENTENCES else None
         if pooling is None:
             sentences.refuse_settings(job)
-        folder = _folder(name, task)
+        _require_known_files(repository, task)
+        found = {medium: _processor(job, repository, medium, config) for medium in media}
         with seeded():
-            loaded = hugging_face.load_as(
-                job, architecture, config, name, pools=pooling is not None, needs_pooler=task.family is not None
-            )
-        files = processors.companions(folder) | _changed_files(job, name, folder, config)
-        processor = _processor(job, folder, task)
-        if task.medium == "text" and hasattr(processor, "backend_tokenizer"):  # clients outside Python read only this
-            files.setdefault("tokenizer.json", processor.backend_tokenizer.to_str().encode())
-        task_model = TaskModel(job, loaded, _examples(loaded, task, processor, STEPS if task.generates else 0))
-        _add_users_inputs(task_model, task, processor)
-        if task.generates:
-            kind: OneCall | Causal | EncoderDecoder = (Causal if task.family == "CAUSAL_LM" else EncoderDecoder)(
-                task_model
-            )
-        elif pooling is not None:
-            kind = OneCall(task_model, sentences.SentenceModel(loaded.module, pooling))
+            loaded = source.load(architecture, pools=pooling is not None, needs_pooler=task.family is not None)
+        files = companions(repository, found, source.published, source.changes)
+        task_model = TaskModel(job, loaded, _examples(loaded, task, found, STEPS if task.generates else 0))
+        _add_users_inputs(task_model, found.get("image"))
+        if task.family == "CAUSAL_LM":
+            kind: OneCall | Causal | EncoderDecoder = (causal := Causal(task_model))
+            graph = place_of(MODEL, job.layout)
+            if settings := genai.settings(loaded.module, found["text"], graph, causal.inputs, causal.wrapper.shapes):
+                files[genai.FILE] = as_json(settings)
         else:
-            kind = OneCall(task_model, Picked(loaded.module, task.outputs))
+            kind = (
+                EncoderDecoder(task_model) if task.generates else OneCall(task_model, _wrapper(loaded, task, pooling))
+            )
         self._task_model, self._kind = task_model, kind
         reference = f"Transformers {transformers.__version__} on PyTorch {torch.__version__}"
-        super().__init__(name=task.name, graphs=list(kind.graphs), companions=files, reference=reference)
+        super().__init__(
+            name=task.name, graphs=list(kind.graphs), companions=files, reference=reference, source=repository.record
+        )
 
     def convert(self, failure: OnnxportError | None) -> Mapping[str, Conversion]:
         """If the other exporter cannot even convert the model, the first one's failure says more."""
@@ -107,49 +108,55 @@ class HubTask(contract.Task):
 
 def _model_name(job: Job) -> str:
     source = job.source or ""
-    if not (source.startswith("hf:") or (os.path.isdir(source) and is_hf_folder(source))):
+    if not is_transformers(job):
         raise UsageError("bad_option", "--task is for hf:NAME and hf:FOLDER. Leave it out.", file=job.source)
     return os.path.expanduser(source.removeprefix("hf:"))
 
 
-def _folder(name: str, task: Task) -> Path:
+def _spells(task: Task) -> bool:
+    return task.generates or task.family == "CTC"
+
+
+def _require_known_files(repository: Repository, task: Task) -> None:
     """Offline, the cache must know whether the model has each of the files that decide the task's answers."""
-    folder = published_folder(name, processors.COMPANIONS)
     if task.generates:
-        published_file(name, "generation_config.json")
-    if task is table.SENTENCES and (folder / "modules.json").exists():
-        published_file(name, "sentence_bert_config.json")
-    return folder
+        repository.file(RULES)
+    if task is table.SENTENCES and repository.has("modules.json"):
+        repository.file("sentence_bert_config.json")
 
 
-def _changed_files(job: Job, name: str, folder: Path, config: Any) -> dict[str, bytes]:
-    """Clients read the configuration, so it must say what `--arg` changed. generation_config.json repeats a part."""
-    if not job.args:
-        return {}
-    before = hugging_face.published_config(job, name).to_dict()
-    changes = {key: value for key, value in config.to_dict().items() if value != before.get(key)}
-    changes |= {key: value for key, value in job.args.items() if key.endswith("dtype")}
-    files = {"config.json": read_json(folder / "config.json") | changes}
-    rules = vars(require("transformers").GenerationConfig()).keys() & changes.keys()
-    if rules and (path := folder / "generation_config.json").exists():
-        files[path.name] = read_json(path) | {key: changes[key] for key in sorted(rules)}
-    return {file: json.dumps(content, indent=2, default=str).encode() for file, content in files.items()}
+def _processor(job: Job, repository: Repository, medium: Medium, config: Any) -> Any:
+    if processors.has_processor(repository, medium):
+        return processors.load_processor(repository, medium, config)
+    cause = processors.absence(medium).cause
+    job.warn("no_processor", f"{cause}, so inputs were made up, and `onnxport run` cannot use the folder.")
+    return None
 
 
-def _processor(job: Job, folder: Path, task: Task) -> Any:
-    try:
-        return processors.load_processor(folder, task.medium)
-    except InvalidError as error:
-        job.warn("no_processor", f"{error.cause}, so inputs were made up, and `onnxport run` cannot use the folder.")
-        return None
-
-
-def _examples(loaded: LoadedModel, task: Task, processor: Any, room: int) -> Examples:
+def _wrapper(loaded: LoadedModel, task: Task, pooling: sentences.Pooling | None) -> torch.nn.Module:
     model: Any = loaded.module
-    if task.medium == "text":
-        segments = not task.generates and task is not table.SENTENCES
-        return examples.text_examples(model, processor, segments=segments, room=room)
-    main = [spec for spec in loaded.inputs if spec.name != "decoder_input_ids"]
+    if pooling is not None:
+        return sentences.SentenceModel(model, pooling)
+    is_one_side = task.family is None and table.has_two_sides(model.config)
+    return OneSide(model, task.medium) if is_one_side else Picked(model, task.outputs)
+
+
+def _examples(loaded: LoadedModel, task: Task, found: Mapping[Medium, Any], room: int) -> Examples:
+    if "text" not in task.media:
+        return _processed_examples(loaded, task, found[task.medium])
+    try:
+        texts = examples.text_examples(loaded.module, found["text"], needs_mask=task is table.SENTENCES, room=room)
+    except Exception as error:
+        message = f"the model's tokenizer fails on a plain text ({cause_of(error)})."
+        raise InvalidError("bad_processor", message, advice="Check its files, or leave out --task.") from error
+    if task is table.ZERO_SHOT:
+        return examples.paired_examples(_processed_examples(loaded, task, found["image"]), texts)
+    return texts
+
+
+def _processed_examples(loaded: LoadedModel, task: Task, processor: Any) -> Examples:
+    model: Any = loaded.module
+    main = [replace(x, shape=(BATCH, *(x.shape or ())[1:])) for x in loaded.inputs if x.dtype != "int64"]
     if processor is None and not main:
         raise InvalidError("no_processor", "the model has no processor that says what it takes. Save one beside it.")
     if processor is None:
@@ -165,13 +172,14 @@ def _examples(loaded: LoadedModel, task: Task, processor: Any, room: int) -> Exa
     return found
 
 
-def _add_users_inputs(task_model: TaskModel, task: Task, processor: Any) -> None:
+def _add_users_inputs(task_model: TaskModel, image_processor: Any) -> None:
     job, found = task_model.job, task_model.examples
-    if job.images and (task.medium != "image" or processor is None):
+    if job.images and image_processor is None:
         raise UsageError("bad_option", "--image needs a model with an image processor. Leave it out.")
+    first = next(iter(found.feeds.values()))
     for image in job.images:
-        arrays = processors.process_images(processor, [open_photo(image)])
+        arrays = first | processors.process_images(image_processor, [open_photo(image)])
         found.feeds[image] = {str(spec.name): arrays[str(spec.name)] for spec in found.specs}
     specs = [TensorSpec(spec.name, spec.shape, spec.dtype or task_model.dtype) for spec in found.specs]
     for sample in job.data:
-        found.feeds[sample.name] = feed_from(sample.arrays, specs, sample.name)
+        found.feeds[sample.name] = feed_from(completed(sample.arrays, specs), specs, sample.name)

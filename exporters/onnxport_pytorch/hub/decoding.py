@@ -6,51 +6,53 @@ from typing import Any
 
 import numpy as np
 
+from onnxport._formats.clients import BRANCH, DECODER, MODEL, is_past
+from onnxport._inputs.texts import carried, completed
 from onnxport._runtime.task_graphs import FolderGraphs
 from onnxport.graph import Array, Arrays
-from onnxport_pytorch.hub.table import DECODER, MODEL
-
-PAST, PRESENT, BRANCH = "past_key_values", "present", "use_cache_branch"
 
 
 class Decoder:
     """`context` has an encoder's `encoder_hidden_states` and its mask. It is None for a model with no encoder."""
 
-    def __init__(self, graphs: FolderGraphs, rows: int, context: Arrays | None = None) -> None:
-        self._graphs, self._context = graphs, context or {}
+    def __init__(self, graphs: FolderGraphs, config: Any, rows: int, context: Arrays | None = None) -> None:
+        self._graphs, self._context, self._restart = graphs, context or {}, restart_length(config)
         self.graph = DECODER if context else MODEL
+        self._ids: Array = np.zeros((rows, 0), np.int64)
         self._mask: Array = np.zeros((rows, 0), np.int64)
-        self._past = {
-            str(spec.name): np.zeros((rows, int(spec.shape[1]), 0, int(spec.shape[3])), spec.dtype)
-            for spec in graphs.inputs(self.graph)
-            if str(spec.name).startswith(PAST) and spec.shape
-        }
+        self.past: Arrays = {}
 
     def keep(self, rows: list[int]) -> None:
         """Go on from these rows, as beam search does. A row may be named several times."""
         if rows != list(range(len(self._mask))):
-            self._mask = self._mask[rows]
-            self._past, self._context = ({n: a[rows] for n, a in held.items()} for held in (self._past, self._context))
+            self._ids, self._mask = self._ids[rows], self._mask[rows]
+            self.past, self._context = ({n: a[rows] for n, a in held.items()} for held in (self.past, self._context))
+
+    def skip(self, count: int, past: Arrays) -> None:
+        """Go on as if `count` more tokens had been fed, and had given this past."""
+        self._ids, self._mask = (np.pad(x, ((0, 0), (0, count)), constant_values=1) for x in (self._ids, self._mask))
+        self.past = past
 
     def step(self, ids: Array, mask: Array | None = None) -> tuple[Arrays, Arrays]:
         """Append these tokens. Returns what the graph was fed, and what it gave."""
-        has_past = self._mask.shape[1] > 0
-        self._mask = np.concatenate([self._mask, np.ones_like(ids) if mask is None else mask], axis=1)
-        feed = {
-            "input_ids": ids,
-            "attention_mask": self._mask,
-            "position_ids": positions(self._mask)[:, -ids.shape[1] :],
-        }
-        feed |= {BRANCH: np.array([has_past]), **self._context, **self._past}
+        before = self._ids.shape[1]
+        self._ids = np.hstack([self._ids, ids])
+        self._mask = np.hstack([self._mask, np.ones_like(ids) if mask is None else mask])
+        if self._restart and before <= self._restart < self._ids.shape[1]:
+            ids, self.past = self._ids, {}
+        feed = {"input_ids": ids, "attention_mask": self._mask, BRANCH: np.array([bool(self.past)])}
+        feed = completed(feed | self._context | self.past, self._graphs.inputs(self.graph))
         outputs = self._graphs.run(self.graph, feed)
-        for name in self._past:
-            if not (has_past and ".encoder." in name):
-                self._past[name] = outputs[name.replace(PAST, PRESENT)]
+        self.past = carried({name: array for name, array in feed.items() if is_past(name)}, outputs)
         return feed, outputs
 
 
-def positions(mask: Array) -> Array:
-    return np.asarray(np.maximum(mask.cumsum(axis=1) - 1, 0))
+def restart_length(config: Any) -> int | None:
+    """Past this many tokens a long-rope model turns its keys by other angles, so `generate()` starts a new cache."""
+    text = config.get_text_config(decoder=True)
+    rope = getattr(text, "rope_parameters", None) or getattr(text, "rope_scaling", None)
+    is_long = isinstance(rope, dict) and "longrope" in (rope.get("rope_type"), rope.get("type"))
+    return getattr(text, "original_max_position_embeddings", None) if is_long else None
 
 
 def context_of(feed: Arrays, encoded: Arrays) -> Arrays:

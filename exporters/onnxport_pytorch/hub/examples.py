@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 from PIL import Image
@@ -17,7 +17,8 @@ from onnxport.graph import BATCH, Array, Arrays, Dim
 from onnxport.plugin import TensorSpec
 from onnxport_pytorch.hub.processors import process_images, process_sounds
 
-SEQUENCE = "sequence"
+T = TypeVar("T")
+SEQUENCE, TEXT_BATCH, IMAGE_BATCH = "sequence", "text_batch", "image_batch"
 SIDES = {"height": 224, "width": 256}
 """Where a photo's size is dynamic, it is traced small."""
 _LONG_TEXT = 160
@@ -46,15 +47,19 @@ def longest_text(config: Any) -> int:
     return next((size - 2 for size in found if isinstance(size, int) and size > 2), 1 << 30)
 
 
-def text_examples(model: Any, tokenizer: Any, *, segments: bool, room: int = 0) -> Examples:
-    """`segments` allows `token_type_ids`. `room` is how many tokens will be generated after each text."""
-    config, takes = model.config, inspect.signature(model.forward).parameters
-    kinds = getattr(config, "type_vocab_size", 0 if tokenizer is None else 2)  # XLNet has segments, but no such number
-    segments = segments and kinds > 1 and "token_type_ids" in takes
-    segments = segments and (tokenizer is None or "token_type_ids" in tokenizer.model_input_names)
-    names = ["input_ids", *(["attention_mask"] if "attention_mask" in takes else []), *["token_type_ids"] * segments]
-    vocabulary, limit = config.get_text_config().vocab_size, max(2, longest_text(config) - room)
-    rows = [_tokens(tokenizer, index, vocabulary, pair=segments) for index in range(len(_TEXTS))]
+def taken_by(model: Any, inputs: Mapping[str, T]) -> dict[str, T]:
+    """A graph takes all that its tokenizer gives, though the model may have no use for some of it."""
+    takes = inspect.signature(model.forward).parameters
+    return {name: item for name, item in inputs.items() if name in takes or "input_ids" not in takes}
+
+
+def text_examples(model: Any, tokenizer: Any, *, needs_mask: bool = False, room: int = 0) -> Examples:
+    """`room` is how many tokens will be generated after each text. Clients give such a model only ids and a mask."""
+    config, names = model.config.get_text_config(), _token_inputs(model, tokenizer)
+    names = ["input_ids", "attention_mask"] if room else list(dict.fromkeys(names + ["attention_mask"] * needs_mask))
+    has_pairs = "token_type_ids" in taken_by(model, dict.fromkeys(names)) and getattr(config, "type_vocab_size", 2) > 1
+    vocabulary, limit = config.vocab_size, max(2, longest_text(config) - room)
+    rows = [_tokens(tokenizer, names, index, vocabulary, pair=has_pairs) for index in range(len(_TEXTS))]
     rows = [_with_length(row, min(row.shape[1], limit - index)) for index, row in enumerate(rows)]
     padding = getattr(config, "pad_token_id", None)
     padding = padding if isinstance(padding, int) and 0 <= padding < vocabulary else 0
@@ -64,20 +69,30 @@ def text_examples(model: Any, tokenizer: Any, *, segments: bool, room: int = 0) 
         "texts padded on the right": _padded(rows[1:], padding),
         "a long text": _padded([_with_length(rows[1], min(_LONG_TEXT, limit))], padding),
     }
-    feeds = {label: dict(zip(names, batch, strict=False)) for label, batch in batches.items()}
+    feeds = {label: dict(zip(names, batch, strict=True)) for label, batch in batches.items()}
     return Examples([TensorSpec(name, (BATCH, SEQUENCE), "int64") for name in names], feeds, {SEQUENCE: min(7, limit)})
 
 
-def _tokens(tokenizer: Any, index: int, vocabulary: int, *, pair: bool) -> Array:
-    """The ids, the mask and the segments of one text, as three rows."""
+def _token_inputs(model: Any, tokenizer: Any) -> list[str]:
+    """Those of the tokenizer's results that have a number for each token, in the usual order."""
+    usual = ["input_ids", "attention_mask", "token_type_ids"]
     if tokenizer is None:
+        has_segments = getattr(model.config, "type_vocab_size", 0) > 1
+        return list(taken_by(model, dict.fromkeys(usual[: 2 + has_segments])))
+    encoded = tokenizer(_TEXTS[0])
+    given = [name for name, values in encoded.items() if np.shape(values) == np.shape(encoded["input_ids"])]
+    return [name for name in dict.fromkeys(usual + given) if name in given]
+
+
+def _tokens(tokenizer: Any, names: Sequence[str], index: int, vocabulary: int, *, pair: bool) -> Array:
+    """One text, with a row for each input. Its tokens are made up if there is no tokenizer, or if that finds none."""
+    encoded = {} if tokenizer is None else dict(tokenizer(_TEXTS[index], _SECOND_TEXTS[index] if pair else None))
+    if len(encoded.get("input_ids", ())) < 2:
         ids = np.random.default_rng(index).integers(min(4, vocabulary - 1), vocabulary, (5, 19, 11)[index])
-        types = np.arange(len(ids)) > 2
-    else:
-        encoded = tokenizer(_TEXTS[index], _SECOND_TEXTS[index] if pair else None)
-        ids = np.array(encoded["input_ids"]) % vocabulary
-        types = np.array(encoded.get("token_type_ids", np.zeros_like(ids)))
-    return np.stack([ids, np.ones_like(ids), types]).astype(np.int64)
+        encoded = {"input_ids": ids, "token_type_ids": pair * (np.arange(len(ids)) > 2)}
+    ids = np.array(encoded["input_ids"]) % vocabulary
+    encoded |= {"input_ids": ids, "attention_mask": np.ones_like(ids)}
+    return np.array([encoded.get(name, np.zeros_like(ids)) for name in names], np.int64)
 
 
 def _with_length(row: Array, length: int) -> Array:
@@ -90,7 +105,7 @@ def _with_length(row: Array, length: int) -> Array:
 def _padded(rows: Sequence[Array], padding: int, *, left: bool = False) -> Array:
     """Tokenizers of the GPT family refuse to pad, so it is done here."""
     longest = max(row.shape[1] for row in rows)
-    batch = np.zeros((3, len(rows), longest), np.int64)
+    batch = np.zeros((len(rows[0]), len(rows), longest), np.int64)
     batch[0] = padding
     for index, row in enumerate(rows):
         start = longest - row.shape[1] if left else 0
@@ -105,6 +120,18 @@ def image_examples(processor: Any) -> Examples:
     except (ValueError, RuntimeError):  # it keeps each photo's shape, and does not pad
         batch = process_images(processor, [wide, wide.transpose(Image.Transpose.ROTATE_180)])
     return _measured({"a batch of photos": batch, "one photo": process_images(processor, [tall])})
+
+
+def paired_examples(photos: Examples, texts: Examples) -> Examples:
+    """For a model that scores any number of photos against any number of texts."""
+    sides = ((texts, TEXT_BATCH), (photos, IMAGE_BATCH))
+    specs = [replace(spec, shape=(axis, *(spec.shape or ())[1:])) for side, axis in sides for spec in side.specs]
+    pictures = list(photos.feeds.items())
+    feeds = {}
+    for index, (label, feed) in enumerate(texts.feeds.items()):
+        about, pixels = pictures[index in (1, 2)]
+        feeds[f"{label} with {about}"] = feed | pixels
+    return Examples(specs, feeds, photos.sizes | texts.sizes | {TEXT_BATCH: 3, IMAGE_BATCH: 2})
 
 
 def audio_examples(extractor: Any) -> Examples:

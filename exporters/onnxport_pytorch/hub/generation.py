@@ -5,30 +5,33 @@ from __future__ import annotations
 import inspect
 from collections.abc import Callable, Iterator
 from functools import partial
+from typing import TypeVar
 
 import numpy as np
-import torch
 from transformers import GenerationConfig, GenerationMixin
 
 from onnxport._base.problems import add_new
+from onnxport._formats.clients import BRANCH, DECODER, ENCODER, MODEL, PAST, PRESENT
+from onnxport._inputs.texts import positions
 from onnxport._runtime.task_graphs import FolderGraphs
 from onnxport._verify.runs import Run
 from onnxport.graph import BATCH, Array, Arrays, Dim
 from onnxport.plugin import Conversion, InvalidError, Problem, ReferenceFailed, TensorSpec, UnsupportedError
-from onnxport_pytorch.hub.caching import CausalDecoder, CrossDecoder
-from onnxport_pytorch.hub.decoding import BRANCH, PAST, PRESENT, Decoder, context_of, positions, start_token
+from onnxport_pytorch.hub import long_texts
+from onnxport_pytorch.hub.caching import CausalDecoder, CrossDecoder, cached, own_cache
+from onnxport_pytorch.hub.decoding import Decoder, context_of, restart_length, start_token
 from onnxport_pytorch.hub.examples import SEQUENCE, longest_text
 from onnxport_pytorch.hub.merging import merge
 from onnxport_pytorch.hub.one_call import Picked, declare, export_call
-from onnxport_pytorch.hub.table import DECODER, ENCODER, MODEL
 from onnxport_pytorch.hub.task_model import TaskModel, array_of
+from onnxport_pytorch.hub.tracing import MOST_STEPS
 from onnxport_pytorch.libraries import cause_of
 from onnxport_pytorch.reference import Repeatable
 
 STEPS = 6
 """How many tokens are generated from the padded batch. Other inputs get two: one without a past, and one with."""
-_STEP, _ENCODED = "decoder_sequence", "encoder_sequence"
-_SIZES = {BATCH: 2, SEQUENCE: 3, _STEP: 3, "past": 5, _ENCODED: 7}
+_STEP, _ENCODED, _STATES = "decoder_sequence", "encoder_sequence", "states"
+_SIZES = {BATCH: 2, SEQUENCE: 3, _STEP: 3, "past": 5, _ENCODED: 7, _STATES: 4}
 """No two axes of a graph are traced at one size, nor any at 0 or 1, which the exporter would fix."""
 _TIE = Problem(
     "tied_output",
@@ -37,35 +40,42 @@ _TIE = Problem(
 )
 
 
+_Wrapper = TypeVar("_Wrapper", CausalDecoder, CrossDecoder)
+
+
 class _Generation:
     def __init__(self, task_model: TaskModel) -> None:
         self._task_model, self._model = task_model, task_model.model
 
-    def _export_decoder(self, wrapper: torch.nn.Module, specs: list[TensorSpec], feed: Arrays, step: str) -> Conversion:
+    def _wrapped(self, kind: type[_Wrapper], feed: Arrays) -> _Wrapper:
         """One run without a past shows how many layers the cache has, and their shapes."""
         try:
             with self._task_model.loaded.evaluating():
-                tensors = self._task_model.tensors(feed) | ({BRANCH: torch.tensor([False])} if step == _STEP else {})
-                shapes = {name: tuple(tensor.shape) for name, tensor in wrapper(**tensors).items()}
-            if getattr(self._model, "_is_stateful", False) or {len(shape) for shape in shapes.values()} != {3, 4}:
+                wrapper = kind(self._model, self._task_model.tensors(feed))
+            if {len(shape) for shape in wrapper.shapes.values()} != {4}:
                 raise TypeError("it keeps another kind of state")
+        except MemoryError:
+            raise
         except Exception as error:
-            message = f"{type(self._model).__name__} does not run with a cache of keys and values ({cause_of(error)})."
+            message = f"{type(self._model).__name__} does not run with Transformers' usual cache ({cause_of(error)})."
             raise UnsupportedError(
                 "unsupported_cache", message, advice="Leave out --task to export `forward`."
             ) from error
+        return wrapper
 
-        def cached(name: str, length: Dim) -> tuple[Dim, ...]:
-            return BATCH, shapes[name][1], _ENCODED if ".encoder." in name else length, shapes[name][3]
+    def _export_decoder(self, wrapper: CausalDecoder | CrossDecoder, specs: list[TensorSpec], step: str) -> Conversion:
+        def shape_of(name: str, length: Dim, states: Dim) -> tuple[Dim, ...]:
+            length = _ENCODED if ".encoder." in name else length if name.endswith((".key", ".value")) else states
+            return BATCH, wrapper.shapes[name][1], length, wrapper.shapes[name][3]
 
-        present = [name for name in shapes if name.startswith(PRESENT)]
-        past = [
-            TensorSpec(name.replace(PRESENT, PAST), cached(name, "past")) for name in present if ".encoder." not in name
-        ]
-        conversion = self._task_model.export(wrapper, [*specs, *past], _SIZES)
-        declared = {name: cached(name, f"past+{step}") for name in present}
+        own = (name for name in wrapper.shapes if ".encoder." not in name)
+        past = [TensorSpec(name.replace(PRESENT, PAST), shape_of(name, "past", _STATES)) for name in own]
+        widths = list[int]()
+        with wrapper.register_forward_hook(lambda _, __, outputs: widths.append(outputs["logits"].shape[2])):
+            conversion = self._task_model.export(wrapper, [*specs, *past], _SIZES)
         for info in conversion.model.graph.output:
-            declare(info, declared.get(info.name) or (BATCH, step, shapes["logits"][2]))
+            is_cache = info.name in wrapper.shapes
+            declare(info, shape_of(info.name, f"past+{step}", 1) if is_cache else (BATCH, step, int(widths[0])))
         return conversion
 
     def _generate(self, label: str, inputs: Arrays, steps: int) -> tuple[Array, list[Array]]:
@@ -105,6 +115,14 @@ class _Generation:
 
 
 class Causal(_Generation):
+    def __init__(self, task_model: TaskModel) -> None:
+        super().__init__(task_model)
+        feed = self._with_positions(dict.fromkeys(("input_ids", "attention_mask"), np.ones((1, 2), np.int64)))
+        self.inputs, self.wrapper = list(feed), self._wrapped(CausalDecoder, feed)
+        if length := restart_length(self._model.config):
+            message = f"when a text grows past {length:,} tokens, feed all of it again with an empty past."
+            task_model.job.warn("cache_restart", f"{message} The model's positions change there, and `run` does so.")
+
     @property
     def graphs(self) -> dict[str, Callable[[], Conversion]]:
         return {MODEL: self._export}
@@ -114,20 +132,50 @@ class Causal(_Generation):
         return feed | ({"position_ids": positions(feed["attention_mask"])} if takes_positions else {})
 
     def _export(self) -> Conversion:
-        feed = self._with_positions(dict.fromkeys(("input_ids", "attention_mask"), np.ones((1, 2), np.int64)))
-        lengths = {name: f"past+{SEQUENCE}" if name == "attention_mask" else SEQUENCE for name in feed}
+        lengths = {name: f"past+{SEQUENCE}" if name == "attention_mask" else SEQUENCE for name in self.inputs}
         specs = [TensorSpec(name, (BATCH, length), "int64") for name, length in lengths.items()]
-        return self._export_decoder(CausalDecoder(self._model), specs, feed, SEQUENCE)
+        return self._export_decoder(self.wrapper, specs, SEQUENCE)
 
     def runs(self, graphs: FolderGraphs) -> Iterator[Run]:
         task_model = self._task_model
         task_model.doubts[SEQUENCE] = sorted({*task_model.doubts.get(SEQUENCE, ()), *task_model.doubtful("past")})
         for index, (label, feed) in enumerate([*task_model.examples.feeds.items(), *task_model.doubtful_feeds()]):
-            ids = feed["input_ids"]
+            decoder = Decoder(graphs, self._model.config, len(ids := feed["input_ids"]))
             if feed["attention_mask"][:, -1].all():
-                yield from self._follow(Decoder(graphs, len(ids)), label, feed, ids, 2 if index else STEPS)
+                yield from self._follow(decoder, label, feed, ids, 2 if index else STEPS)
             else:
-                yield from self._score(Decoder(graphs, len(ids)), label, feed)
+                yield from self._score(decoder, label, feed)
+        for length in long_texts.lengths_past_windows(self._model.config):
+            if MOST_STEPS < length < longest_text(self._model.config) - STEPS:
+                yield from self._far_on(Decoder(graphs, self._model.config, 1), length)
+
+    def _far_on(self, decoder: Decoder, count: int) -> Iterator[Run]:
+        """A text, then a made-up past of `count` tokens, and then the text again."""
+        task_model, label = self._task_model, f"a made-up past of {count:,} tokens"
+        ids = list(task_model.examples.feeds.values())[1]["input_ids"][:, : STEPS // 2]
+        decoder.step(ids)
+        if count * sum(x.nbytes // x.shape[2] for x in decoder.past.values()) > self._most_bytes():
+            message = f"the model was not compared past its window, since {label} would be larger than its weights."
+            task_model.job.warn("window_not_verified", message)
+            return
+        more = long_texts.made_up_past(decoder.past, count)
+        decoder.skip(count, {n: np.concatenate([x, more[n]], 2) if n in more else x for n, x in decoder.past.items()})
+        feed, got = decoder.step(ids)
+
+        def reference() -> Arrays:
+            cache, last = own_cache(self._model), {name: feed[name] for name in self.inputs}
+            first = self._with_positions({"input_ids": ids, "attention_mask": np.ones_like(ids)})
+            with task_model.running(label):
+                self._model(**task_model.tensors(first), **cached(self._model, cache))
+                long_texts.extend(cache, more, count)
+                return {
+                    "logits": array_of(self._model(**task_model.tensors(last), **cached(self._model, cache)).logits)
+                }
+
+        yield Run(feed, got, reference(), [label], MODEL, Repeatable(self._model, reference))
+
+    def _most_bytes(self) -> int:
+        return max(1 << 28, sum(weight.nbytes for weight in self._model.parameters()))
 
     def _score(self, decoder: Decoder, label: str, feed: Arrays) -> Iterator[Run]:
         """The logits at every token, fed in two parts. Those at padding mean nothing."""
@@ -145,7 +193,14 @@ class Causal(_Generation):
             mask = feed["attention_mask"][:, part]
             fed, got = decoder.step(feed["input_ids"][:, part], mask)
             reference = Repeatable(self._model, partial(at_tokens, part))
-            yield Run(fed, {"logits": got["logits"][mask == 1]}, at_tokens(part, want), [label], MODEL, reference)
+            yield Run(
+                fed,
+                {"logits": got["logits"][:, -mask.shape[1] :][mask == 1]},
+                at_tokens(part, want),
+                [label],
+                MODEL,
+                reference,
+            )
 
 
 class EncoderDecoder(_Generation):
@@ -178,7 +233,7 @@ class EncoderDecoder(_Generation):
         if "input_ids" in single:
             feed["encoder_attention_mask"] = ones
             specs.append(TensorSpec("encoder_attention_mask", (BATCH, _ENCODED), "int64"))
-        conversion = self._export_decoder(CrossDecoder(self._model), specs, feed, _STEP)
+        conversion = self._export_decoder(self._wrapped(CrossDecoder, feed), specs, _STEP)
         merge(conversion.model.graph)
         return conversion
 
@@ -208,5 +263,5 @@ class EncoderDecoder(_Generation):
         for length in prompts:
             prompt = np.random.default_rng(0).integers(0, vocabulary, (rows, max(1, length)))
             prompt[:, 0] = start_token(self._model.generation_config, self._model.config) % vocabulary
-            decoder = Decoder(graphs, rows, context_of(feed, encoded))
+            decoder = Decoder(graphs, self._model.config, rows, context_of(feed, encoded))
             yield from self._follow(decoder, label, feed | {"decoder_input_ids": prompt}, prompt, steps)

@@ -32,7 +32,9 @@ _NOT_FOR_INFERENCE = re.compile(
 _PRE_TRAINING = ("PRETRAINING", "MASKED_LM", "MASKED_IMAGE_MODELING")
 
 
-def refuse_partial(job: Job, loaded: LoadedModel, published: Any, unused: Sequence[str], *, pools: bool) -> None:
+def refuse_partial(
+    job: Job, loaded: LoadedModel, published: Any, unused: Sequence[str], *, pools: bool, has_adapter: bool
+) -> None:
     """`published` is the configuration without `--arg`, and `unused` the saved weights that the model did not take.
 
     `pools` says that the model is a sentence model, which is its body and its pooling whatever class saved it.
@@ -40,7 +42,7 @@ def refuse_partial(job: Job, loaded: LoadedModel, published: Any, unused: Sequen
     model: Any = loaded.module
     kind, asked = type(model).__name__, job.task and table.canonical(job.task)
     inputs = {} if asked and asked.startswith("text") else _unfed_inputs(job, loaded)
-    weights = _lost_weights(model, published, unused, asked, pools=pools)
+    weights = _lost_weights(model, published, unused, "adapter" if has_adapter else asked, pools=pools)
     losses = [f"it also reads {medium}, through {parameter}" for medium, parameter in inputs.items()]
     if model.config.architectures and not table.named_class(model.config) and not pools:
         losses.append(f"it was saved by {model.config.architectures[0]}, which Transformers does not have")
@@ -82,7 +84,7 @@ def _unfed_inputs(job: Job, loaded: LoadedModel) -> dict[str, str]:
 
 
 def _lost_weights(model: Any, published: Any, unused: Sequence[str], asked: str | None, *, pools: bool) -> list[str]:
-    """Nothing is lost with a head for pre-training, or with what the user's choice of task or `--arg` replaces."""
+    """Nothing is lost with a head for pre-training, or with what an adapter, the task or `--arg` replaces."""
     lost = [key for key in unused if not _NOT_FOR_INFERENCE.search(key)]
     if model.base_model is model and (pools or asked not in (None, "auto")):  # only the body is wanted
         lost = [key for key in lost if _in_body(model, key).partition(".")[0] in dict(model.named_children())]

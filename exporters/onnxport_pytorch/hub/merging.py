@@ -11,9 +11,9 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
+from onnxport._formats.clients import BRANCH, PAST, PRESENT
 from onnxport._formats.onnx_file import graphs
 from onnxport.plugin import UnsupportedError
-from onnxport_pytorch.hub.decoding import BRANCH, PAST, PRESENT
 
 Node = onnx.NodeProto
 _EMPTY = "empty."

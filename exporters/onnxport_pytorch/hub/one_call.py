@@ -8,13 +8,13 @@ from typing import Any
 import onnx
 import torch
 
-from onnxport._base.specs import dynamic_axes
+from onnxport._formats.clients import MODEL
+from onnxport._inputs.sizes import sizes_in
 from onnxport._runtime.task_graphs import FolderGraphs
 from onnxport._verify.runs import Run
-from onnxport.graph import BATCH, Arrays, Dim
+from onnxport.graph import Arrays, Dim
 from onnxport.plugin import Conversion, InvalidError
-from onnxport_pytorch.hub.examples import SEQUENCE
-from onnxport_pytorch.hub.table import MODEL
+from onnxport_pytorch.hub.examples import taken_by
 from onnxport_pytorch.hub.task_model import TaskModel, array_of
 from onnxport_pytorch.reference import Repeatable
 
@@ -27,33 +27,48 @@ class Picked(torch.nn.Module):
         self.transformer, self.outputs = model, outputs
 
     def forward(self, **inputs: torch.Tensor) -> dict[str, torch.Tensor]:
-        result = self.transformer(**inputs)
+        result = self.transformer(**taken_by(self.transformer, inputs))
         return {name: result[name] for name in self.outputs if result.get(name) is not None}
 
 
+class OneSide(torch.nn.Module):
+    """The projected embedding of a text or of a photo, from a model that has both."""
+
+    def __init__(self, model: Any, medium: str) -> None:
+        super().__init__()
+        self.transformer, self.medium = model, medium
+
+    def forward(self, **inputs: torch.Tensor) -> dict[str, torch.Tensor]:
+        result = getattr(self.transformer, f"get_{self.medium}_features")(**taken_by(self.transformer, inputs))
+        return {f"{self.medium}_embeds": result if isinstance(result, torch.Tensor) else result.pooler_output}
+
+
 def export_call(task_model: TaskModel, wrapper: torch.nn.Module) -> Conversion:
-    """The tracer loses most of the outputs' shapes, so they are declared from its run and from what they mean."""
-    examples, seen = task_model.examples, dict[str, list[Dim]]()
+    """The tracer loses most of the outputs' shapes, so they are declared from runs at different sizes."""
+    examples, seen = task_model.examples, list[tuple[dict[str, int], dict[str, torch.Size]]]()
 
-    def note(_module: object, _arguments: object, outputs: dict[str, torch.Tensor]) -> None:
-        if not seen and not torch.jit.is_tracing() and not torch.compiler.is_exporting():
-            seen.update({name: list(tensor.shape) for name, tensor in outputs.items()})
+    def note(_module: object, _arguments: object, inputs: dict[str, Any], outputs: dict[str, torch.Tensor]) -> None:
+        if not torch.jit.is_tracing() and not torch.compiler.is_exporting() and all(map(_is_real, inputs.values())):
+            sizes = sizes_in({name: array_of(tensor) for name, tensor in inputs.items()}, examples.specs)
+            seen.append((sizes, {name: tensor.shape for name, tensor in outputs.items()}))
 
-    with wrapper.register_forward_hook(note):
+    with wrapper.register_forward_hook(note, with_kwargs=True):
         conversion = task_model.export(wrapper, examples.specs, examples.sizes)
-    varying = [axis for axis in dynamic_axes(examples.specs) if axis != BATCH]
+        for label, feed in list(examples.feeds.items())[1::-1]:
+            if not seen or any(len({sizes[axis] for sizes, _ in seen}) < 2 for axis in seen[0][0]):
+                with task_model.running(label):
+                    wrapper(**task_model.tensors(feed))
+    axes = {tuple(sizes[axis] for sizes, _ in seen): axis for axis in reversed(seen[0][0])}
     for info in conversion.model.graph.output:
-        if not (shape := seen.get(info.name)):
-            continue
-        shape[0] = BATCH
-        if varying == [SEQUENCE] and (len(shape) == 3 or info.name.endswith("_logits")):
-            shape[1] = SEQUENCE
-        elif varying and len(shape) == 4:
-            shape[2:] = "output_height", "output_width"
-        elif varying and len(shape) == 3 and "pred_boxes" not in seen:
-            shape[1] = "output_length"
-        declare(info, shape)
+        dims = list(zip(*(shapes[info.name] for _, shapes in seen), strict=True))
+        others = {len(dims) - 2: "output_height", len(dims) - 1: "output_width"} if "height" in seen[0][0] else {}
+        names = (axes.get(dim) or others.get(n, f"output_length{n if n > 1 else ''}") for n, dim in enumerate(dims))
+        declare(info, [name if len(set(dim)) > 1 else dim[0] for dim, name in zip(dims, names, strict=True)])
     return conversion
+
+
+def _is_real(tensor: torch.Tensor) -> bool:
+    return type(tensor) is torch.Tensor
 
 
 def declare(info: onnx.ValueInfoProto, shape: Sequence[Dim]) -> None:

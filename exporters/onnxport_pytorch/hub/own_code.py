@@ -1,36 +1,63 @@
-"""Stopping where a repository's own code, which never runs, would be replaced by Transformers' classes."""
+"""A repository's own code: running it on request, and stopping where Transformers' classes would replace it."""
 
 from __future__ import annotations
 
-import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 from onnxport.graph import listing
-from onnxport.plugin import Job, unused_option
-from onnxport_pytorch.hub.repository import published_file, read_json
-from onnxport_pytorch.hub.table import named_class
-from onnxport_pytorch.libraries import require
+from onnxport.plugin import InvalidError, Job, UsageError, unused_option
+from onnxport_pytorch.hub import table
+from onnxport_pytorch.hub.repository import Repository, read_json
+from onnxport_pytorch.libraries import cause_of, require, require_libraries_of
 
 SETTING = "own_code"
+_TRUST = {"To run that code, once you have read it": ["--trust-remote-code"]}
 
 
-def refuse_own_code(job: Job, name: str, config: Any, files: Sequence[Path] = ()) -> None:
+def question(job: Job, what: str, *, has_stock_class: bool = False) -> UsageError:
+    stock = {"If Transformers' own classes compute the same": ["--arg", f"{SETTING}=False"]}
+    message = f"{what}. Such code can do anything on this machine, so it runs only on request."
+    return job.ask("remote_code", message, _TRUST | (stock if has_stock_class else {}))
+
+
+def settle(job: Job, repository: Repository, config: Any, files: Sequence[Path] = ()) -> None:
     """`files` set up the tokenizer or processor, which may have code of its own too."""
-    maps = [getattr(config, "auto_map", None), *(read_json(file).get("auto_map") for file in files)]
-    references = dict.fromkeys(_references(maps))
-    own = [reference for reference in references if not _is_superseded(name, config, reference)]
+    references = dict.fromkeys(_references([getattr(config, "auto_map", None), *map(auto_map_in, files)]))
     if not job.setting(SETTING, True):
-        if not references:
-            raise unused_option(f"--arg {SETTING}", "the model has no code of its own")
-    elif own:
-        question = (
-            f"auto_map names the repository's own code, which onnxport never runs: {listing(own)}. "
-            "To export what that code computes, load the model in file.py:callable."
+        if not references or repository.trusted:
+            reason = "--trust-remote-code says the opposite" if references else "the model has no code of its own"
+            raise unused_option(f"--arg {SETTING}", reason)
+    elif not repository.trusted and (own := [x for x in references if not _is_superseded(repository, config, x)]):
+        has_stock_class = bool(table.named_class(config) or not config.architectures)
+        raise question(
+            job, f"auto_map names the repository's own code, {listing(own)}", has_stock_class=has_stock_class
         )
-        stock = {"If Transformers' own classes compute the same": ["--arg", f"{SETTING}=False"]}
-        raise job.ask("remote_code", question, stock if named_class(config) or not config.architectures else {})
+
+
+def auto_map_in(file: Path) -> object:
+    settings = read_json(file)
+    parts = [settings, *settings.values()] if isinstance(settings, dict) else []
+    return [part["auto_map"] for part in parts if isinstance(part, dict) and part.get("auto_map")]
+
+
+def import_classes(repository: Repository, config: Any) -> None:
+    """Run the code of a trusted repository's models. From then on they take the place of Transformers' own."""
+    dynamic = require("transformers.dynamic_module_utils")
+    for loader, reference in (getattr(config, "auto_map", None) or {}).items():
+        if loader.startswith("AutoModel") and reference not in table.OWN_CLASSES:
+            try:
+                found = dynamic.get_class_from_dynamic_module(reference, repository.name, revision=repository.commit)
+            except Exception as error:
+                require_libraries_of(error)
+                raise failure(error) from error
+            table.OWN_CLASSES[reference] = found
+
+
+def failure(error: Exception) -> InvalidError:
+    message = f"the repository's own code fails ({cause_of(error)})."
+    return InvalidError("import_failed", message, advice="Install the version of transformers that its card names.")
 
 
 def _references(entry: object) -> Iterator[str]:
@@ -42,17 +69,18 @@ def _references(entry: object) -> Iterator[str]:
             yield from _references(item)
 
 
-def _is_superseded(name: str, config: Any, reference: str) -> bool:
+def _is_superseded(repository: Repository, config: Any, reference: str) -> bool:
     """Many repositories still name their code from before Transformers took the model in.
 
     Transformers must have a class of that name. Then either the code is gone, or it belongs to the publisher whose
     checkpoint Transformers documents as its reference for this architecture. Anyone else's copy may have been edited.
     """
-    repository, _, place = reference.rpartition("--")
+    other, _, place = reference.rpartition("--")
     module, _, class_name = place.rpartition(".")
     if class_name not in dir(require("transformers")):
         return False
-    publisher = (repository or ("" if os.path.isdir(name) else name)).rpartition("/")[0]
+    home = repository.base or repository
+    publisher = (other or (home.name if home.commit else "")).rpartition("/")[0]
     if publisher and f"[{publisher}/" in (type(config).__doc__ or ""):
         return True
-    return not repository and published_file(name, f"{module}.py") is None
+    return not other and repository.file(f"{module}.py") is None

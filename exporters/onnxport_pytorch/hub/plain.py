@@ -14,8 +14,10 @@ from onnxport._base.problems import log
 from onnxport._base.specs import concrete, example_sizes
 from onnxport.graph import BATCH, Dim
 from onnxport.plugin import TensorSpec
-from onnxport_pytorch.hub.examples import SIDES, Examples, audio_examples, image_examples
+from onnxport_pytorch.hub.examples import IMAGE_BATCH, SIDES, TEXT_BATCH, Examples, audio_examples, image_examples
 from onnxport_pytorch.hub.processors import find_processor
+from onnxport_pytorch.hub.repository import Repository
+from onnxport_pytorch.hub.table import has_two_sides, main_input
 from onnxport_pytorch.loading.loaded_model import LoadedModel
 
 _SAMPLES = {"samples": 8000}
@@ -25,35 +27,38 @@ def parameters_of(model: torch.nn.Module) -> Collection[str]:
     return inspect.signature(model.forward).parameters
 
 
-def describe_inputs(loaded: LoadedModel, name: str) -> None:
+def describe_inputs(loaded: LoadedModel, repository: Repository) -> None:
     """Text, images, both as CLIP takes them, or sound. For anything else the user gives `--input`."""
     model: Any = loaded.module
-    config, main, takes = model.config, model.main_input_name, parameters_of(model)
-    inputs = []
-    if main == "input_ids":
+    config, main, takes = model.config, main_input(type(model)), parameters_of(model)
+    is_paired = has_two_sides(config) and {"input_ids", "pixel_values"} <= set(takes)
+    inputs, (texts, photos) = [], (TEXT_BATCH, IMAGE_BATCH) if is_paired else (BATCH, BATCH)
+    if main == "input_ids" or is_paired:
         has_segments = getattr(config, "type_vocab_size", 0) > 1
         names = ["input_ids", "attention_mask", *(["token_type_ids"] if has_segments else [])]
-        inputs += [TensorSpec(name, (BATCH, "sequence"), "int64") for name in names if name in takes]
-    if main == "pixel_values" or ("pixel_values" in takes and hasattr(config, "projection_dim")):
+        inputs += [TensorSpec(name, (texts, "sequence"), "int64") for name in names if name in takes]
+    if main == "pixel_values" or is_paired or ("pixel_values" in takes and hasattr(config, "projection_dim")):
         vision = getattr(config, "vision_config", None) or getattr(config, "encoder", None) or config
         size = getattr(vision, "image_size", None) or 224
         sides = (size, size) if isinstance(size, int) else tuple(size)
-        inputs.append(TensorSpec("pixel_values", (BATCH, getattr(vision, "num_channels", 3), *sides)))
+        inputs.append(TensorSpec("pixel_values", (photos, getattr(vision, "num_channels", 3), *sides)))
     if main in ("input_values", "input_features"):
-        shape = _processed_shape(name, main) or _sound_shape(config, main)
+        shape = _processed_shape(repository, main) or _sound_shape(config, main)
         inputs += [TensorSpec(main, shape)] if shape else []
         loaded.sizes = {"frames": 100} | _SAMPLES
     if inputs and config.is_encoder_decoder and "decoder_input_ids" in takes:
         inputs.append(TensorSpec("decoder_input_ids", (BATCH, "decoder_sequence"), "int64"))
     loaded.inputs = inputs
+    if is_paired:
+        loaded.sizes = {TEXT_BATCH: 3, IMAGE_BATCH: 2}
 
 
-def free_image_size(loaded: LoadedModel, name: str) -> None:
+def free_image_size(loaded: LoadedModel, repository: Repository) -> None:
     """Where the processor gives other sizes than the configuration names, take any size if the model does."""
     first = loaded.inputs[0] if loaded.inputs else None
     if first is None or first.name != "pixel_values" or first.shape is None:
         return
-    shape = _processed_shape(name, "pixel_values")
+    shape = _processed_shape(repository, "pixel_values")
     if shape is None or len(shape) != len(first.shape) or shape[-2:] == first.shape[-2:]:
         return
     inputs = [TensorSpec(first.name, (*first.shape[:-2], *SIDES)), *loaded.inputs[1:]]
@@ -85,9 +90,9 @@ def _add_positions(_model: object, arguments: object, keywords: dict[str, Any]) 
     return arguments, keywords | {"position_ids": positions * (positions > 0)}
 
 
-def _processed_shape(name: str, main: str) -> tuple[Dim, ...] | None:
+def _processed_shape(repository: Repository, main: str) -> tuple[Dim, ...] | None:
     is_image = main == "pixel_values"
-    if (processor := find_processor(name, "image" if is_image else "audio")) is None:
+    if (processor := find_processor(repository, "image" if is_image else "audio")) is None:
         return None
     try:
         examples: Examples = (image_examples if is_image else audio_examples)(processor)

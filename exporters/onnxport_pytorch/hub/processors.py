@@ -1,4 +1,4 @@
-"""The files that a model is published with, and the tokenizer or processor that they describe."""
+"""A model's tokenizer, image processor or feature extractor, and the files that describe each."""
 
 from __future__ import annotations
 
@@ -9,78 +9,85 @@ from typing import Any
 import numpy as np
 
 from onnxport.graph import Array, Arrays
-from onnxport.plugin import InvalidError
-from onnxport_pytorch.hub.repository import has_file, published_file, read_json
+from onnxport.plugin import InvalidError, OnnxportError
+from onnxport_pytorch.hub.own_code import auto_map_in
+from onnxport_pytorch.hub.repository import Repository
 from onnxport_pytorch.hub.table import Medium
-from onnxport_pytorch.libraries import cause_of, require
+from onnxport_pytorch.libraries import cause_of, require, require_libraries_of
 
+TOKENIZER_SETTINGS, OWN_SETTINGS, SHARED_SETTINGS = (
+    "tokenizer_config.json",
+    "preprocessor_config.json",
+    "processor_config.json",
+)
 _VOCABULARIES = ("tokenizer.json", "tekken.json", "vocab.*", "*_vocab.json", "*.model", "*.spm", "*.tiktoken")
-_PROCESSORS = ("preprocessor_config.json", "processor_config.json")
-SENTENCE_FILES = (
-    *("modules.json", "sentence_*_config.json", "config_sentence_transformers.json"),
-    *("[1-9]_*/config.json", "[1-9]_*/model.safetensors", "[1-9]_*/pytorch_model.bin"),
-)
-COMPANIONS = (
-    *("config.json", "generation_config.json", *_PROCESSORS, *_VOCABULARIES),
-    *("tokenizer_config.json", "special_tokens_map.json", "added_tokens.json", "merges.txt", "bpe.codes"),
-    *("normalizer.json", "chat_template.*", "additional_chat_templates/*.jinja", *SENTENCE_FILES),
-)
+MARKS: dict[Medium, Sequence[str]] = {
+    "text": (*_VOCABULARIES, TOKENIZER_SETTINGS),
+    "image": (OWN_SETTINGS, SHARED_SETTINGS),
+    "audio": (OWN_SETTINGS, SHARED_SETTINGS),
+}
+"""A model has a processor for the medium if it has one of these files."""
 _LOADERS = {
-    "text": ("tokenizer", "AutoTokenizer", (*_VOCABULARIES, "tokenizer_config.json")),
-    "image": ("image processor", "AutoImageProcessor", _PROCESSORS),
-    "audio": ("feature extractor", "AutoFeatureExtractor", _PROCESSORS),
+    "text": ("tokenizer", "AutoTokenizer"),
+    "image": ("image processor", "AutoImageProcessor"),
+    "audio": ("feature extractor", "AutoFeatureExtractor"),
 }
 
 
-def companions(folder: Path) -> dict[str, Path | bytes]:
-    """They are copied as they are, since an older Transformers may not read what a newer one saves."""
-    found = (path for pattern in COMPANIONS for path in sorted(folder.glob(pattern)) if path.is_file())
-    return {path.relative_to(folder).as_posix(): path for path in found}
+def has_processor(repository: Repository, medium: Medium) -> bool:
+    return bool(repository.files(MARKS[medium]))
 
 
-def load_processor(folder: Path, medium: Medium) -> Any:
-    what, loader, files = _LOADERS[medium]
+def absence(medium: Medium) -> InvalidError:
+    what = _LOADERS[medium][0]
     advice = f"Save the model's {what} into its folder with save_pretrained."
-    if not any(any(folder.glob(pattern)) for pattern in files):  # Transformers would make an empty tokenizer
-        raise InvalidError("no_processor", f"the model has no {what}.", advice=advice)
+    return InvalidError("no_processor", f"the model has no {what}.", advice=advice)
+
+
+def load_processor(repository: Repository, medium: Medium, config: Any = None) -> Any:
+    """`config` is the model's, which a tokenizer's class may depend on."""
+    if not has_processor(repository, medium):  # Transformers would make an empty tokenizer
+        raise absence(medium)
+    (what, loader), home = _LOADERS[medium], repository.holder(MARKS[medium])
+    options = home.options | ({"config": config} if medium == "text" and config else {})
     try:
-        return getattr(require("transformers"), loader).from_pretrained(str(folder), trust_remote_code=False)
+        return getattr(require("transformers"), loader).from_pretrained(home.name, **options)
     except Exception as error:
-        raise InvalidError(
-            "no_processor", f"its {what} cannot be loaded ({cause_of(error)}).", advice=advice
-        ) from error
+        require_libraries_of(error)
+        message = f"its {what} cannot be loaded ({cause_of(error)})."
+        raise InvalidError("bad_processor", message, advice="Save or download its files again.") from error
 
 
-def settings_files(name: str, medium: Medium) -> list[Path]:
-    """The files that set up the tokenizer or processor. Like `published_file`, it does not trust a partial cache."""
+def settings_files(repository: Repository, medium: Medium) -> list[Path]:
+    """The files that set up the tokenizer or processor. Like `Repository.file`, it does not trust a partial cache."""
     if medium == "text":
-        published_file(name, "tokenizer.json")
-        found = [published_file(name, "tokenizer_config.json")]
+        repository.file("tokenizer.json")
+        found = [repository.file(TOKENIZER_SETTINGS)]
     else:
-        own, shared = _PROCESSORS
-        found = [published_file(name, own), published_file(name, shared) if has_file(name, shared) else None]
+        shared = repository.file(SHARED_SETTINGS) if repository.has(SHARED_SETTINGS) else None
+        found = [repository.file(OWN_SETTINGS), shared]
     return [path for path in found if path]
 
 
-def find_processor(name: str, medium: Medium) -> Any:
-    """An image or audio processor, or None if the model has none that loads without code of its own."""
-    files = settings_files(name, medium)
+def find_processor(repository: Repository, medium: Medium) -> Any:
+    """An image or audio processor, or None if the model has none that loads."""
+    files = settings_files(repository, medium)
     try:
-        is_stock = files and not any(read_json(file).get("auto_map") for file in files)
-        return load_processor(files[0].parent, medium) if is_stock else None
-    except InvalidError:
+        may_load = files and (repository.trusted or not any(map(auto_map_in, files)))
+        return load_processor(repository, medium) if may_load else None
+    except OnnxportError:
         return None
 
 
 def process_images(processor: Any, photos: Sequence[Any]) -> Arrays:
-    return _arrays(processor(images=list(photos), return_tensors="pt"))
+    return arrays_of(processor(images=list(photos), return_tensors="pt"))
 
 
 def process_sounds(extractor: Any, sounds: Sequence[Array]) -> Arrays:
     """An extractor with a window of its own, as Whisper's has, pads to that. Others pad to the longest sound."""
     options = {} if hasattr(extractor, "n_samples") else {"padding": True}
-    return _arrays(extractor(list(sounds), sampling_rate=extractor.sampling_rate, return_tensors="pt", **options))
+    return arrays_of(extractor(list(sounds), sampling_rate=extractor.sampling_rate, return_tensors="pt", **options))
 
 
-def _arrays(features: Any) -> Arrays:
+def arrays_of(features: Any) -> Arrays:
     return {name: np.asarray(value.numpy()) for name, value in features.items() if hasattr(value, "numpy")}

@@ -10,10 +10,14 @@ import torch
 from torch import Tensor
 
 from onnxport.plugin import InvalidError, Job, UnsupportedError, unused_option
-from onnxport_pytorch.hub.processors import SENTENCE_FILES
-from onnxport_pytorch.hub.repository import has_file, published_file, published_folder, read_json
+from onnxport_pytorch.hub.examples import taken_by
+from onnxport_pytorch.hub.repository import Repository, read_json
 from onnxport_pytorch.libraries import cause_of, require
 
+SENTENCE_FILES = (
+    *("modules.json", "sentence_*_config.json", "config_sentence_transformers.json"),
+    *("[1-9]_*/config.json", "[1-9]_*/model.safetensors", "[1-9]_*/pytorch_model.bin"),
+)
 EMBEDDING = "sentence_embedding"
 SETTINGS = _MODE, _PROMPT = "pooling_mode", "include_prompt"
 """The `--arg` keys that answer what a model leaves open. A pooling's own config.json has the same names."""
@@ -76,19 +80,21 @@ class SentenceModel(torch.nn.Module):
         self.transformer, self.pooling = model, pooling.to(model.dtype)
 
     def forward(self, **inputs: Tensor) -> dict[str, Tensor]:
-        tokens = self.transformer(**inputs).last_hidden_state
-        return {"token_embeddings": tokens, EMBEDDING: self.pooling(tokens, inputs["attention_mask"])}
+        """sentence-transformers reads the tokens' embeddings as `last_hidden_state`, and pools them itself."""
+        tokens = self.transformer(**taken_by(self.transformer, inputs))[0]
+        embedding = self.pooling(tokens, inputs["attention_mask"])
+        return {"token_embeddings": tokens, EMBEDDING: embedding, "last_hidden_state": tokens.clone()}
 
 
-def has_pooling(job: Job, name: str, architecture: Any) -> bool:
+def has_pooling(job: Job, repository: Repository, architecture: Any) -> bool:
     """Whether anything follows the model: a step in modules.json, or a pooling that the user names."""
     is_fine_tuned = architecture.__name__.endswith(("Classification", "QuestionAnswering"))
     is_likely = architecture.main_input_name == "input_ids" and not is_fine_tuned
-    return _MODE in job.args or ((is_likely or has_file(name, "modules.json")) and _has_steps(name))
+    return _MODE in job.args or ((is_likely or repository.has("modules.json")) and _has_steps(repository))
 
 
-def _has_steps(name: str) -> bool:
-    file = published_file(name, "modules.json")
+def _has_steps(repository: Repository) -> bool:
+    file = repository.file("modules.json")
     return file is not None and any(kind not in _BODIES for kind, _ in _steps(file.parent))
 
 
@@ -98,8 +104,8 @@ def refuse_settings(job: Job) -> None:
         raise unused_option(f"--arg {keys[0]}", "this export has no sentence embedding")
 
 
-def read_pooling(job: Job, name: str) -> Pooling:
-    if not _has_steps(name):
+def read_pooling(job: Job, repository: Repository) -> Pooling:
+    if not _has_steps(repository):
         if _MODE in job.args:
             return Pooling(_modes(job, {_MODE: job.setting(_MODE, "mean", list(_POOLINGS))}))
         usual = {"mean": "the mean of the tokens", "cls": "the first token", "lasttoken": "the last token"}
@@ -107,7 +113,7 @@ def read_pooling(job: Job, name: str) -> Pooling:
         raise job.ask("pooling_unknown", "no modules.json says how this model pools. Its card may say.", readings)
     if _MODE in job.args:
         raise unused_option(f"--arg {_MODE}", "modules.json decides this model's pooling")
-    folder = published_folder(name, SENTENCE_FILES)
+    folder = repository.folder(SENTENCE_FILES)
     modes: list[str] = []
     layers = []
     for kind, place in _steps(folder):
@@ -121,7 +127,7 @@ def read_pooling(job: Job, name: str) -> Pooling:
         except (LookupError, TypeError, AttributeError, OSError, RuntimeError) as error:
             message = f"the {kind} step cannot be read ({cause_of(error)}). Download or save the model again."
             raise InvalidError("bad_config", message, file=place) from error
-    settings = published_file(name, "config_sentence_transformers.json")
+    settings = repository.file("config_sentence_transformers.json")
     return Pooling(modes, layers, read_json(settings).get("truncate_dim") if settings else None)
 
 

@@ -12,7 +12,8 @@ from onnxport.plugin import InvalidError, UnsupportedError, UsageError
 from onnxport_pytorch.libraries import require
 
 Medium = Literal["text", "image", "audio"]
-MODEL, ENCODER, DECODER = "model.onnx", "encoder_model.onnx", "decoder_model_merged.onnx"
+OWN_CLASSES: dict[str, Any] = {}
+"""The classes of a trusted repository, by their names in `auto_map`. Nothing else ever imports one."""
 
 
 @dataclass(frozen=True)
@@ -24,11 +25,23 @@ class Task:
     outputs: Sequence[str] = ("logits",)
     generates: bool = False
 
+    @property
+    def media(self) -> Sequence[Medium]:
+        """All that it reads. A task that generates also needs a tokenizer, but only to spell its answer."""
+        return ("image", "text") if self is ZERO_SHOT else (self.medium,)
+
 
 _FEATURES = ("last_hidden_state",)
-SENTENCES = Task("sentence-similarity", "text", None, ("token_embeddings", "sentence_embedding"))
-TEXT_FEATURES = Task("feature-extraction", "text", None, _FEATURES)
-IMAGE_FEATURES = Task("image-feature-extraction", "image", None, (*_FEATURES, "pooler_output"))
+SENTENCES = Task("sentence-similarity", "text", None, ("token_embeddings", "sentence_embedding", *_FEATURES))
+TEXT_FEATURES = Task("feature-extraction", "text", None, ("text_embeds", *_FEATURES))
+IMAGE_FEATURES = Task("image-feature-extraction", "image", None, ("image_embeds", *_FEATURES, "pooler_output"))
+ZERO_SHOT = Task(
+    "zero-shot-image-classification",
+    "image",
+    "ZERO_SHOT_IMAGE_CLASSIFICATION",
+    ("logits_per_image", "logits_per_text", "text_embeds", "image_embeds"),
+)
+_FEATURES_BY_INPUT = {"input_ids": TEXT_FEATURES, "pixel_values": IMAGE_FEATURES}
 TASKS = (
     # Some classes are in two families, and `auto` takes the first: BART generates, though it also fills masks.
     Task("automatic-speech-recognition", "audio", "SPEECH_SEQ_2_SEQ", generates=True),
@@ -43,6 +56,8 @@ TASKS = (
     Task("image-classification", "image", "IMAGE_CLASSIFICATION"),
     Task("object-detection", "image", "OBJECT_DETECTION", ("logits", "pred_boxes")),
     Task("semantic-segmentation", "image", "SEMANTIC_SEGMENTATION"),
+    Task("depth-estimation", "image", "DEPTH_ESTIMATION", ("predicted_depth",)),
+    ZERO_SHOT,
     Task("audio-classification", "audio", "AUDIO_CLASSIFICATION"),
     SENTENCES,
     TEXT_FEATURES,
@@ -72,9 +87,9 @@ def canonical(name: str) -> str:
 
 
 def named_class(config: Any) -> Any:
-    """The class that config.json names, or None if Transformers has none of that name."""
-    transformers = require("transformers")
-    named = (getattr(transformers, name, None) for name in config.architectures or ())
+    """The class that config.json names, or None if there is none of that name."""
+    transformers, own = require("transformers"), {kind.__name__: kind for kind in _own_classes(config).values()}
+    named = (own.get(name) or getattr(transformers, name, None) for name in config.architectures or ())
     return next(
         (kind for kind in named if inspect.isclass(kind) and issubclass(kind, transformers.PreTrainedModel)), None
     )
@@ -89,25 +104,51 @@ def saved_by(config: Any) -> Any:
 
 
 def classes_of(config: Any, families: Iterable[str | None]) -> list[Any]:
-    """Transformers' classes for this type of model in each family, as `Task.family` names them."""
-    return [getattr(require("transformers"), name) for family in families for name in _names_in(family, config)]
+    """The classes for this type of model in each family, as `Task.family` names them."""
+    return [kind for family in families for kind in _classes_in(family, config)]
 
 
-def _names_in(family: str | None, config: Any) -> Sequence[str]:
-    table = f"MODEL_FOR_{family}_MAPPING_NAMES" if family else "MODEL_MAPPING_NAMES"
-    names = getattr(require("transformers.models.auto.modeling_auto"), table).get(config.model_type, ())
-    return [names] if isinstance(names, str) else names
+def _classes_in(family: str | None, config: Any) -> list[Any]:
+    transformers, auto = require("transformers"), require("transformers.models.auto.modeling_auto")
+    table = f"MODEL_FOR_{family}_MAPPING" if family else "MODEL_MAPPING"
+    if own := _own_classes(config):
+        loaders = (name for name in own if hasattr(auto, name))
+        return [own[name] for name in loaders if getattr(auto, name)._model_mapping is getattr(auto, table)]
+    names = getattr(auto, f"{table}_NAMES").get(config.model_type, ())
+    return [getattr(transformers, name) for name in ([names] if isinstance(names, str) else names)]
+
+
+def _own_classes(config: Any) -> dict[str, Any]:
+    """By the name of the class of Transformers that would load each, such as `AutoModel`."""
+    named = (getattr(config, "auto_map", None) or {}).items()
+    return {loader: OWN_CLASSES[name] for loader, name in named if isinstance(name, str) and name in OWN_CLASSES}
 
 
 def own_task(config: Any, architecture: Any, *, pools: bool) -> Task | None:
     """What the saved class does. `pools` says that the model was published with a recipe for sentence embeddings."""
     if pools:
         return SENTENCES
-    with_head = next((task for task in TASKS if architecture.__name__ in _class_names(task, config)), None)
-    is_bare = architecture.__name__.endswith(("Model", "ForPreTraining"))
-    if with_head or not is_bare or config.is_encoder_decoder or hasattr(config, "vision_config"):
+    with_head = next((task for task in TASKS if architecture in _task_classes(task, config)), None)
+    if with_head or config.is_encoder_decoder or hasattr(config, "vision_config"):
         return with_head
-    return {"input_ids": TEXT_FEATURES, "pixel_values": IMAGE_FEATURES}.get(architecture.main_input_name)
+    is_bare = architecture.__name__.endswith(("Model", "ForPreTraining", "WithProjection"))
+    return (
+        _FEATURES_BY_INPUT.get(main_input(architecture))
+        if is_bare or architecture in _classes_in(None, config)
+        else None
+    )
+
+
+def main_input(architecture: Any) -> str:
+    """Some classes for images leave `main_input_name` at its default."""
+    takes = inspect.signature(architecture.forward).parameters
+    named: str = architecture.main_input_name
+    return "pixel_values" if named not in takes and "pixel_values" in takes else named
+
+
+def has_two_sides(config: Any) -> bool:
+    """Whether the model embeds a text and a photo each by itself, as CLIP does."""
+    return any(hasattr(kind, "get_text_features") for kind in _classes_in(ZERO_SHOT.family, config))
 
 
 def choose(name: str, config: Any, saved_by: Any, *, pools: bool) -> tuple[Task, Any]:
@@ -118,7 +159,7 @@ def choose(name: str, config: Any, saved_by: Any, *, pools: bool) -> tuple[Task,
         raise UnsupportedError("no_task", message, advice="Name one with --task, or leave it out to export `forward`.")
     if name == TEXT_FEATURES.name and pools:
         name = SENTENCES.name
-    elif name == TEXT_FEATURES.name and saved_by.main_input_name == "pixel_values":
+    elif name == TEXT_FEATURES.name and main_input(saved_by) == "pixel_values":
         name = IMAGE_FEATURES.name
     for task in [own] if own and name in ("auto", own.name) else [task for task in TASKS if task.name == name]:
         if architecture := _class_for(task, config, saved_by):
@@ -128,23 +169,24 @@ def choose(name: str, config: Any, saved_by: Any, *, pools: bool) -> tuple[Task,
     raise UsageError("wrong_task", f"a {config.model_type} model cannot do {name}.", advice=advice)
 
 
-def _class_names(task: Task, config: Any) -> Sequence[str]:
+def _task_classes(task: Task, config: Any) -> list[Any]:
     """Models that take an image and text together are listed with those that describe an image, but differ."""
     if task.family is None or (task.generates and task.medium != "text" and not config.is_encoder_decoder):
-        return ()
-    return _names_in(task.family, config)
+        return []
+    return _classes_in(task.family, config)
 
 
 def _class_for(task: Task, config: Any, saved_by: Any) -> Any:
-    transformers = require("transformers")
     if task.family:
-        names = _class_names(task, config)
-        return saved_by if saved_by.__name__ in names else getattr(transformers, names[0]) if names else None
-    mapping = transformers.MODEL_MAPPING
-    if config.is_encoder_decoder or saved_by.__name__.endswith("EncoderModel"):
-        mapping = transformers.MODEL_FOR_TEXT_ENCODING_MAPPING
-    if type(config) not in mapping or hasattr(config, "vision_config"):
+        classes = _task_classes(task, config)
+        return saved_by if saved_by in classes else next(iter(classes), None)
+    if task is not SENTENCES and has_two_sides(config):
+        return _class_for(ZERO_SHOT, config, saved_by)
+    if hasattr(config, "vision_config"):
         return None
-    found = mapping[type(config)]
-    bare = found[0] if isinstance(found, tuple) else found
-    return bare if bare.main_input_name == {"text": "input_ids", "image": "pixel_values"}[task.medium] else None
+    is_encoder = config.is_encoder_decoder or saved_by.__name__.endswith("EncoderModel")
+    classes = _classes_in("TEXT_ENCODING" if is_encoder else None, config)
+    if saved_by.__name__.endswith("WithProjection") or (not classes and saved_by.__name__.endswith("Model")):
+        classes = [] if config.is_encoder_decoder else [saved_by]
+    wanted = {"text": "input_ids", "image": "pixel_values"}[task.medium]
+    return next((kind for kind in classes[:1] if main_input(kind) == wanted), None)

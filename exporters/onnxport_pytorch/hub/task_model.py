@@ -15,7 +15,8 @@ from onnxport._exporting.bounds import guard, sizes_to_try
 from onnxport._inputs.sizes import resized, sizes_in
 from onnxport.graph import BATCH, Array, Arrays
 from onnxport.plugin import Conversion, InvalidError, Job, MismatchError, OnnxportError, TensorSpec
-from onnxport_pytorch.hub.examples import Examples, longest_text
+from onnxport_pytorch.hub.examples import SEQUENCE, Examples, longest_text
+from onnxport_pytorch.hub.long_texts import lengths_past_windows
 from onnxport_pytorch.hub.tracing import MOST_STEPS, TOKEN_AXES, DynamoFirst, TracerFirst
 from onnxport_pytorch.libraries import cause_of
 from onnxport_pytorch.loading.loaded_model import LoadedModel
@@ -72,7 +73,7 @@ class TaskModel:
         return conversion
 
     def _most(self, axis: str) -> int:
-        return _MOST_ROWS if axis == BATCH else max(MOST_STEPS, 2 * self.examples.sizes.get(axis, 0))
+        return _MOST_ROWS if axis.endswith(BATCH) else max(MOST_STEPS, 2 * self.examples.sizes.get(axis, 0))
 
     def change_exporter(self) -> bool:
         """After a traced graph has failed, dynamo is tried once."""
@@ -100,9 +101,12 @@ class TaskModel:
     def doubtful(self, axis: str) -> list[int]:
         """The doubted sizes that can be tried. The graphs fail past a branch that costs too much."""
         sizes = self.doubts.get(axis, [])
+        if axis == SEQUENCE:
+            longest = max(feed["input_ids"].shape[1] for feed in self.examples.feeds.values())
+            sizes = sorted({*sizes, *(size for size in lengths_past_windows(self.model.config) if size > longest)})
         if axis in TOKEN_AXES:
             sizes = [size for size in sizes if size <= longest_text(self.model.config)]
-        elif axis != BATCH:
+        elif not axis.endswith(BATCH):
             sizes = [size for size in sizes if size > 1]  # no photo or sound is that small
         return [size for size in sizes if size <= self._most(axis)]
 

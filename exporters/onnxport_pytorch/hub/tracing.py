@@ -10,8 +10,9 @@ from functools import partial
 
 import onnx_ir as ir
 
-from onnxport.graph import Arrays
+from onnxport.graph import Array, Arrays
 from onnxport.plugin import Job
+from onnxport_pytorch.hub.scanning import make_loops
 from onnxport_pytorch.libraries import collector_paused
 from onnxport_pytorch.tracing import torchscript
 from onnxport_pytorch.tracing.attempts import DYNAMO, Attempts, Route
@@ -39,22 +40,46 @@ def _trace(job: Job, flat: FlatIO, feed: Arrays) -> Exported:
     with collector_paused():
         exported = torchscript.export_traced(job, flat, feed, find_branches=find_branches, with_weights=False)
     _attach_weights(exported.model.graph, flat)
+    make_loops(exported.model)
     return exported
 
 
 def _attach_weights(graph: ir.Graph, flat: FlatIO) -> None:
-    """The weights were left as inputs. They become views of the module's own, transposed where only that is read."""
+    """The weights were left as inputs. They become views of the module's own."""
     weights = flat.state_dict()
     for value in [value for value in graph.inputs if value.name in weights]:
         graph.inputs.remove(value)
-        array, readers = weights[str(value.name)].numpy(force=True), value.consumers()
-        if readers and array.ndim == 2 and all(map(_is_transposition, readers)):
-            array = array.T
-            for reader in readers:
-                ir.convenience.replace_all_uses_with(reader.outputs[0], value)
-                graph.remove(reader, safe=True)
-        value.const_value, value.shape = ir.Tensor(array, name=value.name), ir.Shape(array.shape)
-        graph.register_initializer(value)
+        _attach(graph, value, weights[str(value.name)].numpy(force=True))
+
+
+def _attach(graph: ir.Graph, value: ir.Value, array: Array) -> None:
+    """A matrix is stored as it is read: transposed, or apart from those of the other experts."""
+    readers = value.consumers()
+    if (
+        readers
+        and array.ndim == 3
+        and len(set(indices := list(map(_selected_index, readers))) - {None}) == len(readers)
+    ):
+        for reader, index in zip(readers, indices, strict=True):
+            part = ir.Value(name=f"{value.name}.{index}", type=value.type)
+            ir.convenience.replace_all_uses_with(reader.outputs[0], part)
+            graph.remove(reader, safe=True)
+            _attach(graph, part, array[index])
+        return
+    if readers and array.ndim == 2 and all(map(_is_transposition, readers)):
+        array = array.T
+        for reader in readers:
+            ir.convenience.replace_all_uses_with(reader.outputs[0], value)
+            graph.remove(reader, safe=True)
+    value.const_value, value.shape = ir.Tensor(array, name=value.name), ir.Shape(array.shape)
+    graph.register_initializer(value)
+
+
+def _selected_index(node: ir.Node) -> int | None:
+    if node.op_type != "Gather" or node.attributes.get_int("axis", 0) or node.inputs[1] is None:
+        return None
+    index = ir.convenience.get_const_tensor(node.inputs[1])
+    return int(index.numpy()) if index is not None and not index.shape.rank() else None
 
 
 def _is_transposition(node: ir.Node) -> bool:

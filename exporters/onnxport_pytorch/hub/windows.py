@@ -9,12 +9,13 @@ from typing import Any
 import numpy as np
 import torch
 
+from onnxport._formats.clients import MODEL
 from onnxport._runtime.task_graphs import FolderGraphs
 from onnxport.graph import Array, Arrays
 from onnxport.plugin import UsageError
 from onnxport_pytorch.hub.examples import longest_text
 from onnxport_pytorch.hub.processors import process_sounds
-from onnxport_pytorch.hub.table import MODEL, saved_by
+from onnxport_pytorch.hub.table import saved_by
 
 _OVERLAP = 128
 """How many tokens two windows share, as in Transformers' pipelines."""
@@ -24,7 +25,7 @@ _LEAST_ROOM = 4
 def token_limit(config: Any, tokenizer: Any, count: int) -> int:
     """The most tokens that the model reads. It is exact if a text of `count` tokens comes near it."""
     limit = min(int(tokenizer.model_max_length), longest_text(config) + 2)
-    if min(count, limit) <= longest_text(config):
+    if min(count, limit) <= longest_text(config) or not config.model_type:  # a repository's own class is not at hand
         return limit
     with torch.device("meta"):
         model = saved_by(config)(config).base_model

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import partial
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
@@ -12,13 +13,13 @@ from transformers import GenerationConfig, GenerationMixin, PretrainedConfig, Pr
 from transformers.modeling_outputs import BaseModelOutput, CausalLMOutput
 
 from onnxport._answers.tasks import Question
+from onnxport._formats.clients import ENCODER
 from onnxport._runtime.task_graphs import FolderGraphs
 from onnxport.graph import Array, Arrays
 from onnxport.plugin import InvalidError, UsageError
 from onnxport_pytorch.hub.decoding import Decoder, context_of, start_token
 from onnxport_pytorch.hub.examples import longest_text
 from onnxport_pytorch.hub.repository import read_json
-from onnxport_pytorch.hub.table import ENCODER
 from onnxport_pytorch.libraries import cause_of, require
 
 _CONTINUATION = 64
@@ -38,7 +39,7 @@ def write(
     folder: Path, config: Any, tokenizer: Any, graphs: FolderGraphs, feed: Arrays, question: Question
 ) -> list[int]:
     """The new tokens for one sample, with the one that ends the text."""
-    context = context_of(feed, graphs.run(ENCODER, feed)) if (folder / ENCODER).exists() else None
+    context = context_of(feed, graphs.run(ENCODER, feed)) if graphs.has(ENCODER) else None
     try:
         rules = _rules(folder, config)
         if rules.do_sample:
@@ -91,7 +92,7 @@ def _opening(rules: Any, config: Any, graphs: FolderGraphs, context: Arrays) -> 
 
     def detect_language(**_: object) -> Array:
         languages = np.array(list(rules.lang_to_id.values()))
-        logits = Decoder(graphs, 1, context).step(np.array([[rules.decoder_start_token_id]]))[1]["logits"]
+        logits = Decoder(graphs, config, 1, context).step(np.array([[rules.decoder_start_token_id]]))[1]["logits"]
         return np.asarray(languages[logits[:, -1, languages].argmax(-1)])
 
     is_told = any(getattr(owner, key, None) for owner in (rules, config) for key in ("task", "forced_decoder_ids"))
@@ -110,8 +111,8 @@ class _GraphModel(PreTrainedModel, GenerationMixin):
         settings = {"is_encoder_decoder": context is not None, "vocab_size": size}
         super().__init__(PretrainedConfig(**settings))
         self.placeholder = torch.nn.Parameter(torch.zeros(()))  # a model's device is that of its weights
-        self._graphs, self._context = graphs, context
-        self._decoder, self._texts = Decoder(graphs, 1, context), np.zeros((1, 0), np.int64)
+        self._context, self._new_decoder = context, partial(Decoder, graphs, config, 1, context)
+        self._decoder, self._texts = self._new_decoder(), np.zeros((1, 0), np.int64)
 
     def continuation(self, opening: list[int], feed: Arrays, rules: Any, tokenizer: Any) -> list[int]:
         inputs: dict[str, Any] = {"input_ids": torch.tensor([opening])}
@@ -134,7 +135,7 @@ class _GraphModel(PreTrainedModel, GenerationMixin):
             self._decoder.keep([earlier.index(start) for start in starts])
             new = texts[:, -1:]
         else:
-            self._decoder, new = Decoder(self._graphs, 1, self._context), texts
+            self._decoder, new = self._new_decoder(), texts
             self._decoder.keep([0] * len(texts))
         self._texts = texts
         return CausalLMOutput(logits=torch.tensor(self._decoder.step(new)[1]["logits"][:, -1:]).float())

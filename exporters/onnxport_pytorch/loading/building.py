@@ -9,7 +9,7 @@ from pathlib import Path
 import torch
 
 from onnxport.plugin import InvalidError, Job, OnnxportError, UsageError
-from onnxport_pytorch.libraries import cause_of
+from onnxport_pytorch.libraries import cause_of, require_libraries_of
 from onnxport_pytorch.loading.checkpoints import read_checkpoint
 from onnxport_pytorch.loading.loaded_model import LoadedModel
 from onnxport_pytorch.loading.weights import build_with_weights
@@ -25,6 +25,7 @@ def building(job: Job) -> Iterator[None]:
     except (OnnxportError, MemoryError):
         raise
     except (Exception, SystemExit) as error:
+        require_libraries_of(error)
         message = f"the model cannot be built ({cause_of(error)})."
         if job.args or (isinstance(error, TypeError) and "argument" in str(error)):
             advice = "Check its arguments, which are passed like --arg num_classes=10."

@@ -78,12 +78,17 @@ def is_zoo_model(job: Job) -> bool:
     return source.startswith(("timm:", "hf:")) or is_zoo_name(source)
 
 
+def is_transformers(job: Job) -> bool:
+    return job.source is not None and (job.source.startswith("hf:") or is_hf_folder(job.source))
+
+
 def is_zoo_name(source: str) -> bool:
     return re.fullmatch(r"[A-Za-z][A-Za-z0-9_-]*", source) is not None
 
 
 def is_hf_folder(path: str) -> bool:
-    return b'"model_type"' in head(os.path.join(path, "config.json"), 1 << 22)
+    marks = {"config.json": b'"model_type"', "adapter_config.json": b'"peft_type"'}
+    return any(mark in head(os.path.join(path, name), 1 << 22) for name, mark in marks.items())
 
 
 def kind_of(path: str | os.PathLike[str] | None) -> Kind | None:

@@ -9,9 +9,9 @@ import torch
 
 from onnxport.graph import BATCH, did_you_mean
 from onnxport.plugin import Job, Preprocessing, TensorSpec, UsageError, unused_option
+from onnxport_pytorch.hub.repository import cached_files
 from onnxport_pytorch.libraries import cause_of, require
 from onnxport_pytorch.loading.building import building, unpublished
-from onnxport_pytorch.loading.hugging_face import cached_files
 from onnxport_pytorch.loading.loaded_model import LoadedModel
 
 _FORMAT = "timm model"

@@ -1,0 +1,157 @@
+"""A PEFT adapter, such as LoRA: finding its base, and merging it into that."""
+
+from __future__ import annotations
+
+import copy
+import os
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from onnxport._base.specs import concrete, example_sizes
+from onnxport.graph import counted, listing
+from onnxport.plugin import InvalidError, Job, OnnxportError, UnsupportedError, unused_option
+from onnxport_pytorch.hub import table
+from onnxport_pytorch.hub.repository import ADAPTER, Repository, read_json
+from onnxport_pytorch.libraries import cause_of, require
+from onnxport_pytorch.loading.loaded_model import LoadedModel
+
+SETTING = "base_model"
+_FILES = (ADAPTER, "adapter_model.safetensors", "adapter_model.bin")
+_FAMILIES = {
+    "CAUSAL_LM": "CAUSAL_LM",
+    "SEQ_2_SEQ_LM": "SEQ_TO_SEQ_CAUSAL_LM",
+    "SEQ_CLS": "SEQUENCE_CLASSIFICATION",
+    "TOKEN_CLS": "TOKEN_CLASSIFICATION",
+    "QUESTION_ANS": "QUESTION_ANSWERING",
+    "FEATURE_EXTRACTION": None,
+}
+"""Transformers' word for each of PEFT's task types."""
+_MERGING_ERROR = 1e-3
+"""As a share of the largest output. Merging changes only the order of sums."""
+
+
+def with_base(job: Job, repository: Repository) -> Repository:
+    """As it is, unless it is an adapter."""
+    chosen = job.setting(SETTING, "")
+    if not repository.has(ADAPTER):
+        if chosen:
+            raise unused_option(f"--arg {SETTING}", "the model is not an adapter")
+        return repository
+    if job.weights is not None:
+        raise unused_option("--weights", "an adapter takes the weights of its base", f"Use --arg {SETTING}=FOLDER.")
+    settings, other = _settings(repository), {"To name its base": ["--arg", f"{SETTING}=NAME_OR_FOLDER"]}
+    if not chosen and repository.has("config.json") and repository.has_weights():
+        message = (
+            "this model has both an adapter and whole weights, which may or may not hold the adapter already. "
+            f"If they do, export a copy that has no {ADAPTER}."
+        )
+        raise job.ask("adapter", message, other)
+    name = os.path.expanduser(chosen or str(settings.get("base_model_name_or_path") or ""))
+    beside = Path(repository.name).absolute().parent / name
+    if not (chosen or repository.commit or os.path.isdir(name)) and name and beside.is_dir():
+        name = str(beside)
+    try:
+        revision = None if chosen or os.path.isdir(name) else settings.get("revision")
+        base = Repository.open(name, revision, trusted=repository.trusted)
+    except InvalidError:
+        raise job.ask("adapter", f"this is an adapter, and its base {name!r} is not here.", other) from None
+    if base.has(ADAPTER):
+        raise job.ask("adapter", f"the base {name} has an adapter too. Name a model that has none.", other)
+    return replace(repository, base=base)
+
+
+class Adapter:
+    def __init__(self, repository: Repository) -> None:
+        self._peft, self._settings = require("peft"), _settings(repository)
+        self._folder = str(replace(repository, base=None).folder(_FILES))
+        try:
+            if not any(Path(self._folder, name).is_file() for name in _FILES[1:]):  # PEFT would look on the Hub
+                raise FileNotFoundError(f"there is no {_FILES[1]}")
+            self._config = self._peft.PeftConfig.from_pretrained(self._folder)
+            saved = self._peft.load_peft_weights(self._folder, device="cpu")
+        except Exception as error:
+            message = f"the adapter cannot be read ({cause_of(error)}). Save or download it again."
+            raise InvalidError("corrupt_file", message, file=repository.name) from error
+        self.shapes: dict[str, torch.Size] = {
+            key.removeprefix("base_model.model.").replace(".base_layer.", "."): tensor.shape
+            for key, tensor in saved.items()
+        }
+        """Of its weights. Those that replace one of the model's have that one's name."""
+
+    def adapt(self, config: Any) -> None:
+        """Give the base's configuration the head that the adapter was trained with."""
+        task = self._settings.get("task_type")
+        if task in _FAMILIES and (classes := table.classes_of(config, [_FAMILIES[task]])):
+            config.architectures = [classes[0].__name__]
+        elif named := (self._settings.get("auto_mapping") or {}).get("base_model_class"):
+            config.architectures = [named]
+        other = copy.deepcopy(config)
+        other.num_labels += 1
+        with torch.device("meta"):
+            own, wider = (table.saved_by(config)(copy.deepcopy(each)).state_dict() for each in (config, other))
+        for key in (key for key in own if key in self.shapes and own[key].shape != wider[key].shape):
+            config.num_labels = self.shapes[key][0]
+
+    def merge_into(self, loaded: LoadedModel) -> None:
+        try:
+            self._merge(loaded)
+        except (OnnxportError, MemoryError):
+            raise
+        except Exception as error:
+            message = f"the adapter does not fit its base ({cause_of(error)})."
+            raise InvalidError("adapter", message, advice=f"Name the right one with --arg {SETTING}=NAME.") from error
+
+    def _merge(self, loaded: LoadedModel) -> None:
+        model: Any = loaded.module
+        config = self._config
+        if config.is_prompt_learning or config.is_adaption_prompt or getattr(config, "alora_invocation_tokens", None):
+            raise self._unmergeable("it is no fixed change of the weights")
+        self._grow_vocabulary(model)
+        wanted = config.modules_to_save or ()
+        config.modules_to_save = [part for part in wanted if any(f"{part}." in key for key in self.shapes)] or None
+        config.inference_mode = True
+        adapted = self._peft.PeftModel(model, config)
+        outcome = adapted.load_adapter(self._folder, "default", torch_device="cpu")
+        if odd := sorted({*outcome.missing_keys, *outcome.unexpected_keys}):
+            raise ValueError(f"only one of the two has a place for {counted(len(odd), 'weight')}, {listing(odd, 2)}")
+        before = _first_output(loaded)
+        adapted.merge_and_unload()
+        if before is not None and (_first_output(loaded) - before).abs().max() > _MERGING_ERROR * before.abs().max():
+            raise self._unmergeable("the merged weights give other results")
+
+    def _grow_vocabulary(self, model: Any) -> None:
+        """Tokens are often added for fine-tuning, and the adapter then has the whole table."""
+        for name, part in model.named_modules():
+            shape = self.shapes.get(f"{name}.weight")
+            if shape and isinstance(part, torch.nn.Embedding) and shape[0] != part.num_embeddings:
+                model.resize_token_embeddings(shape[0], mean_resizing=False)
+                return
+
+    def _unmergeable(self, reason: str) -> UnsupportedError:
+        message = f"this {self._settings.get('peft_type')} adapter cannot be merged into its base, since {reason}."
+        return UnsupportedError("adapter", message, advice="Load it with PEFT in file.py:callable, and export that.")
+
+
+def _settings(repository: Repository) -> dict[str, Any]:
+    path = repository.file(ADAPTER)
+    assert path
+    if not isinstance(settings := read_json(path), dict):
+        raise InvalidError("bad_config", "it holds no settings. Save or download the adapter again.", file=path)
+    return settings
+
+
+def _first_output(loaded: LoadedModel) -> Any:
+    """On the same small input each time. None if the model's inputs are not known."""
+    model: Any = loaded.module
+    sizes, feed = example_sizes(loaded.inputs, dict(loaded.sizes)), {}
+    for spec in loaded.inputs:
+        ramp = torch.ones(concrete(spec, sizes)).cumsum(-1)
+        if spec.dtype == "int64":
+            feed[str(spec.name)] = (ramp % 8 + 1 if str(spec.name).endswith("input_ids") else ramp > 0).long()
+        else:
+            feed[str(spec.name)] = ramp.sin().to(model.dtype)
+    with loaded.evaluating():
+        return model(**feed)[0].float() if feed else None
