@@ -27,7 +27,7 @@ class CausalDecoder(torch.nn.Module):
     def __init__(self, model: Any, example: Tensors) -> None:
         super().__init__()
         self.transformer = model
-        with recurrence.finding_mixers(cache := own_cache(model)) as self._mixers:
+        with recurrence.finding_mixers(model, cache := own_cache(model)) as self._mixers:
             model(**example, **cached(model, cache))
         self._states = list(states_in(cache, self._mixers))
         if getattr(model, "_is_stateful", False) and not self._states:
@@ -44,6 +44,8 @@ class CausalDecoder(torch.nn.Module):
             state.put(cache, inputs[f"{PAST}.{state.name}"])
             cache.layers[state.layer].cumulative_length_linear = _length_of_past(inputs)
         rest = {name: tensor for name, tensor in inputs.items() if not name.startswith(PAST)}
+        if not any(name.endswith(".key") for name in self.shapes):  # such a model knows of no earlier tokens
+            rest["attention_mask"] = rest["attention_mask"][:, -rest["input_ids"].shape[1] :]
         with recurrence.token_by_token(self._mixers, cache, self._states):
             logits = self.transformer(**rest, **cached(self.transformer, cache)).logits
         return {"logits": logits} | self._present(cache)

@@ -29,22 +29,19 @@ def _forward(experts: Any, own: Callable[..., Tensor], *arguments: Tensor, **key
 
 def _grouped(experts: Any, tokens: Tensor, choices: Tensor, shares: Tensor) -> Tensor:
     """`choices` and `shares` have a row for each token."""
-    chosen, order = choices.reshape(-1).sort()
-    counts = (chosen[:, None] == torch.arange(experts.down_proj.shape[0])).sum(0)
+    (chosen, order), number = choices.reshape(-1).sort(), experts.num_experts
+    counts = (chosen[:, None] == torch.arange(number)).sum(0)
 
     def project(rows: Tensor, name: str) -> Tensor:
         weights = getattr(experts, name)
-        parts = _Split.apply(rows, counts) if torch.jit.is_tracing() else rows.split(counts.tolist())
+        parts = _Split.apply(rows, counts, number) if torch.jit.is_tracing() else rows.split(counts.tolist())
         matrices = (weights[n] if experts.is_transposed else weights[n].t() for n in range(len(parts)))
         rows = torch.cat([part @ matrix for part, matrix in zip(parts, matrices, strict=True)])
         return rows + getattr(experts, f"{name}_bias")[chosen] if experts.has_bias else rows
 
     rows = tokens[torch.div(order, choices.shape[1], rounding_mode="trunc")]
-    rows = (
-        experts._apply_gate(project(rows, "gate_up_proj"))
-        if experts.has_gate
-        else experts.act_fn(project(rows, "up_proj"))
-    )
+    rows = project(rows, "gate_up_proj" if experts.has_gate else "up_proj")
+    rows = experts._apply_gate(rows) if experts.has_gate else experts.act_fn(rows)
     rows = project(rows, "down_proj")
     if getattr(experts, "has_post_expert_norm", False):
         rows = experts._apply_post_expert_norm(rows, chosen)
@@ -56,7 +53,7 @@ class _Split(torch.autograd.Function):
     """The tracer would freeze the sizes of the parts."""
 
     @staticmethod
-    def forward(_context: object, rows: Tensor, counts: Tensor) -> tuple[Tensor, ...]:
+    def forward(_context: object, rows: Tensor, counts: Tensor, _number: int) -> tuple[Tensor, ...]:
         trace = torch._C._get_tracing_state()
         torch._C._set_tracing_state(None)
         try:
@@ -65,8 +62,8 @@ class _Split(torch.autograd.Function):
             torch._C._set_tracing_state(trace)
 
     @staticmethod
-    def symbolic(g: Any, rows: Any, counts: Any) -> Any:
-        parts = g.op("Split", rows, counts, axis_i=0, outputs=g.original_node.outputsSize())
+    def symbolic(g: Any, rows: Any, counts: Any, number: int) -> Any:
+        parts = g.op("Split", rows, counts, axis_i=0, outputs=number)
         for part in parts:
             part.setType(rows.type().with_sizes([None, None]))
         return parts

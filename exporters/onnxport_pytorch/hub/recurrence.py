@@ -24,14 +24,14 @@ from onnxport_pytorch.libraries import patched
 
 
 @contextmanager
-def finding_mixers(cache: Any) -> Iterator[dict[int, Module]]:
+def finding_mixers(model: Module, cache: Any) -> Iterator[dict[int, Module]]:
     """Notes, for each layer, the module that updates its recurrent state while the block runs."""
     mixers: dict[int, Module] = {}
-    update = getattr(cache, "update_recurrent_state", None)
+    update, parts = getattr(cache, "update_recurrent_state", None), set(map(id, model.modules()))
 
     def noting(states: object, layer_idx: int, *arguments: object, **keywords: object) -> object:
         owners = (frame.f_locals.get("self") for frame, _ in traceback.walk_stack(inspect.currentframe()))
-        mixers[layer_idx] = next(owner for owner in owners if isinstance(owner, Module))
+        mixers[layer_idx] = next(owner for owner in owners if id(owner) in parts)
         assert update
         return update(states, layer_idx, *arguments, **keywords)
 

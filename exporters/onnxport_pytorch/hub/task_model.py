@@ -14,7 +14,16 @@ from onnxport._base.specs import concrete, example_sizes
 from onnxport._exporting.bounds import guard, sizes_to_try
 from onnxport._inputs.sizes import resized, sizes_in
 from onnxport.graph import BATCH, Array, Arrays
-from onnxport.plugin import Conversion, InvalidError, Job, MismatchError, OnnxportError, TensorSpec
+from onnxport.plugin import (
+    Conversion,
+    InvalidError,
+    Job,
+    MismatchError,
+    OnnxportError,
+    TensorSpec,
+    UnsupportedError,
+    UsageError,
+)
 from onnxport_pytorch.hub.examples import SEQUENCE, Examples, longest_text
 from onnxport_pytorch.hub.long_texts import lengths_past_windows
 from onnxport_pytorch.hub.tracing import MOST_STEPS, TOKEN_AXES, DynamoFirst, TracerFirst
@@ -57,6 +66,12 @@ class TaskModel:
         job = replace(self.job, data=(), images=())
         try:
             conversion = (DynamoFirst if self._is_second_try else TracerFirst)(job, loaded).next()
+        except UsageError as error:
+            if error.problems[0].code != "source_fails":
+                raise
+            message = f"{error.cause}, though its processor gives such shapes."
+            advice = "Leave out --task, and give real values with --data."
+            raise UnsupportedError("export_failed", message, advice=advice) from error
         except MismatchError:
             if job.wants_reference:
                 raise

@@ -10,7 +10,7 @@ import torch
 
 from onnxport.graph import counted, did_you_mean, listing
 from onnxport.plugin import InvalidError, Job, UsageError, unused_option
-from onnxport_pytorch.hub import adapters, experts, left_out, own_code, plain, sentences, table
+from onnxport_pytorch.hub import adapters, experts, left_out, own_code, plain, rotation, sentences, table
 from onnxport_pytorch.hub.pixels import preprocessing_of
 from onnxport_pytorch.hub.processors import find_processor
 from onnxport_pytorch.hub.repository import Repository
@@ -133,6 +133,7 @@ class Source:
             _refuse_untrained(job, loaded, untrained)
         left_out.refuse_partial(job, loaded, self.published, unused, pools=pools, has_adapter=bool(self._adapter))
         experts.make_exportable(loaded.module)
+        rotation.make_exportable(loaded.module)
         return loaded
 
     def _with_saved_weights(

@@ -36,6 +36,9 @@ def torchscript_corrections(model: torch.nn.Module, opset: int) -> Iterator[None
         "aten::scaled_dot_product_attention": _traced_attention,
         "aten::_pad_packed_sequence": _traced_unpacking,
         "aten::index": _traced_index,
+        "aten::permute": _traced_permutation,
+        "aten::movedim": _traced_permutation,
+        "aten::repeat_interleave": _traced_repeats,
         "aten::__interpolate": _traced_interpolation,
         "torchvision::roi_align": _traced_regions,
     }
@@ -150,6 +153,22 @@ def _traced_index(g: Any, theirs: Any, tensor: Any, listed: Any) -> Any:
             is_negative = g.op("Less", index, g.op("Constant", value_t=torch.tensor(0)))
             indices[axis] = g.op("Where", is_negative, g.op("Add", index, size), index)
     return theirs[_OWN](g, tensor, g.op("prim::ListConstruct", *indices)) if len(given) > 1 else None
+
+
+def _traced_permutation(g: Any, theirs: Any, tensor: Any, *axes: Any) -> Any:
+    """The exporter passes on negative axes, which ONNX does not allow here."""
+    result = theirs[_OWN](g, tensor, *axes)
+    if (node := result.node()).kind() == "onnx::Transpose" and min(order := getattr(node, "is")("perm")) < 0:
+        return g.op("Transpose", tensor, perm_i=[axis % len(order) for axis in order])
+    return result
+
+
+def _traced_repeats(g: Any, theirs: Any, tensor: Any, repeats: Any, *rest: Any) -> Any:
+    """The exporter inserts an axis after the given one, which for -1 is the first."""
+    if not (rest and rest[0].node().hasAttribute("value") and (rank := tensor.type().dim())):
+        return None
+    axis = g.op("Constant", value_t=rest[0].node().t("value") % rank)
+    return theirs[_OWN](g, tensor, repeats, axis, *rest[1:])
 
 
 def _adding_repeats(g: Any, theirs: Any, *inputs: Any) -> Any:

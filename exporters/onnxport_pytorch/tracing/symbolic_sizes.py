@@ -75,6 +75,20 @@ def numbers_that_stay_symbols(files: Collection[str]) -> AbstractContextManager[
     return _with_names(files, {"len": _length, **kinds})
 
 
+def integers_that_stay_traced(files: Collection[str]) -> AbstractContextManager[None]:
+    """For a trace, in which a size is a tensor, and `int` would make it a constant."""
+
+    class StandIn(type):
+        def __call__(cls, *arguments: Any) -> Any:
+            is_traced = arguments and isinstance(arguments[0], torch.Tensor) and torch.jit.is_tracing()
+            return arguments[0].to(torch.int64) if is_traced and not arguments[0].dim() else int(*arguments)
+
+        def __instancecheck__(cls, item: object) -> bool:
+            return isinstance(item, int)
+
+    return _with_names(files, {"int": StandIn("int", (), {})})
+
+
 def _length(item: Sized) -> int:
     return item.shape[0] if isinstance(item, torch.Tensor) and item.dim() else len(item)
 

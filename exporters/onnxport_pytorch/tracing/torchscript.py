@@ -135,7 +135,11 @@ def _unsupported_uses(flat: FlatIO, feed: Arrays, opset: int, error: Exception) 
     for node in _traced_nodes(flat, feed):
         op = use_of(node, "").op
         least = int(too_old[2]) if too_old and op == f"aten::{too_old[1]}" else opset
-        opsets = [n for n in range(least, _NEWEST_OPSET + 1) if registry.is_registered_op(op, n)]
+        opsets = [
+            n
+            for n in range(least, _NEWEST_OPSET + 1)
+            if registry.is_registered_op(op.removesuffix("_"), n) or registry.is_registered_op(op, n)
+        ]
         if op.startswith("prim::") or op.removeprefix("aten::") in _REMOVED_BY_PASSES or opset in opsets:
             continue
         reason = f"needs --opset {opsets[0]}" if opsets else "the TorchScript exporter has no conversion"
