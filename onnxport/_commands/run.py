@@ -79,7 +79,7 @@ def run(
             if draw is not None and report.answer._picture:
                 _save_picture(report, report.answer._picture, draw)
             return report
-        if text or audio or max_tokens or trust_remote_code:
+        if os.path.exists(model) and (text or audio or max_tokens or trust_remote_code):
             message = (
                 "--text, --audio, --max-tokens and --trust-remote-code need a folder from `onnxport export --task`."
             )

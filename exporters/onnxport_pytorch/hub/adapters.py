@@ -5,15 +5,15 @@ from __future__ import annotations
 import copy
 import os
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import torch
 
-from onnxport._base.specs import concrete, example_sizes
 from onnxport.graph import counted, listing
 from onnxport.plugin import InvalidError, Job, OnnxportError, UnsupportedError, unused_option
-from onnxport_pytorch.hub import table
+from onnxport_pytorch.hub import plain, table
 from onnxport_pytorch.hub.repository import ADAPTER, Repository, read_json
 from onnxport_pytorch.libraries import cause_of, require
 from onnxport_pytorch.loading.loaded_model import LoadedModel
@@ -117,10 +117,13 @@ class Adapter:
         outcome = adapted.load_adapter(self._folder, "default", torch_device="cpu")
         if odd := sorted({*outcome.missing_keys, *outcome.unexpected_keys}):
             raise ValueError(f"only one of the two has a place for {counted(len(odd), 'weight')}, {listing(odd, 2)}")
-        before = _first_output(loaded)
+        results = partial(plain.results, loaded, loaded.inputs, dict(loaded.sizes))
+        unmerged = results()
         adapted.merge_and_unload()
-        if before is not None and (_first_output(loaded) - before).abs().max() > _MERGING_ERROR * before.abs().max():
-            raise self._unmergeable("the merged weights give other results")
+        allowed = max(_MERGING_ERROR, 30 * torch.finfo(model.dtype).eps)
+        for before, after in zip(unmerged[:1], results(), strict=False):
+            if (after - before).abs().max() > allowed * before.abs().max():
+                raise self._unmergeable("the merged weights give other results")
 
     def _grow_vocabulary(self, model: Any) -> None:
         """Tokens are often added for fine-tuning, and the adapter then has the whole table."""
@@ -141,17 +144,3 @@ def _settings(repository: Repository) -> dict[str, Any]:
     if not isinstance(settings := read_json(path), dict):
         raise InvalidError("bad_config", "it holds no settings. Save or download the adapter again.", file=path)
     return settings
-
-
-def _first_output(loaded: LoadedModel) -> Any:
-    """On the same small input each time. None if the model's inputs are not known."""
-    model: Any = loaded.module
-    sizes, feed = example_sizes(loaded.inputs, dict(loaded.sizes)), {}
-    for spec in loaded.inputs:
-        ramp = torch.ones(concrete(spec, sizes)).cumsum(-1)
-        if spec.dtype == "int64":
-            feed[str(spec.name)] = (ramp % 8 + 1 if str(spec.name).endswith("input_ids") else ramp > 0).long()
-        else:
-            feed[str(spec.name)] = ramp.sin().to(model.dtype)
-    with loaded.evaluating():
-        return model(**feed)[0].float() if feed else None

@@ -78,7 +78,7 @@ def _tokenizer_files(repository: Repository, tokenizer: Any) -> Files:
 
 
 def _tokenizer_settings(saved: dict[str, Any], tokenizer: Any) -> dict[str, Any]:
-    """In the spelling that Transformers 4 reads too. The class is the one in use, which may depend on a model's name."""
+    """In the spelling that Transformers 4 reads too. The class is the one in use, which may depend on the name."""
     kind = type(tokenizer).__name__
     kind = "PreTrainedTokenizerFast" if kind in ("TokenizersBackend", "PreTrainedTokenizerFast") else kind
     settings = {key: token for key in _SPECIAL_TOKENS if (token := tokenizer.special_tokens_map.get(key))} | saved

@@ -57,7 +57,7 @@ class HubTask(contract.Task):
         may_pool = asked in ("auto", table.SENTENCES.name, table.TEXT_FEATURES.name)
         pools = may_pool and sentences.has_pooling(job, repository, saved_by)
         task, architecture = table.choose(asked, config, saved_by, pools=pools)
-        media: list[Medium] = list(dict.fromkeys([*task.media, *(["text"] if _spells(task) else [])]))
+        media = _media_of(task)
         own_code.settle(job, repository, config, [f for m in media for f in processors.settings_files(repository, m)])
         pooling = sentences.read_pooling(job, repository) if task is table.SENTENCES else None
         if pooling is None:
@@ -78,7 +78,7 @@ class HubTask(contract.Task):
             kind = (
                 EncoderDecoder(task_model) if task.generates else OneCall(task_model, _wrapper(loaded, task, pooling))
             )
-        self._task_model, self._kind = task_model, kind
+        self._task_model, self._kind, self._processors = task_model, kind, found
         reference = f"Transformers {transformers.__version__} on PyTorch {torch.__version__}"
         super().__init__(
             name=task.name, graphs=list(kind.graphs), companions=files, reference=reference, source=repository.record
@@ -100,10 +100,24 @@ class HubTask(contract.Task):
 
     def runs(self, folder: Path) -> Generator[Run, None, None]:
         """Each has only what is compared, and not the cache that a decoder also gives."""
+        self._require_same_processors(folder)
         with closing(FolderGraphs(folder, frugal=True)) as graphs:
             for run in self._kind.runs(graphs):
                 got = {name: run.got[name] for name in run.want}
                 yield replace(run, feed=graphs.feed_for(str(run.graph), run.feed), got=got)
+
+    def _require_same_processors(self, folder: Path) -> None:
+        """A client has only the folder's own files, and not the model's name."""
+        written = Repository(str(folder), trusted=self._task_model.job.trust_remote_code)
+        for medium, original in self._processors.items():
+            copy = None if original is None else processors.load_processor(written, medium)
+            if (
+                medium == "text"
+                and copy is not None
+                and any(dict(copy(x)) != dict(original(x)) for x in examples.TEXTS)
+            ):
+                message = "the tokenizer gives other tokens once its files are copied."
+                raise InvalidError("bad_processor", message, advice="Save it with save_pretrained, and export that.")
 
 
 def _model_name(job: Job) -> str:
@@ -113,8 +127,10 @@ def _model_name(job: Job) -> str:
     return os.path.expanduser(source.removeprefix("hf:"))
 
 
-def _spells(task: Task) -> bool:
-    return task.generates or task.family == "CTC"
+def _media_of(task: Task) -> list[Medium]:
+    """Those that it reads, and text if it spells its answer."""
+    spells = task.generates or task.family == "CTC"
+    return [*task.media, "text"] if spells and "text" not in task.media else list(task.media)
 
 
 def _require_known_files(repository: Repository, task: Task) -> None:

@@ -23,7 +23,7 @@ SIDES = {"height": 224, "width": 256}
 """Where a photo's size is dynamic, it is traced small."""
 _LONG_TEXT = 160
 """Tokens. It is past the distances that relative position tables tell apart."""
-_TEXTS = (
+TEXTS = (
     "The capital of France is",
     "When the ferry reached Lisbon in 1987, Maria Okafor wrote to her brother: 'We are safe, but it rains!'",
     "Water boils at a lower temperature on a mountain because",
@@ -59,7 +59,7 @@ def text_examples(model: Any, tokenizer: Any, *, needs_mask: bool = False, room:
     names = ["input_ids", "attention_mask"] if room else list(dict.fromkeys(names + ["attention_mask"] * needs_mask))
     has_pairs = "token_type_ids" in taken_by(model, dict.fromkeys(names)) and getattr(config, "type_vocab_size", 2) > 1
     vocabulary, limit = config.vocab_size, max(2, longest_text(config) - room)
-    rows = [_tokens(tokenizer, names, index, vocabulary, pair=has_pairs) for index in range(len(_TEXTS))]
+    rows = [_tokens(tokenizer, names, index, vocabulary, pair=has_pairs) for index in range(len(TEXTS))]
     rows = [_with_length(row, min(row.shape[1], limit - index)) for index, row in enumerate(rows)]
     padding = getattr(config, "pad_token_id", None)
     padding = padding if isinstance(padding, int) and 0 <= padding < vocabulary else 0
@@ -79,14 +79,14 @@ def _token_inputs(model: Any, tokenizer: Any) -> list[str]:
     if tokenizer is None:
         has_segments = getattr(model.config, "type_vocab_size", 0) > 1
         return list(taken_by(model, dict.fromkeys(usual[: 2 + has_segments])))
-    encoded = tokenizer(_TEXTS[0])
+    encoded = tokenizer(TEXTS[0])
     given = [name for name, values in encoded.items() if np.shape(values) == np.shape(encoded["input_ids"])]
     return [name for name in dict.fromkeys(usual + given) if name in given]
 
 
 def _tokens(tokenizer: Any, names: Sequence[str], index: int, vocabulary: int, *, pair: bool) -> Array:
     """One text, with a row for each input. Its tokens are made up if there is no tokenizer, or if that finds none."""
-    encoded = {} if tokenizer is None else dict(tokenizer(_TEXTS[index], _SECOND_TEXTS[index] if pair else None))
+    encoded = {} if tokenizer is None else dict(tokenizer(TEXTS[index], _SECOND_TEXTS[index] if pair else None))
     if len(encoded.get("input_ids", ())) < 2:
         ids = np.random.default_rng(index).integers(min(4, vocabulary - 1), vocabulary, (5, 19, 11)[index])
         encoded = {"input_ids": ids, "token_type_ids": pair * (np.arange(len(ids)) > 2)}

@@ -54,12 +54,12 @@ class _Split(torch.autograd.Function):
 
     @staticmethod
     def forward(_context: object, rows: Tensor, counts: Tensor, _number: int) -> tuple[Tensor, ...]:
-        trace = torch._C._get_tracing_state()
-        torch._C._set_tracing_state(None)
+        trace, set_trace = torch._C._get_tracing_state(), vars(torch._C)["_set_tracing_state"]
+        set_trace(None)
         try:
             return tuple(part.clone() for part in rows.split(counts.tolist()))
         finally:
-            torch._C._set_tracing_state(trace)
+            set_trace(trace)
 
     @staticmethod
     def symbolic(g: Any, rows: Any, counts: Any, number: int) -> Any:

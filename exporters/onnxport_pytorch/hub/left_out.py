@@ -57,7 +57,7 @@ def refuse_partial(
     task = ["--task", asked] if asked else []
     readings = {f"To export {kind} without that": [*task, "--arg", f"{SETTING}=True"]}
     own = table.own_task(model.config, type(model), pools=pools)
-    if inputs and not plain.runs(loaded, loaded.inputs, dict(loaded.sizes)):
+    if inputs and not plain.results(loaded, loaded.inputs, dict(loaded.sizes)):
         readings = {}
     elif len(losses) == len(inputs) and asked and own and own.name.startswith("text"):
         readings = {"To export only the text model": ["--task", own.name]}

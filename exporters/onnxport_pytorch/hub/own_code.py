@@ -13,13 +13,14 @@ from onnxport_pytorch.hub.repository import Repository, read_json
 from onnxport_pytorch.libraries import cause_of, require, require_libraries_of
 
 SETTING = "own_code"
-_TRUST = {"To run that code, once you have read it": ["--trust-remote-code"]}
 
 
 def question(job: Job, what: str, *, has_stock_class: bool = False) -> UsageError:
-    stock = {"If Transformers' own classes compute the same": ["--arg", f"{SETTING}=False"]}
+    readings = {"To run that code, once you have read it": ["--trust-remote-code"]}
+    if has_stock_class:
+        readings["If Transformers' own classes compute the same"] = ["--arg", f"{SETTING}=False"]
     message = f"{what}. Such code can do anything on this machine, so it runs only on request."
-    return job.ask("remote_code", message, _TRUST | (stock if has_stock_class else {}))
+    return job.ask("remote_code", message, readings)
 
 
 def settle(job: Job, repository: Repository, config: Any, files: Sequence[Path] = ()) -> None:

@@ -1,4 +1,4 @@
-"""The inputs of a Transformers model's bare `forward`, and which of its weights that call reads."""
+"""The inputs of a Transformers model's bare `forward`, and which of its weights that call needs."""
 
 from __future__ import annotations
 
@@ -8,7 +8,6 @@ from typing import Any
 
 import torch
 from torch.utils import _pytree as pytree
-from torch.utils._python_dispatch import TorchDispatchMode
 
 from onnxport._base.problems import log
 from onnxport._base.specs import concrete, example_sizes
@@ -62,7 +61,7 @@ def free_image_size(loaded: LoadedModel, repository: Repository) -> None:
     if shape is None or len(shape) != len(first.shape) or shape[-2:] == first.shape[-2:]:
         return
     inputs = [TensorSpec(first.name, (*first.shape[:-2], *SIDES)), *loaded.inputs[1:]]
-    if runs(loaded, inputs, SIDES):
+    if results(loaded, inputs, SIDES):
         loaded.inputs, loaded.sizes = inputs, SIDES
 
 
@@ -111,36 +110,32 @@ def _sound_shape(config: Any, main: str) -> tuple[Dim, ...] | None:
     return (BATCH, config.max_length, config.num_mel_bins) if main == "input_values" else None
 
 
-def unread_weights(loaded: LoadedModel, names: Sequence[str]) -> dict[str, torch.Tensor]:
-    """Those of the named weights that evaluation does not read, such as the vector that masks speech in training."""
-    weights = loaded.module.state_dict(keep_vars=True)
-    with _Reads() as reads:
-        if not loaded.inputs or not runs(loaded, loaded.inputs, dict(loaded.sizes)):
-            return {}
-    return {name: weights[name] for name in names if name in weights and id(weights[name]) not in reads.seen}
+def are_spare(loaded: LoadedModel, names: Sequence[str]) -> bool:
+    """Whether these weights have no effect on the results, like the vector that masks speech in training.
+
+    They are left as NaN, so that they cannot reach a graph unnoticed.
+    """
+    weights, found = loaded.module.state_dict(), []
+    for fill in (0.0, torch.nan):
+        for weight in (weights[name] for name in names if name in weights):
+            weight.fill_(fill if weight.is_floating_point() else fill != 0)
+        found.append(results(loaded, loaded.inputs, dict(loaded.sizes)))
+    return bool(found[0]) and len(found[0]) == len(found[1]) and all(map(torch.equal, *found))
 
 
-def runs(loaded: LoadedModel, specs: Sequence[TensorSpec], sizes: dict[str, int]) -> bool:
+def results(loaded: LoadedModel, specs: Sequence[TensorSpec], sizes: dict[str, int]) -> list[torch.Tensor]:
+    """The model's tensors for one small input, the same each time. There are none if it fails."""
     model: Any = loaded.module
-    sizes = example_sizes(specs, sizes) | {BATCH: 1}
-    feed = {
-        str(spec.name): torch.ones(concrete(spec, sizes), dtype=torch.int64 if spec.dtype == "int64" else model.dtype)
-        for spec in specs
-    }
+    sizes, feed = example_sizes(specs, sizes) | {BATCH: 1}, {}
+    for spec in specs:
+        name, ramp = str(spec.name), torch.ones(concrete(spec, sizes)).cumsum(-1)
+        if spec.dtype == "int64":
+            feed[name] = (ramp % 3 + 1 if name.endswith("input_ids") else ramp > 0).long()
+        else:
+            feed[name] = ramp.sin().to(model.dtype)
     try:
         with loaded.evaluating():
-            model(**feed)
+            return [leaf for leaf in pytree.tree_leaves(model(**feed)) if isinstance(leaf, torch.Tensor)]
     except Exception:
         log.debug("the model does not run on %s", specs, exc_info=True)
-        return False
-    return True
-
-
-class _Reads(TorchDispatchMode):
-    def __init__(self) -> None:
-        TorchDispatchMode.__init__(self)
-        self.seen: set[int] = set()
-
-    def __torch_dispatch__(self, operator: Any, _types: object, args: Any = (), kwargs: Any = None) -> Any:
-        self.seen.update(map(id, pytree.tree_leaves((args, kwargs))))
-        return operator(*args, **(kwargs or {}))
+        return []

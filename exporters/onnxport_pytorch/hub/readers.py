@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 import torch
 from numpy.lib.stride_tricks import sliding_window_view
-from transformers.utils import ModelOutput
+from transformers.utils.generic import ModelOutput
 
 from onnxport._answers.tasks import Answer, Finding, Question
 from onnxport.graph import Array, Arrays
@@ -69,7 +69,7 @@ def embedding(run: Reading) -> Answer:
 
 
 def _classes(run: Reading) -> Answer:
-    """The pipeline for texts serves every medium, since it alone knows a regression and a lone label in all versions."""
+    """The pipeline for texts serves every medium, since the others mistake a lone label or a regression."""
     found = run.pipeline("TextClassification").postprocess(run.tensors, top_k=run.question.top, _legacy=False)
     labels = [Finding(item["label"], item["score"]) for item in found]
     return Answer(labels=labels, regression=run.config.problem_type == "regression")

@@ -1,7 +1,7 @@
 """Tracing a recurrent layer for one token, with marks from which `scanning` makes a loop over any number of them.
 
-For a whole text such a layer loops in Python, or solves chunks with operators that ONNX lacks. Its code for one token is
-plain, so that is what is traced. The projections before and after the recurrence stay outside the loop.
+For a whole text such a layer loops in Python, or solves chunks with operators that ONNX lacks. Its code for one token
+is plain, so that is what is traced. The projections before and after the recurrence stay outside the loop.
 """
 
 from __future__ import annotations
@@ -31,7 +31,7 @@ def finding_mixers(model: Module, cache: Any) -> Iterator[dict[int, Module]]:
 
     def noting(states: object, layer_idx: int, *arguments: object, **keywords: object) -> object:
         owners = (frame.f_locals.get("self") for frame, _ in traceback.walk_stack(inspect.currentframe()))
-        mixers[layer_idx] = next(owner for owner in owners if id(owner) in parts)
+        mixers[layer_idx] = next(owner for owner in owners if owner is not None and id(owner) in parts)
         assert update
         return update(states, layer_idx, *arguments, **keywords)
 
@@ -58,7 +58,7 @@ class _StateReached(Exception):
 class _Loop:
     def __init__(self, layer: int, mixer: Module, forward: Callable[..., Any], cache: Any, states: list[State]) -> None:
         self._layer, self._forward, self._cache, self._states = layer, forward, cache, states
-        self._linears = [part for part in mixer.modules() if isinstance(part, Linear)]
+        self._linears: list[Module] = [part for part in mixer.modules() if isinstance(part, Linear)]
 
     def __call__(self, *arguments: Any, **keywords: Any) -> Any:
         text = next(item for item in (*arguments, *keywords.values()) if isinstance(item, Tensor))

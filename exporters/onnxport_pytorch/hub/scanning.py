@@ -39,7 +39,7 @@ def _make_loop(graph: ir.Graph, marks: dict[str, list[ir.Node]]) -> None:
         result.outputs[0].name, result.outputs[0].type = f"{node.outputs[0].name}_step", node.outputs[0].type
     graph.remove(step)
     body = ir.Graph(inputs, [result.outputs[0] for result in results], nodes=[*step, *results], name="step")
-    attributes = {"body": body, "num_scan_inputs": len(marks["token"])}
+    attributes: dict[str, ir.Graph | int] = {"body": body, "num_scan_inputs": len(marks["token"])}
     scan = ir.node(
         "Scan", [node.inputs[0] for node in entries], attributes, num_outputs=len(exits), name=exits[-1].name
     )

@@ -99,7 +99,7 @@ def _attach(graph: ir.Graph, value: ir.Value, array: Array) -> None:
 
 
 def _selected_index(node: ir.Node) -> int | None:
-    if node.op_type != "Gather" or node.attributes.get_int("axis", 0) or node.inputs[1] is None:
+    if node.op_type != "Gather" or node.attributes.get_int("axis") or node.inputs[1] is None:
         return None
     index = ir.convenience.get_const_tensor(node.inputs[1])
     return int(index.numpy()) if index is not None and not index.shape.rank() else None

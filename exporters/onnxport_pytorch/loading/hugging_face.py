@@ -119,18 +119,19 @@ class Source:
             loaded = unpublished(job, _FORMAT, lambda: architecture(config))
             loaded.module.to(getattr(torch, dtype))
             loaded.files = [*loaded.files, *([] if self.repository.commit else self.repository.weight_files()[:1])]
+        model: Any = loaded.module
         plain.describe_inputs(loaded, self.repository)
         if self._adapter:
             self._adapter.merge_into(loaded)
             untrained = [key for key in untrained if key not in self._adapter.shapes]
-        loaded.vocabulary = getattr(loaded.module.config.get_text_config(), "vocab_size", None)
+        loaded.vocabulary = getattr(model.config.get_text_config(), "vocab_size", None)
         if self._adapter and loaded.vocabulary:
             self.config.get_text_config().vocab_size = loaded.vocabulary
         if not needs_pooler and any(key.startswith("pooler.") for key in untrained):
             loaded.module.register_module("pooler", None)
             untrained = [key for key in untrained if not key.startswith("pooler.")]
-        if untrained:
-            _refuse_untrained(job, loaded, untrained)
+        if untrained and not plain.are_spare(loaded, untrained):
+            raise _missing_weights(job, loaded, untrained)
         left_out.refuse_partial(job, loaded, self.published, unused, pools=pools, has_adapter=bool(self._adapter))
         experts.make_exportable(loaded.module)
         rotation.make_exportable(loaded.module)
@@ -190,15 +191,9 @@ def _dtype(job: Job) -> str:
     return dtype
 
 
-def _refuse_untrained(job: Job, loaded: LoadedModel, names: list[str]) -> None:
-    """A weight that only training reads may be missing. It becomes NaN, so that it cannot reach a graph unnoticed."""
-    unread = plain.unread_weights(loaded, names)
-    if needed := [name for name in names if name not in unread]:
-        message = (
-            f"{counted(len(needed), 'weight')} of {type(loaded.module).__name__} would be left untrained: "
-            f"{listing(needed)}. Check {'--task, ' if job.task else ''}--arg and `architectures` in config.json."
-        )
-        raise InvalidError("missing_weights", message, file=job.source)
-    for weight in unread.values():
-        if weight.is_floating_point():
-            weight.detach().fill_(torch.nan)
+def _missing_weights(job: Job, loaded: LoadedModel, names: list[str]) -> InvalidError:
+    message = (
+        f"{counted(len(names), 'weight')} of {type(loaded.module).__name__} would be left untrained: "
+        f"{listing(names)}. Check {'--task, ' if job.task else ''}--arg and `architectures` in config.json."
+    )
+    return InvalidError("missing_weights", message, file=job.source)
