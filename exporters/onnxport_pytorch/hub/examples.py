@@ -119,7 +119,8 @@ def image_examples(processor: Any) -> Examples:
         batch = process_images(processor, [wide, square])
     except (ValueError, RuntimeError):  # it keeps each photo's shape, and does not pad
         batch = process_images(processor, [wide, wide.transpose(Image.Transpose.ROTATE_180)])
-    return _measured({"a batch of photos": batch, "one photo": process_images(processor, [tall])})
+    strips = [process_images(processor, [wide.resize(size)]) for size in ((640, 200), (200, 640))]
+    return _measured({"a batch of photos": batch, "one photo": process_images(processor, [tall])}, strips)
 
 
 def paired_examples(photos: Examples, texts: Examples) -> Examples:
@@ -149,13 +150,14 @@ def made_up_examples(specs: Sequence[TensorSpec], sizes: dict[str, int]) -> Exam
     return Examples(specs, feeds, sizes)
 
 
-def _measured(feeds: dict[str, Arrays]) -> Examples:
-    """An axis is dynamic if the processor gave it two sizes."""
+def _measured(feeds: dict[str, Arrays], others: Sequence[Arrays] = ()) -> Examples:
+    """An axis is dynamic if the processor gave it two sizes, in the feeds or in `others`."""
     batch, single = feeds.values()
     specs = []
     for name, array in batch.items():
         shape: list[Dim] = [BATCH, *array.shape[1:]]
-        varies = [axis for axis in range(1, array.ndim) if array.shape[axis] != single[name].shape[axis]]
+        seen = [feed[name].shape for feed in (batch, single, *others)]
+        varies = [axis for axis in range(1, array.ndim) if len({each[axis] for each in seen}) > 1]
         if name.startswith("pixel") and varies:
             shape[-2:] = "height", "width"
         elif varies:

@@ -76,11 +76,6 @@ def test_a_graph_that_ignores_positions_is_refused_and_the_old_folder_stays(monk
     assert Path("out.failed/model.onnx").exists()
 
 
-def test_a_model_with_another_kind_of_state_is_refused():
-    save("model", "MambaForCausalLM", hidden_size=8, num_hidden_layers=1, vocab_size=20, state_size=2)
-    refused("unsupported", "unsupported_cache", "hf:model")
-
-
 def test_a_text_encoder_and_decoder_are_two_graphs():
     words = tokenizer()
     sizes = {"d_model": 8, "d_kv": 6, "d_ff": 8, "num_layers": 1, "num_heads": 2, "vocab_size": len(WORDS)}

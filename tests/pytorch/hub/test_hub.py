@@ -15,14 +15,15 @@ import huggingface_hub
 import pytest
 import torch
 
+from onnxport._formats.task_folder import read_folder
 from onnxport.plugin import Job, UnavailableError, UsageError
 from onnxport_pytorch.loading.sources import load
-from tests.pytorch.hub.tiny import TEXT, edit_json, refused, save, save_recipe, tokenizer
+from tests.pytorch.hub.tiny import TEXT, edit_json, exported, refused, save, save_recipe, tokenizer
 
 pytestmark = pytest.mark.slow
 
 COMMIT = "1" * 40
-FILE, LISTING = r"/(\w+/[\w.]+)/resolve/\w+/(.+)", r"/api/models/(\w+/[\w.]+)(/revision/\w+|/tree/\w+)?"
+FILE, LISTING = r"/(\w+/[\w.]+)/resolve/\w+/(.+)", r"/api/models/(\w+/[\w.]+)(/revision/\w+|/tree/\w+(?:/\w+)?)?"
 CALLER = """
 import threading, transformers.modeling_utils, onnxport
 
@@ -45,7 +46,7 @@ class StandInHub(BaseHTTPRequestHandler):
         if (found := re.fullmatch(FILE, path)) and (file := Path("repositories", *found.groups())).is_file():
             body = file.read_bytes()
         elif found := re.fullmatch(LISTING, path):
-            files = list(Path("repositories", found[1]).iterdir())
+            files = list(Path("repositories", found[1]).iterdir()) if path.count("/") < 7 else []
             tree = [{"type": "file", "path": f.name, "size": f.stat().st_size, "oid": f.name} for f in files]
             summary = {"id": found[1], "sha": COMMIT, "siblings": [{"rfilename": f.name} for f in files]}
             body = json.dumps(tree if "/tree/" in path else summary).encode()
@@ -89,10 +90,10 @@ def cached(monkeypatch):
     monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_CACHE", os.path.abspath("cache"))
     monkeypatch.setattr("transformers.utils.hub.TRANSFORMERS_CACHE", os.path.abspath("cache"), raising=False)  # 4.57's
 
-    def cache(name, absent=()):
+    def cache(name, absent=(), branch="main", commit=COMMIT):
         entry = Path("cache", f"models--{name.replace('/', '--')}")
-        shutil.copytree("model", entry / "snapshots" / COMMIT, dirs_exist_ok=True)
-        for file, text in {"refs/main": COMMIT, **{f".no_exist/{COMMIT}/{file}": "" for file in absent}}.items():
+        shutil.copytree("model", entry / "snapshots" / commit, dirs_exist_ok=True)
+        for file, text in {f"refs/{branch}": commit, **{f".no_exist/{commit}/{file}": "" for file in absent}}.items():
             (entry / file).parent.mkdir(parents=True, exist_ok=True)
             (entry / file).write_text(text)
         return f"hf:{name}"
@@ -110,6 +111,19 @@ def test_offline_a_file_is_absent_only_if_the_cache_says_so(cached):
     assert load(Job(source=cached("someone/model", ["modules.json"]))).trained == "trained"
     save_recipe("Pooling")
     assert "config_sentence_transformers.json" in refused("unavailable", "incomplete_cache", cached("someone/pooled"))
+
+
+def test_a_revision_is_followed_and_its_commit_recorded(cached):
+    save("model", "BertModel", tokenizer(), **TEXT | {"hidden_size": 4})
+    cached("someone/model", ["modules.json"], "v1", older := "2" * 40)
+    save("model", "BertModel", tokenizer(), **TEXT)
+    cached("someone/model", ["modules.json"])
+    for revision, commit, width in ((None, COMMIT, 8), ("v1", older, 4), (older, older, 4)):
+        report = exported("someone/model", revision=revision)
+        assert report.outputs[0].shape[2] == width
+        assert report.source == read_folder("out").source == {"repository": "someone/model", "commit": commit}
+    assert "at v2" in refused("unavailable", "model_unavailable", "hf:someone/model", revision="v2")
+    refused("usage", "unused_option", "hf:model", revision="v1")
 
 
 def test_offline_the_rules_of_generation_are_not_taken_to_be_absent(cached):

@@ -48,9 +48,10 @@ def test_a_sentence_embedding_has_the_model_s_pooling_dense_layer_and_normalisat
     write_json("model/2_Dense/config.json", dense | {"activation_function": "torch.nn.modules.activation.Tanh"})
     save_file({"linear.weight": (weight := torch.randn(3, 16) / 4)}, "model/2_Dense/model.safetensors")
     report = exported("model")
-    assert names(report.inputs) == ["input_ids", "attention_mask"]
+    assert names(report.inputs) == ["input_ids", "attention_mask", "token_type_ids"]
     outputs = {spec.name: spec.shape for spec in report.outputs}
-    assert outputs == {"token_embeddings": ("batch", "sequence", 8), "sentence_embedding": ("batch", 3)}
+    tokens = ("batch", "sequence", 8)
+    assert outputs == {"token_embeddings": tokens, "sentence_embedding": ("batch", 3), "last_hidden_state": tokens}
     assert Path("out/1_Pooling/config.json").exists()
     tokens = model(**words(SENTENCE, return_tensors="pt")).last_hidden_state[0].detach()
     want = torch.tanh(weight @ torch.cat([tokens[0], tokens.mean(0)]))

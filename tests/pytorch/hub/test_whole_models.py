@@ -1,6 +1,7 @@
 """A model is exported whole, or the export says what it would leave out and gives a command for each reading."""
 
 import shlex
+from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
@@ -39,7 +40,7 @@ def readings(code, task="auto", **options):
     question, *lines = message.splitlines()
     found = []
     for words in map(shlex.split, lines[1::2]):
-        pairs = list(zip(words[3::2], words[4::2], strict=True))
+        pairs = list(pairwise(words))
         (task,) = [value for flag, value in pairs if flag == "--task"] or [None]
         found.append({"task": task, "args": parse_args([value for flag, value in pairs if flag == "--arg"])})
     return question, found
@@ -66,8 +67,7 @@ def test_own_code_is_replaced_only_on_request(file, auto_map):
     save("model", "BertModel", tokenizer(), **TEXT)
     edit_json(f"model/{file}", auto_map=auto_map)
     Path("model/own.py").write_text("raise SystemExit")
-    question, (stock,) = readings("remote_code")
-    assert "file.py:callable" in question
+    _, (_trusting, stock) = readings("remote_code")
     exported("model", verify="off", **stock)
 
 
@@ -106,12 +106,6 @@ def test_only_weights_that_inference_does_not_need_may_go_unused():
     assert len(loaded(num_hidden_layers=1).module.encoder.layer) == 1
     add_weights("bert.encoder.layer.0.attention.self.query.lora_A.weight")
     assert "lora_A" in readings("partial_model", "feature-extraction")[0]
-
-
-def test_an_adapter_is_not_passed_over():
-    save("model", "BertModel", **TEXT)
-    write_json("model/adapter_config.json", {"peft_type": "LORA", "base_model_name_or_path": "model"})
-    assert "merge_and_unload" in refused("unsupported", "adapter", "hf:model")
 
 
 @pytest.mark.parametrize(

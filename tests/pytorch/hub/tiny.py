@@ -47,7 +47,7 @@ BYTE_TEXT = TEXT | {
 }
 VIT = BERT | {"image_size": 8, "patch_size": 4, "initializer_range": 0.5}
 _TWO_KINDS = {"num_hidden_layers": 2, "num_key_value_heads": 1}
-_MAMBA = {"mamba_n_heads": 4, "mamba_d_head": 8, "mamba_d_state": 4, "mamba_chunk_size": 8}
+_MAMBA = {"mamba_n_heads": 4, "mamba_d_state": 4, "mamba_chunk_size": 8}
 HYBRIDS = {
     "Lfm2ForCausalLM": _TWO_KINDS | {"layer_types": ["conv", "full_attention"]},
     "Qwen3NextForCausalLM": _TWO_KINDS
