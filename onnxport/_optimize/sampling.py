@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import random
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -13,9 +13,12 @@ from typing import NamedTuple
 import numpy as np
 
 from onnxport._answers.accuracy import Scoring
+from onnxport._base.job import Sample
 from onnxport._base.problems import InvalidError, UnsupportedError, UsageError, counted
 from onnxport._base.specs import Array, Arrays, TensorSpec, concrete
+from onnxport._formats.metadata import read_metadata
 from onnxport._formats.onnx_file import OnnxFile, input_specs
+from onnxport._inputs.data import UserSamples
 from onnxport._inputs.dataset import Batch, Dataset
 from onnxport._inputs.samples import Samples, made_up_samples
 from onnxport._inputs.sizes import chosen_sizes
@@ -50,8 +53,19 @@ def with_texts(request: Request, file: OnnxFile, folder: Path) -> Request:
     """The request with the lines of `--text-file` as data, and with the inputs that token ids imply."""
     specs, given = input_specs(file.model), request.samples
     texts = [] if request.text_file is None else text_samples(request.text_file, folder, specs)
+    if texts and given.photos and (others := [spec for spec in specs if str(spec.name).startswith("pixel")]):
+        photos = Dataset(others, read_metadata(file.model), UserSamples((), given.photos), request.photo_options, [])
+        photos.require_known_preparation("the comparison")
+        texts, given = _paired(texts, photos.spread(MOST_HELD)), replace(given, photos=[])
+        request = replace(request, photo_options={})
     data = with_implied_inputs([*given.data, *texts], specs)
     return replace(request, samples=replace(given, data=data), text_file=None)
+
+
+def _paired(texts: Sequence[Sample], photos: Sequence[Batch]) -> list[Sample]:
+    """For a model that takes both. The fewer kind is used again."""
+    pairs = ((texts[n % len(texts)], photos[n % len(photos)]) for n in range(max(len(texts), len(photos))))
+    return [replace(text, arrays=text.arrays | photo.feed) for text, photo in pairs]
 
 
 class Step(NamedTuple):

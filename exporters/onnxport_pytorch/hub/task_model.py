@@ -61,6 +61,7 @@ class TaskModel:
             inputs=specs,
             arrange=partial(_by_name, [str(spec.name) for spec in specs]),
             sizes=sizes,
+            preprocessing=self.loaded.preprocessing if any(spec.name == "pixel_values" for spec in specs) else None,
             trained="unknown",  # untrained weights must not change between one graph and the next
         )
         job = replace(self.job, data=(), images=())

@@ -17,6 +17,7 @@ import torch
 
 from onnxport.graph import Array, Arrays
 from onnxport.plugin import Job
+from onnxport_pytorch.hub.complex_numbers import as_pairs
 from onnxport_pytorch.hub.scanning import make_loops
 from onnxport_pytorch.libraries import collector_paused
 from onnxport_pytorch.tracing import torchscript
@@ -46,7 +47,7 @@ class DynamoFirst(Attempts):
 def _trace(job: Job, flat: FlatIO, feed: Arrays) -> Exported:
     find_branches = partial(in_task_trace, axes=TOKEN_AXES, longest=MOST_STEPS)
     files = {inspect.getfile(type(part)) for part in flat.modules()}
-    with collector_paused(), integers_that_stay_traced(list(filter(is_users, files))), _with_copies():
+    with collector_paused(), integers_that_stay_traced(list(filter(is_users, files))), _with_copies(), as_pairs():
         exported = torchscript.export_traced(job, flat, feed, find_branches=find_branches, with_weights=False)
     _attach_weights(exported.model.graph, flat)
     make_loops(exported.model)

@@ -163,9 +163,8 @@ class Source:
             message = f"the weights cannot be read ({cause_of(error)}). Save them again, or pass --weights FILE."
             raise InvalidError("corrupt_file", message, file=job.source) from error
         has_labels = "Classification" in architecture.__name__ and config.id2label
-        processor = (
-            find_processor(self.repository, "image") if table.main_input(architecture) == "pixel_values" else None
-        )
+        sees = table.main_input(architecture) == "pixel_values" or table.has_two_sides(config)
+        processor = find_processor(self.repository, "image") if sees else None
         loaded = LoadedModel(
             module=module,
             format=_FORMAT,

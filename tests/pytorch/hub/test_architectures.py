@@ -115,6 +115,12 @@ def test_a_model_with_another_kind_of_state_is_refused():
     refused("unsupported", "unsupported_cache", "hf:model")
 
 
+def test_positions_may_turn_in_complex_numbers():
+    model = saved("Llama4ForCausalLM", num_local_experts=2, intermediate_size_mlp=8, head_dim=4)
+    exported("model")
+    assert_continues_alike(model)
+
+
 def test_axes_counted_from_the_end_need_no_slower_exporter():
     saved("Cohere2ForCausalLM")
     assert exported("model").method == "TorchScript"

@@ -247,6 +247,14 @@ def test_photos_and_texts_have_axes_of_their_own(task):
     np.testing.assert_allclose(got["logits_per_image"], model(**feed).logits_per_image.detach(), atol=1e-3)
 
 
+def test_a_paired_model_is_lowered_on_photos_and_texts(photo):
+    save_clip()
+    exported("model")
+    Path("texts.txt").write_text("water\na letter\nthe capital")
+    lowered = onnxport.optimize("out", precision="fp16", images="photo.png", text_file="texts.txt", min_similarity=0.99)
+    assert lowered.raise_for_status().samples == 3
+
+
 def test_each_side_of_a_paired_model_is_a_task_of_its_own(photo):
     model, pixels = save_clip()
     want = model(**tokenizer()(SENTENCE, return_tensors="pt"), **pixels(photo, return_tensors="pt"))
