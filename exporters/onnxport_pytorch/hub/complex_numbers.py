@@ -16,13 +16,15 @@ from onnxport_pytorch.libraries import patched
 @contextmanager
 def as_pairs() -> Iterator[None]:
     """Within the block, a complex tensor that is made from real ones stays two real tensors."""
-    as_real = torch.view_as_real
+    usual = torch.view_as_real
+
+    def as_real(number: Any) -> Tensor:
+        return torch.stack([number.real, number.imag], -1) if isinstance(number, _Pair) else usual(number)
+
     with (
         patched(torch, "polar", lambda size, angle: _Pair(size * angle.cos(), size * angle.sin())),
         patched(torch, "view_as_complex", lambda x: _Pair(x[..., 0], x[..., 1])),
-        patched(
-            torch, "view_as_real", lambda z: torch.stack([z.real, z.imag], -1) if isinstance(z, _Pair) else as_real(z)
-        ),
+        patched(torch, "view_as_real", as_real),
     ):
         yield
 

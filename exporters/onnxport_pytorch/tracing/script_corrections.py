@@ -36,6 +36,7 @@ def torchscript_corrections(model: torch.nn.Module, opset: int) -> Iterator[None
         "aten::scaled_dot_product_attention": _traced_attention,
         "aten::_pad_packed_sequence": _traced_unpacking,
         "aten::index": _traced_index,
+        "aten::cumsum": _traced_running_sum,
         "aten::permute": _traced_permutation,
         "aten::movedim": _traced_permutation,
         "aten::repeat_interleave": _traced_repeats,
@@ -161,6 +162,13 @@ def _traced_permutation(g: Any, theirs: Any, tensor: Any, *axes: Any) -> Any:
     if (node := result.node()).kind() == "onnx::Transpose" and min(order := getattr(node, "is")("perm")) < 0:
         return g.op("Transpose", tensor, perm_i=[axis % len(order) for axis in order])
     return result
+
+
+def _traced_running_sum(g: Any, theirs: Any, tensor: Any, *rest: Any) -> Any:
+    """PyTorch counts truths as whole numbers."""
+    if tensor.type().dtype() != torch.bool:
+        return None
+    return theirs[_OWN](g, g.op("Cast", tensor, to_i=int(ir.DataType.INT64)), *rest)
 
 
 def _traced_repeats(g: Any, theirs: Any, tensor: Any, repeats: Any, *rest: Any) -> Any:
