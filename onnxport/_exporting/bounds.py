@@ -115,6 +115,11 @@ def guard(
     return guarded, limits
 
 
+def fail_unless(graph: onnx.GraphProto, expression: Expression, reason: str) -> None:
+    """The runtime's error will quote the reason."""
+    _Guard(graph).add([SizeCondition(expression)], reason)
+
+
 def _when(bounds: Mapping[str, int], sizes: Mapping[str, int]) -> str:
     if len(bounds) == 1:
         return next(f"once {axis} reaches {size:,}" for axis, size in bounds.items())

@@ -19,10 +19,19 @@ from onnxport._runtime.ort import OrtError, Session, onnxruntime
 class FolderGraphs:
     """Each graph is loaded when it is first run. `frugal` saves memory and time to start, for a few runs.
 
-    `time_limit` counts from now, for all runs together. A node that is running when it ends may finish.
+    `advice` is for a graph that fails on an input. `time_limit` counts from now, for all runs together.
+    A node that is running when it ends may finish.
     """
 
-    def __init__(self, folder: Path, *, frugal: bool = False, time_limit: float | None = None) -> None:
+    def __init__(
+        self,
+        folder: Path,
+        *,
+        frugal: bool = False,
+        time_limit: float | None = None,
+        advice: str = "Check the input's size.",
+    ) -> None:
+        self._advice = advice
         self._folder, self._frugal, self._time_limit = folder, frugal, time_limit
         self._options = onnxruntime().RunOptions()
         self._timer = threading.Timer(time_limit or 0, setattr, (self._options, "terminate", True))
@@ -51,7 +60,7 @@ class FolderGraphs:
         except OrtError as error:
             if self._time_limit and self._options.terminate:
                 raise out_of_time(self._time_limit, self._folder) from None
-            advice = "Try another --opset, or float32." if error.no_kernel else "Check the input's size."
+            advice = "Try another --opset, or float32." if error.no_kernel else self._advice
             raise InvalidError("does_not_run", f"ONNX Runtime cannot run {graph}: {error}.", advice=advice) from None
 
     def close(self) -> None:

@@ -125,9 +125,16 @@ def test_transformers_js_translates_though_the_configuration_left_a_size_out():
     assert javascript("text2text-generation", "out") == want
 
 
-@pytest.mark.parametrize("architecture", ["Lfm2ForCausalLM", "Qwen3NextForCausalLM"])
-def test_transformers_js_carries_a_hybrid_model_s_state(architecture):
-    want = continuations(save("model", architecture, byte_tokenizer(), **BYTE_TEXT | HYBRIDS[architecture]))
+@pytest.mark.parametrize(
+    ("architecture", "options"),
+    [
+        ("Lfm2ForCausalLM", HYBRIDS["Lfm2ForCausalLM"]),
+        ("Qwen3_5ForCausalLM", HYBRIDS["Qwen3NextForCausalLM"] | {"head_dim": 32}),
+        ("GPTBigCodeForCausalLM", {}),
+    ],
+)
+def test_transformers_js_carries_each_kind_of_cache(architecture, options):
+    want = continuations(save("model", architecture, byte_tokenizer(), **BYTE_TEXT | options))
     exported("model", **JS)
     assert javascript("text-generation", "out") == want
 

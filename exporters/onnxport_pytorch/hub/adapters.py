@@ -4,6 +4,9 @@ from __future__ import annotations
 
 import copy
 import os
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -29,6 +32,8 @@ _FAMILIES = {
     "FEATURE_EXTRACTION": None,
 }
 """Transformers' word for each of PEFT's task types."""
+_LONGEST_DETAIL = 400
+_WRAPPERS = re.compile(r"^base_model\.model\.|(base_layer|token_adapter|modules_to_save|original_module)\.")
 _MERGING_ERROR = 1e-3
 """As a share of the largest output. Merging changes only the order of sums."""
 
@@ -57,7 +62,8 @@ def with_base(job: Job, repository: Repository) -> Repository:
         revision = None if chosen or os.path.isdir(name) else settings.get("revision")
         base = Repository.open(name, revision, trusted=repository.trusted)
     except InvalidError:
-        raise job.ask("adapter", f"this is an adapter, and its base {name!r} is not here.", other) from None
+        lack = f"{name} is not here" if name else "is not named"
+        raise job.ask("adapter", f"this is an adapter, and its base {lack}.", other) from None
     if base.has(ADAPTER):
         raise job.ask("adapter", f"the base {name} has an adapter too. Name a model that has none.", other)
     return replace(repository, base=base)
@@ -75,10 +81,7 @@ class Adapter:
         except Exception as error:
             message = f"the adapter cannot be read ({cause_of(error)}). Save or download it again."
             raise InvalidError("corrupt_file", message, file=repository.name) from error
-        self.shapes: dict[str, torch.Size] = {
-            key.removeprefix("base_model.model.").replace(".base_layer.", "."): tensor.shape
-            for key, tensor in saved.items()
-        }
+        self.shapes: dict[str, torch.Size] = {_WRAPPERS.sub("", key): tensor.shape for key, tensor in saved.items()}
         """Of its weights. Those that replace one of the model's have that one's name."""
 
     def adapt(self, config: Any) -> None:
@@ -101,8 +104,9 @@ class Adapter:
         except (OnnxportError, MemoryError):
             raise
         except Exception as error:
-            message = f"the adapter does not fit its base ({cause_of(error)})."
-            raise InvalidError("adapter", message, advice=f"Name the right one with --arg {SETTING}=NAME.") from error
+            detail = " ".join(str(error).split())[:_LONGEST_DETAIL].rstrip(".")
+            advice = f"Save or download the adapter again, or name another base with --arg {SETTING}=NAME."
+            raise InvalidError("adapter", f"the adapter does not fit its base ({detail}).", advice=advice) from error
 
     def _merge(self, loaded: LoadedModel) -> None:
         model: Any = loaded.module
@@ -113,34 +117,67 @@ class Adapter:
         wanted = config.modules_to_save or ()
         config.modules_to_save = [part for part in wanted if any(f"{part}." in key for key in self.shapes)] or None
         config.inference_mode = True
+        own = set(model.state_dict())
         adapted = self._peft.PeftModel(model, config)
         outcome = adapted.load_adapter(self._folder, "default", torch_device="cpu")
-        if odd := sorted({*outcome.missing_keys, *outcome.unexpected_keys}):
+        parts = dict(adapted.named_modules())
+
+        def is_copy(key: str) -> bool:
+            """PEFT saves a replaced table under several names, and the tokens of a tied one for both its layers."""
+            owner, _, name = key.rpartition(".")
+            return _WRAPPERS.sub("", key) in own or (name == "trainable_tokens_delta" and owner in parts)
+
+        spare = (key for key in outcome.unexpected_keys if not is_copy(key))
+        if odd := sorted({*outcome.missing_keys, *spare}):
             raise ValueError(f"only one of the two has a place for {counted(len(odd), 'weight')}, {listing(odd, 2)}")
         results = partial(plain.results, loaded, loaded.inputs, dict(loaded.sizes))
         unmerged = results()
-        adapted.merge_and_unload()
+        with _untied(model):
+            adapted.merge_and_unload()
         allowed = max(_MERGING_ERROR, 30 * torch.finfo(model.dtype).eps)
         for before, after in zip(unmerged[:1], results(), strict=False):
-            if (after - before).abs().max() > allowed * before.abs().max():
+            if (after - before).nan_to_num().abs().max() > allowed * before.nan_to_num().abs().max():
                 raise self._unmergeable("the merged weights give other results")
 
     def _grow_vocabulary(self, model: Any) -> None:
         """Tokens are often added for fine-tuning, and the adapter then has the whole table."""
-        for name, part in model.named_modules():
-            shape = self.shapes.get(f"{name}.weight")
-            if shape and isinstance(part, torch.nn.Embedding) and shape[0] != part.num_embeddings:
-                model.resize_token_embeddings(shape[0], mean_resizing=False)
-                return
+        config = model.config.get_text_config()
+        before, chosen = getattr(config, "vocab_size", 0), getattr(self._config, "trainable_token_indices", None) or []
+        sizes = [max(ids) + 1 for ids in (chosen.values() if isinstance(chosen, dict) else [chosen]) if ids]
+        head, parts = model.get_output_embeddings(), model.named_modules()
+        tables = (name for name, part in parts if part is head or getattr(part, "num_embeddings", None) == before)
+        saved = [self.shapes[key][0] for name in tables if (key := f"{name}.weight") in self.shapes]
+        if (size := max(saved or [before, *sizes])) != before:
+            model.resize_token_embeddings(size, mean_resizing=False)
+            for part in filter(None, (model.get_input_embeddings(), model.get_output_embeddings())):
+                part.weight.detach()[before:] = torch.nan  # so that a row which the adapter lacks cannot go unnoticed
 
     def _unmergeable(self, reason: str) -> UnsupportedError:
         message = f"this {self._settings.get('peft_type')} adapter cannot be merged into its base, since {reason}."
         return UnsupportedError("adapter", message, advice="Load it with PEFT in file.py:callable, and export that.")
 
 
+@contextmanager
+def _untied(model: torch.nn.Module) -> Iterator[None]:
+    """An adapter may change one of two layers that share a matrix. They share it afterwards if it did not."""
+    first: dict[int, torch.nn.Parameter] = {}
+    pairs = []
+    for part in model.modules():
+        weight = part._parameters.get("weight")
+        if weight is not None and id(weight) in first:
+            part.weight = torch.nn.Parameter(weight.detach().clone(), requires_grad=False)
+            pairs.append((part, weight))
+        elif weight is not None:
+            first[id(weight)] = weight
+    yield
+    for part, weight in pairs:
+        if torch.equal(part.get_parameter("weight"), weight):
+            part.weight = weight
+
+
 def _settings(repository: Repository) -> dict[str, Any]:
     path = repository.file(ADAPTER)
     assert path
-    if not isinstance(settings := read_json(path), dict):
-        raise InvalidError("bad_config", "it holds no settings. Save or download the adapter again.", file=path)
+    if not isinstance(settings := read_json(path), dict) or "peft_type" not in settings:
+        raise InvalidError("bad_config", "it describes no adapter of PEFT's. Save it again, or remove it.", file=path)
     return settings

@@ -29,6 +29,7 @@ class CausalDecoder(torch.nn.Module):
         self.transformer = model
         with recurrence.finding_mixers(model, cache := own_cache(model)) as self._mixers:
             model(**example, **cached(model, cache))
+        self._needs_positions = "position_ids" in example
         self._states = list(states_in(cache, self._mixers))
         if getattr(model, "_is_stateful", False) and not self._states:
             raise TypeError("it keeps its state elsewhere")
@@ -44,6 +45,8 @@ class CausalDecoder(torch.nn.Module):
             state.put(cache, inputs[f"{PAST}.{state.name}"])
             cache.layers[state.layer].cumulative_length_linear = _length_of_past(inputs)
         rest = {name: tensor for name, tensor in inputs.items() if not name.startswith(PAST)}
+        if self._needs_positions and "position_ids" not in rest:
+            rest["position_ids"] = (rest["attention_mask"].cumsum(1) - 1).clamp(min=0)[:, -rest["input_ids"].shape[1] :]
         if not any(name.endswith(".key") for name in self.shapes):  # such a model knows of no earlier tokens
             rest["attention_mask"] = rest["attention_mask"][:, -rest["input_ids"].shape[1] :]
         with recurrence.token_by_token(self._mixers, cache, self._states):

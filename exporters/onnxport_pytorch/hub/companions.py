@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from onnxport._formats.clients import CONFIG, without_client_settings
+from onnxport.plugin import UnsupportedError
 from onnxport_pytorch.hub.processors import MARKS, OWN_SETTINGS, TOKENIZER_SETTINGS
 from onnxport_pytorch.hub.repository import Repository, read_json
 from onnxport_pytorch.hub.sentences import SENTENCE_FILES
@@ -24,6 +25,7 @@ _BESIDE_A_TOKENIZER = (
     *("special_tokens_map.json", "added_tokens.json", "merges.txt", "normalizer.json"),
     *("chat_template.*", "additional_chat_templates/*.jinja"),
 )
+_CLASS_KEYS = {"image_processor_type", "feature_extractor_type"}
 _SPECIAL_TOKENS = ("bos_token", "eos_token", "unk_token", "sep_token", "pad_token", "cls_token", "mask_token")
 
 
@@ -37,7 +39,7 @@ def companions(
     files |= _tokenizer_files(repository.holder(MARKS["text"]), processors.get("text"))
     for processor in (processors.get("image"), processors.get("audio")):
         if processor is not None:  # Transformers 5 saves it inside a file that other clients do not read
-            files.setdefault(OWN_SETTINGS, processor.to_json_string().encode())
+            files[OWN_SETTINGS] = _processor_settings(files.get(OWN_SETTINGS), processor)
     saved = without_client_settings(read_json(repository.folder([CONFIG]) / CONFIG))
     aliases = {name: getattr(published, name, None) for name in published.attribute_map if repository.trusted}
     files[CONFIG] = as_json({**_spelt_out(saved, published.to_diff_dict() | aliases), **changes})
@@ -45,6 +47,30 @@ def companions(
     if repeated and isinstance(path := files.get(RULES), Path):
         files[RULES] = as_json(read_json(path) | {key: changes[key] for key in sorted(repeated)})
     return files
+
+
+def for_transformers_js(files: Files, tokenizer: Any) -> Files:
+    """It reads no other vocabulary than tokenizer.json, and takes `multi_query` for keys and values in one tensor."""
+    config = json.loads(bytes(files[CONFIG]))
+    files = files | ({CONFIG: as_json(config | {"multi_query": False})} if config.get("multi_query") else {})
+    if tokenizer is None or "tokenizer.json" in files:
+        return files
+    if hasattr(tokenizer, "word_delimiter_token"):
+        return files | {"tokenizer.json": _letters(tokenizer)}
+    message = f"Transformers.js needs a tokenizer.json, and this {type(tokenizer).__name__} has none."
+    advice = "Copy one that was published for this tokenizer into the model's folder, or leave out --layout."
+    raise UnsupportedError("unsupported_tokenizer", message, advice=advice)
+
+
+def _letters(tokenizer: Any) -> bytes:
+    """The vocabulary of a model that spells speech letter by letter."""
+    tokenizers, gap = require("tokenizers"), tokenizer.word_delimiter_token
+    core = tokenizers.Tokenizer(tokenizers.models.BPE(tokenizer.get_vocab(), [], unk_token=tokenizer.unk_token))
+    core.normalizer = tokenizers.normalizers.Replace(" ", gap)
+    core.decoder = tokenizers.decoders.CTC(tokenizer.pad_token, gap)
+    marks = [token for token in tokenizer.all_special_tokens if token not in (gap, tokenizer.pad_token)]
+    core.add_special_tokens(marks)  # which are dropped before decoding, so the blank is not among them
+    return str(core.to_str()).encode()
 
 
 def as_json(content: object) -> bytes:
@@ -61,6 +87,14 @@ def _spelt_out(saved: Mapping[str, Any], full: Mapping[str, Any]) -> dict[str, A
         elif value is not None and saved.get(key) is None and not key.startswith(("_", "transformers_version")):
             found[key] = value
     return found
+
+
+def _processor_settings(file: Path | bytes | None, processor: Any) -> Path | bytes:
+    """An old file may not name its class."""
+    if not isinstance(file, Path):
+        return str(processor.to_json_string()).encode()
+    saved, kinds = read_json(file), {key: kind for key, kind in processor.to_dict().items() if key in _CLASS_KEYS}
+    return file if saved.keys() & _CLASS_KEYS else as_json(saved | kinds)
 
 
 def _tokenizer_files(repository: Repository, tokenizer: Any) -> Files:

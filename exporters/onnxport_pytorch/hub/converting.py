@@ -31,7 +31,7 @@ from onnxport.plugin import (
     UsageError,
 )
 from onnxport_pytorch.hub import examples, genai, own_code, processors, sentences, table
-from onnxport_pytorch.hub.companions import RULES, as_json, companions
+from onnxport_pytorch.hub.companions import RULES, as_json, companions, for_transformers_js
 from onnxport_pytorch.hub.examples import Examples
 from onnxport_pytorch.hub.one_call import OneCall, OneSide, Picked
 from onnxport_pytorch.hub.repository import Repository
@@ -67,6 +67,8 @@ class HubTask(contract.Task):
         with seeded():
             loaded = source.load(architecture, pools=pooling is not None, needs_pooler=task.family is not None)
         files = companions(repository, found, source.published, source.changes)
+        if job.layout:
+            files = for_transformers_js(files, found.get("text"))
         task_model = TaskModel(job, loaded, _examples(loaded, task, found, STEPS if task.generates else 0))
         _add_users_inputs(task_model, found.get("image"))
         if task.family == "CAUSAL_LM":
@@ -101,7 +103,8 @@ class HubTask(contract.Task):
     def runs(self, folder: Path) -> Generator[Run, None, None]:
         """Each has only what is compared, and not the cache that a decoder also gives."""
         self._require_same_processors(folder)
-        with closing(FolderGraphs(folder, frugal=True)) as graphs:
+        advice = "The export does not follow the model to this size. Leave out --task, and fix the sizes with --input."
+        with closing(FolderGraphs(folder, frugal=True, advice=advice)) as graphs:
             for run in self._kind.runs(graphs):
                 got = {name: run.got[name] for name in run.want}
                 yield replace(run, feed=graphs.feed_for(str(run.graph), run.feed), got=got)

@@ -10,6 +10,7 @@ from onnxport._formats.clients import BRANCH, DECODER, MODEL, is_past
 from onnxport._inputs.texts import carried, completed
 from onnxport._runtime.task_graphs import FolderGraphs
 from onnxport.graph import Array, Arrays
+from onnxport_pytorch.hub.examples import rope_of
 
 
 class Decoder:
@@ -50,8 +51,7 @@ class Decoder:
 def restart_length(config: Any) -> int | None:
     """Past this many tokens a long-rope model turns its keys by other angles, so `generate()` starts a new cache."""
     text = config.get_text_config(decoder=True)
-    rope = getattr(text, "rope_parameters", None) or getattr(text, "rope_scaling", None)
-    is_long = isinstance(rope, dict) and "longrope" in (rope.get("rope_type"), rope.get("type"))
+    is_long = rope_of(text).get("rope_type") == "longrope"
     return getattr(text, "original_max_position_embeddings", None) if is_long else None
 
 

@@ -44,7 +44,16 @@ def longest_text(config: Any) -> int:
     """Two tokens less than the table of positions holds, since RoBERTa and its kin begin at 2."""
     text = config.get_text_config(decoder=True)
     found = (getattr(text, key, None) for key in ("max_target_positions", "max_position_embeddings"))
-    return next((size - 2 for size in found if isinstance(size, int) and size > 2), 1 << 30)
+    size = next((size for size in found if isinstance(size, int) and size > 2), 1 << 30)
+    if (rope := rope_of(text)).get("rope_type") in ("linear", "dynamic", "yarn"):  # they stretch what was trained
+        size = max(size, int(rope.get("original_max_position_embeddings", size) * (rope.get("factor") or 1)))
+    return size - 2
+
+
+def rope_of(config: Any) -> dict[str, Any]:
+    """The settings of its rotary positions, under the names that Transformers 5 uses."""
+    rope = getattr(config, "rope_parameters", None) or getattr(config, "rope_scaling", None)
+    return {"rope_type": rope.get("type")} | rope if isinstance(rope, dict) else {}
 
 
 def taken_by(model: Any, inputs: Mapping[str, T]) -> dict[str, T]:

@@ -13,6 +13,8 @@ from onnxport_pytorch.hub.examples import longest_text
 
 FILE = "genai_config.json"
 _RULES = ("do_sample", "temperature", "top_k", "top_p", "repetition_penalty", "num_beams", "length_penalty")
+_RESTART = 4096
+"""GenAI starts a new cache past this length, if the type is that of a long-rope model that it knows."""
 _MOST_TOKENS = 1 << 17
 """The length that is stated for a model that has no limit of its own."""
 
@@ -32,6 +34,7 @@ def settings(model: Any, tokenizer: Any, graph: str, inputs: Sequence[str], cach
 
     ends = token("eos") or [vocabulary - 1]  # it insists on one
     length = min(longest_text(config) + 2, _MOST_TOKENS)
+    restarts = restart_length(config) == _RESTART and config.model_type in ("phi3", "phimoe")
     decoder = {
         "filename": graph,
         "session_options": {"provider_options": []},
@@ -46,7 +49,7 @@ def settings(model: Any, tokenizer: Any, graph: str, inputs: Sequence[str], cach
     search = {key: value for key in _RULES if (value := getattr(rules, key, None)) is not None}
     return {
         "model": {
-            "type": config.model_type if restart_length(config) else "decoder",  # it restarts by the type's name
+            "type": config.model_type if restarts else "decoder",
             "vocab_size": vocabulary,
             "context_length": length,
             "bos_token_id": (token("bos") or ends)[0],

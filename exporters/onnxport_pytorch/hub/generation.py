@@ -11,6 +11,7 @@ import numpy as np
 from transformers import GenerationConfig, GenerationMixin
 
 from onnxport._base.problems import add_new
+from onnxport._exporting.bounds import fail_unless
 from onnxport._formats.clients import BRANCH, DECODER, ENCODER, MODEL, PAST, PRESENT
 from onnxport._inputs.texts import positions
 from onnxport._runtime.task_graphs import FolderGraphs
@@ -20,7 +21,7 @@ from onnxport.plugin import Conversion, InvalidError, Problem, ReferenceFailed, 
 from onnxport_pytorch.hub import long_texts
 from onnxport_pytorch.hub.caching import CausalDecoder, CrossDecoder, cached, own_cache
 from onnxport_pytorch.hub.decoding import Decoder, context_of, restart_length, start_token
-from onnxport_pytorch.hub.examples import SEQUENCE, longest_text
+from onnxport_pytorch.hub.examples import SEQUENCE, longest_text, rope_of
 from onnxport_pytorch.hub.merging import merge
 from onnxport_pytorch.hub.one_call import Picked, declare, export_call
 from onnxport_pytorch.hub.task_model import TaskModel, array_of
@@ -119,9 +120,8 @@ class Causal(_Generation):
         super().__init__(task_model)
         feed = self._with_positions(dict.fromkeys(("input_ids", "attention_mask"), np.ones((1, 2), np.int64)))
         self.inputs, self.wrapper = list(feed), self._wrapped(CausalDecoder, feed)
-        if length := restart_length(self._model.config):
-            message = f"when a text grows past {length:,} tokens, feed all of it again with an empty past."
-            task_model.job.warn("cache_restart", f"{message} The model's positions change there, and `run` does so.")
+        if task_model.job.layout and any(hasattr(part, "mrope_section") for part in self._model.modules()):
+            self.inputs = self.inputs[:2]  # Transformers.js would give such a model the positions of a photo's patches
 
     @property
     def graphs(self) -> dict[str, Callable[[], Conversion]]:
@@ -129,12 +129,21 @@ class Causal(_Generation):
 
     def _with_positions(self, feed: Arrays) -> Arrays:
         takes_positions = "position_ids" in inspect.signature(self._model.forward).parameters
-        return feed | ({"position_ids": positions(feed["attention_mask"])} if takes_positions else {})
+        places = positions(feed["attention_mask"])[:, -feed["input_ids"].shape[1] :]
+        return feed | ({"position_ids": places} if takes_positions else {})
 
     def _export(self) -> Conversion:
         lengths = {name: f"past+{SEQUENCE}" if name == "attention_mask" else SEQUENCE for name in self.inputs}
         specs = [TensorSpec(name, (BATCH, length), "int64") for name, length in lengths.items()]
-        return self._export_decoder(self.wrapper, specs, SEQUENCE)
+        conversion = self._export_decoder(self.wrapper, specs, SEQUENCE)
+        if length := restart_length(self._model.config):
+            remedy = f"when a text grows past {length:,} tokens, feed all of it again with an empty past"
+            ends_past = ("Less", length, ("Add", SEQUENCE, "past"))
+            crosses = ("Mul", ends_past, ("Mul", ("Less", 0, "past"), ("Less", "past", length + 1)))
+            fail_unless(conversion.model.graph, ("Sub", 1, crosses), remedy)
+            message = f"{remedy}, as `run` does. The model's positions change there, so the file fails on the old past."
+            conversion.warnings.append(Problem("cache_restart", message))
+        return conversion
 
     def runs(self, graphs: FolderGraphs) -> Iterator[Run]:
         task_model = self._task_model
@@ -163,8 +172,8 @@ class Causal(_Generation):
         feed, got = decoder.step(ids)
 
         def reference() -> Arrays:
-            cache, last = own_cache(self._model), {name: feed[name] for name in self.inputs}
-            first = self._with_positions({"input_ids": ids, "attention_mask": np.ones_like(ids)})
+            cache, masks = own_cache(self._model), (np.ones_like(ids), feed["attention_mask"])
+            first, last = (self._with_positions({"input_ids": ids, "attention_mask": mask}) for mask in masks)
             with task_model.running(label):
                 self._model(**task_model.tensors(first), **cached(self._model, cache))
                 long_texts.extend(cache, more, count)
@@ -189,7 +198,8 @@ class Causal(_Generation):
             return {"logits": logits[:, part][feed["attention_mask"][:, part] == 1]}
 
         want, middle = all_logits(), max(1, feed["input_ids"].shape[1] // 2)
-        for part in (slice(middle), slice(middle, None)):
+        is_stretched = rope_of(self._model.config).get("rope_type") == "dynamic"  # by the length of each part
+        for part in [slice(None)] if is_stretched else [slice(middle), slice(middle, None)]:
             mask = feed["attention_mask"][:, part]
             fed, got = decoder.step(feed["input_ids"][:, part], mask)
             reference = Repeatable(self._model, partial(at_tokens, part))

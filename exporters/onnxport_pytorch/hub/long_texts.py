@@ -11,6 +11,7 @@ import torch
 
 from onnxport._formats.clients import PAST
 from onnxport.graph import Array, Arrays
+from onnxport_pytorch.hub.examples import rope_of
 
 _WINDOWS = re.compile(r"(^|_)window(_size)?$|^local_(attention|radius)$|chunk_size$|^original_max_position_embeddings$")
 _LEAST_MARGIN = 32
@@ -18,7 +19,10 @@ _LEAST_MARGIN = 32
 
 def lengths_past_windows(config: Any) -> list[int]:
     """For each distance at which the configuration says that the model changes course, a length well beyond it."""
-    windows = set(_windows(config.get_text_config(decoder=True).to_dict()))
+    text = config.get_text_config(decoder=True)
+    windows = set(_windows(text.to_dict()))
+    if rope_of(text).get("rope_type") == "dynamic":
+        windows.add(text.max_position_embeddings)
     return sorted(window + max(_LEAST_MARGIN, window // 8) for window in windows if window > 1)
 
 

@@ -6,6 +6,8 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
+import torch
+
 from onnxport.graph import listing
 from onnxport.plugin import InvalidError, Job, UsageError, unused_option
 from onnxport_pytorch.hub import table
@@ -43,6 +45,16 @@ def auto_map_in(file: Path) -> object:
     return [part["auto_map"] for part in parts if isinstance(part, dict) and part.get("auto_map")]
 
 
+def require_files(repository: Repository) -> None:
+    config = repository.file("config.json")
+    local = (reference for reference in _references(config and auto_map_in(config)) if "--" not in reference)
+    files = dict.fromkeys(f"{reference.rpartition('.')[0]}.py" for reference in local)
+    if missing := [file for file in files if repository.file(file) is None]:
+        message = f"auto_map names {listing(missing)}, which the model does not have."
+        advice = "Copy that from the repository that it came from, or leave out --trust-remote-code."
+        raise InvalidError("missing_file", message, advice=advice)
+
+
 def import_classes(repository: Repository, config: Any) -> None:
     """Run the code of a trusted repository's models. From then on they take the place of Transformers' own."""
     dynamic = require("transformers.dynamic_module_utils")
@@ -54,6 +66,13 @@ def import_classes(repository: Repository, config: Any) -> None:
                 require_libraries_of(error)
                 raise failure(error) from error
             table.OWN_CLASSES[reference] = found
+
+
+def with_outcome(model: Any, twin: Any, dtype: str) -> tuple[Any, dict[str, list[str]]]:
+    """For a `from_pretrained` that does not say what it loaded. A weight that differs in a second model was not."""
+    others = twin.state_dict()
+    missing = [key for key, tensor in model.state_dict().items() if not torch.equal(tensor, others[key])]
+    return model.to(getattr(torch, dtype)), {"missing_keys": missing, "mismatched_keys": [], "unexpected_keys": []}
 
 
 def failure(error: Exception) -> InvalidError:

@@ -81,8 +81,8 @@ class Repository:
         if self.commit is None:
             return Path(self.name)
         try:
-            download = require("huggingface_hub").snapshot_download
-            return Path(download(self.name, revision=self.commit, allow_patterns=list(patterns)))
+            download = require("huggingface_hub").snapshot_download  # it complains if no file matches
+            return Path(download(self.name, revision=self.commit, allow_patterns=[*patterns, "config.json", ADAPTER]))
         except Exception as error:
             raise self._unavailable(error) from error
 

@@ -6,30 +6,22 @@ model that the tracer cannot follow, or whose trace fails verification.
 
 from __future__ import annotations
 
-import inspect
-from collections.abc import Iterator
-from contextlib import contextmanager
 from functools import partial
-from typing import Any
 
 import onnx_ir as ir
-import torch
 
 from onnxport.graph import Array, Arrays
 from onnxport.plugin import Job
-from onnxport_pytorch.hub.complex_numbers import as_pairs
+from onnxport_pytorch.hub.idioms import following_idioms
 from onnxport_pytorch.hub.scanning import make_loops
 from onnxport_pytorch.libraries import collector_paused
 from onnxport_pytorch.tracing import torchscript
 from onnxport_pytorch.tracing.attempts import DYNAMO, Attempts, Route
-from onnxport_pytorch.tracing.faults import is_users
 from onnxport_pytorch.tracing.io_wrapper import FlatIO
 from onnxport_pytorch.tracing.size_branches import in_task_trace
-from onnxport_pytorch.tracing.symbolic_sizes import integers_that_stay_traced
 from onnxport_pytorch.tracing.tidy import Exported
 
 TOKEN_AXES = ("sequence", "past", "decoder_sequence")
-_OPSET_OF_CAST_LIKE = 15
 MOST_STEPS = 1100
 """The longest sequence that a task is verified at."""
 
@@ -46,26 +38,11 @@ class DynamoFirst(Attempts):
 
 def _trace(job: Job, flat: FlatIO, feed: Arrays) -> Exported:
     find_branches = partial(in_task_trace, axes=TOKEN_AXES, longest=MOST_STEPS)
-    files = {inspect.getfile(type(part)) for part in flat.modules()}
-    with collector_paused(), integers_that_stay_traced(list(filter(is_users, files))), _with_copies(), as_pairs():
+    with collector_paused(), following_idioms(flat):
         exported = torchscript.export_traced(job, flat, feed, find_branches=find_branches, with_weights=False)
     _attach_weights(exported.model.graph, flat)
     make_loops(exported.model)
     return exported
-
-
-@contextmanager
-def _with_copies() -> Iterator[None]:
-    """A layer overwrites its state with `copy_`, which the exporter converts only for a slice."""
-
-    def copy(g: Any, target: Any, source: Any, *_: object) -> Any:
-        return g.op("Expand", g.op("CastLike", source, target), g.op("Shape", target))
-
-    torch.onnx.register_custom_op_symbolic("aten::copy", copy, _OPSET_OF_CAST_LIKE)
-    try:
-        yield
-    finally:
-        torch.onnx.unregister_custom_op_symbolic("aten::copy", _OPSET_OF_CAST_LIKE)
 
 
 def _attach_weights(graph: ir.Graph, flat: FlatIO) -> None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 import os
+from functools import partial
 from typing import Any
 
 import torch
@@ -45,7 +46,8 @@ def load(job: Job, name: str) -> LoadedModel:
         if not config.is_encoder_decoder:
             plain.count_positions_from_the_text(loaded)
         message = "the bare `forward` has no cache, so generating with it is slow."
-        job.warn("task_available", f"{message} To deploy the model, export with --task {task.name} -o FOLDER/.")
+        if architecture not in table.OWN_CLASSES.values():  # which may have a cache of their own kind
+            job.warn("task_available", f"{message} To deploy the model, export with --task {task.name} -o FOLDER/.")
     return loaded
 
 
@@ -85,6 +87,8 @@ class Source:
 
     def _read_config(self) -> Any:
         job, home = self._job, self.repository.holder(["config.json"])
+        if home.trusted:
+            own_code.require_files(home)
         try:
             config = require("transformers").AutoConfig.from_pretrained(home.name, **home.options)
         except Exception as error:
@@ -142,16 +146,19 @@ class Source:
     ) -> tuple[LoadedModel, list[str], list[str]]:
         """The model, the names of the weights that its files lack, and the names of those that it has no place for."""
         job, home = self._job, self.repository.base or self.repository
+        build = partial(
+            architecture.from_pretrained,
+            home.name,
+            config=config,
+            dtype=dtype,
+            attn_implementation="eager",
+            output_loading_info=True,
+            ignore_mismatched_sizes=True,  # refused later, by name
+            **home.options,
+        )
         try:
-            module, outcome = architecture.from_pretrained(
-                home.name,
-                config=config,
-                dtype=dtype,
-                attn_implementation="eager",
-                output_loading_info=True,
-                ignore_mismatched_sizes=True,  # refused later, by name
-                **home.options,
-            )
+            built = build()
+            module, outcome = built if isinstance(built, tuple) else own_code.with_outcome(built, build(), dtype)
         except MemoryError:
             raise
         except Exception as error:

@@ -33,8 +33,8 @@ def classifier(**options):
     return tune(model, peft.LoraConfig(task_type="SEQ_CLS", r=2, modules_to_save=["pooler"], **options))
 
 
-def decoder():
-    save("base", "LlamaForCausalLM", tokenizer(marks=False), **TEXT, eos_token_id=None)
+def decoder(**options):
+    save("base", "LlamaForCausalLM", tokenizer(marks=False), **TEXT, eos_token_id=None, **options)
     return transformers.LlamaForCausalLM.from_pretrained("base")
 
 
@@ -48,15 +48,31 @@ def test_the_adapter_brings_a_head_that_its_base_lacks(options):
     assert before == {path: path.read_bytes() for path in Path("base").iterdir()}
 
 
-def test_added_tokens_and_their_tokenizer_come_from_the_adapter():
-    model, words = decoder(), tokenizer(marks=False)
+@pytest.mark.parametrize(
+    ("is_tied", "options"),
+    [
+        (False, {}),
+        (False, {"modules_to_save": ["embed_tokens", "lm_head"]}),
+        (True, {"trainable_token_indices": [len(WORDS)]}),
+        (True, {"target_modules": ["lm_head", "q_proj"]}),
+    ],
+)
+def test_added_tokens_and_their_tokenizer_come_from_the_adapter(is_tied, options):
+    model, words = decoder(tie_word_embeddings=is_tied), tokenizer(marks=False)
     words.add_tokens(["zebra"])
     model.resize_token_embeddings(len(WORDS) + 1, mean_resizing=False)
-    model = tune(model, peft.LoraConfig(task_type="CAUSAL_LM", r=2), save_embedding_layers=True)
+    model = tune(model, peft.LoraConfig(task_type="CAUSAL_LM", r=2, **options), save_embedding_layers=True)
     words.save_pretrained("tuned")
     exported("tuned")
     want = model.generate(**words("the zebra is", return_tensors="pt"), max_new_tokens=8)[0, 3:].tolist()
     assert answered(text="the zebra is", max_tokens=8).arrays["tokens"].tolist() == want
+
+
+def test_a_token_that_the_adapter_saved_only_half_of_is_not_made_up():
+    model = decoder()
+    model.resize_token_embeddings(len(WORDS) + 1, mean_resizing=False)
+    tune(model, peft.LoraConfig(task_type="CAUSAL_LM", modules_to_save=["embed_tokens"]), save_embedding_layers=False)
+    refused("invalid", "nan_weights", "hf:tuned")
 
 
 def test_a_base_that_has_moved_is_found_beside_the_adapter_or_asked_for():

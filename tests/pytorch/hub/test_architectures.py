@@ -5,10 +5,9 @@ from pathlib import Path
 import numpy as np
 import onnx
 import pytest
-import torch
 
 import onnxport
-from onnxport._runtime.ort import Session
+from onnxport._runtime.ort import OrtError, Session
 from onnxport_pytorch.hub import caching, experts
 from tests.pytorch.hub.tiny import HYBRIDS, TEXT, answered, exported, names, refused, save, tokenizer
 
@@ -51,16 +50,17 @@ def test_a_long_rope_model_starts_its_cache_again_as_generate_does():
     report = exported("model")
     assert (report.method, [warning.code for warning in report.warnings]) == ("TorchScript", ["cache_restart"])
     assert_continues_alike(model)
+    feed = {"input_ids": np.array([[5]]), "attention_mask": np.ones((1, 9), np.int64), "position_ids": np.array([[8]])}
+    feed |= {f"past_key_values.0.{part}": np.ones((1, 1, 8, 4), np.float32) for part in ("key", "value")}
+    with pytest.raises(OrtError, match="feed all of it again"):
+        Session("out/model.onnx").run(feed)
 
 
 def test_dynamic_rope_stretches_past_the_length_that_was_trained():
     rope = {"rope_type": "dynamic", "rope_theta": 1e4, "factor": 4.0}
     model = saved("LlamaForCausalLM", max_position_embeddings=32, rope_parameters=rope)
     exported("model")
-    ids, empty = torch.arange(90)[None] % 20, np.zeros((1, 1, 0, 4), np.float32)
-    feed = {"input_ids": ids.numpy(), "attention_mask": np.ones((1, 90), np.int64), "position_ids": np.arange(90)[None]}
-    got = Session("out/model.onnx").run(feed | {f"past_key_values.0.{part}": empty for part in ("key", "value")})
-    np.testing.assert_allclose(got["logits"], model(ids).logits.detach(), atol=1e-4)
+    assert_continues_alike(model, count=60)
 
 
 @pytest.mark.parametrize("architecture", ["MixtralForCausalLM", "GptOssForCausalLM"])

@@ -8,11 +8,13 @@ import numpy as np
 import pytest
 import torch
 import transformers
+from tokenizers import Tokenizer
 
 import onnxport
 from onnxport._formats.task_folder import read_folder
 from onnxport._runtime.ort import Session
 from tests.pytorch.hub.tiny import (
+    SPEECH,
     TEXT,
     WORDS,
     answered,
@@ -120,6 +122,17 @@ def test_lower_precisions_are_added_beside_the_graphs_and_leave_with_them():
         "onnx/model_fp16.onnx",
         "notes.txt",
     }
+
+
+def test_transformers_js_gets_a_tokenizer_that_it_can_read_or_the_export_stops():
+    save("model", "Wav2Vec2ForCTC", transformers.Wav2Vec2FeatureExtractor(), **SPEECH, initializer_range=0.5)
+    write_json("vocab.json", {letter: index for index, letter in enumerate(["<pad>", "<s>", "</s>", "|", "A", "B"])})
+    (letters := transformers.Wav2Vec2CTCTokenizer("vocab.json", unk_token="<s>")).save_pretrained("model")
+    exported("model", layout="transformers.js")
+    ids = [4, 4, 0, 4, 3, 3, 5]
+    assert Tokenizer.from_file("out/tokenizer.json").decode(ids) == letters.decode(ids) == "AA B"
+    save("bytes", "BertModel", transformers.ByT5Tokenizer(), **TEXT)
+    refused("unsupported", "unsupported_tokenizer", "hf:bytes", layout="transformers.js")
 
 
 def test_a_layout_needs_a_task():

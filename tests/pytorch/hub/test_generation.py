@@ -68,7 +68,12 @@ def test_grouped_heads_and_a_sliding_window_need_no_tokenizer():
 
 def test_a_graph_that_ignores_positions_is_refused_and_the_old_folder_stays(monkeypatch):
     right = caching.CausalDecoder.forward
-    monkeypatch.setattr(caching.CausalDecoder, "forward", lambda self, position_ids, **inputs: right(self, **inputs))
+
+    def counting_the_padding(self, position_ids, **inputs):
+        places = torch.ones_like(inputs["attention_mask"]).cumsum(1) - 1
+        return right(self, position_ids=places[:, -position_ids.shape[1] :], **inputs)
+
+    monkeypatch.setattr(caching.CausalDecoder, "forward", counting_the_padding)
     save("model", "GPT2LMHeadModel", tokenizer(marks=False), **GPT2)
     Path("out").mkdir()
     assert "padded on the left" in refused("mismatch", "mismatch", "hf:model", keep_failed=True, opset=17)

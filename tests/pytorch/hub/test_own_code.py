@@ -70,6 +70,24 @@ def test_run_asks_before_it_runs_a_tokenizer_s_code(model, in_a_child):
     np.testing.assert_allclose(answered(text="letter", trust_remote_code=True).arrays["logits"], want, atol=1e-5)
 
 
+def test_a_loader_of_its_own_cannot_hide_a_missing_weight(model, in_a_child):
+    loader = """
+def load(cls, name, config, **_):
+    import safetensors.torch
+
+    model = cls(config)
+    model.load_state_dict(safetensors.torch.load_file(f"{name}/model.safetensors"), strict=False)
+    return model
+
+Rater.from_pretrained = classmethod(load)
+"""
+    Path("model/own.py").write_text(CODE + loader)
+    exported("model", trust_remote_code=True)
+    model.bert.save_pretrained("body")
+    os.replace("body/model.safetensors", "model/model.safetensors")
+    refused("invalid", "missing_weights", "hf:model", trust_remote_code=True)
+
+
 def test_a_library_that_the_code_lacks_is_named(model, in_a_child):
     Path("model/own.py").write_text(f"import no_such_library\n{CODE}")
     assert "pip install no_such_library" in refused("unavailable", "not_installed", "hf:model", trust_remote_code=True)
