@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
@@ -81,6 +81,7 @@ class Adapter:
         except Exception as error:
             message = f"the adapter cannot be read ({cause_of(error)}). Save or download it again."
             raise InvalidError("corrupt_file", message, file=repository.name) from error
+        self._keys = list(saved)
         self.shapes: dict[str, torch.Size] = {_WRAPPERS.sub("", key): tensor.shape for key, tensor in saved.items()}
         """Of its weights. Those that replace one of the model's have that one's name."""
 
@@ -114,20 +115,10 @@ class Adapter:
         if config.is_prompt_learning or config.is_adaption_prompt or getattr(config, "alora_invocation_tokens", None):
             raise self._unmergeable("it is no fixed change of the weights")
         self._grow_vocabulary(model)
-        wanted = config.modules_to_save or ()
-        config.modules_to_save = [part for part in wanted if any(f"{part}." in key for key in self.shapes)] or None
         config.inference_mode = True
-        own = set(model.state_dict())
         adapted = self._peft.PeftModel(model, config)
         outcome = adapted.load_adapter(self._folder, "default", torch_device="cpu")
-        parts = dict(adapted.named_modules())
-
-        def is_copy(key: str) -> bool:
-            """PEFT saves a replaced table under several names, and the tokens of a tied one for both its layers."""
-            owner, _, name = key.rpartition(".")
-            return _WRAPPERS.sub("", key) in own or (name == "trainable_tokens_delta" and owner in parts)
-
-        spare = (key for key in outcome.unexpected_keys if not is_copy(key))
+        spare = self._without_copies(outcome.unexpected_keys, dict(adapted.named_modules()))
         if odd := sorted({*outcome.missing_keys, *spare}):
             raise ValueError(f"only one of the two has a place for {counted(len(odd), 'weight')}, {listing(odd, 2)}")
         results = partial(plain.results, loaded, loaded.inputs, dict(loaded.sizes))
@@ -138,6 +129,15 @@ class Adapter:
         for before, after in zip(unmerged[:1], results(), strict=False):
             if (after - before).nan_to_num().abs().max() > allowed * before.nan_to_num().abs().max():
                 raise self._unmergeable("the merged weights give other results")
+
+    def _without_copies(self, unused: Collection[str], parts: Collection[str]) -> Iterator[str]:
+        """PEFT saves a replaced table under several names, and the tokens of a tied one for both its layers."""
+        missed = {key.replace(".default.", ".") for key in unused}
+        taken = {_WRAPPERS.sub("", key) for key in self._keys if key not in missed}
+        for key in missed:
+            owner, _, name = key.rpartition(".")
+            if _WRAPPERS.sub("", key) not in taken and not (name == "trainable_tokens_delta" and owner in parts):
+                yield key
 
     def _grow_vocabulary(self, model: Any) -> None:
         """Tokens are often added for fine-tuning, and the adapter then has the whole table."""

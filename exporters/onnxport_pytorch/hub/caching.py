@@ -34,8 +34,8 @@ class CausalDecoder(torch.nn.Module):
         if getattr(model, "_is_stateful", False) and not self._states:
             raise TypeError("it keeps its state elsewhere")
         self._kinds = [_kind_with_whole_past(layer) for layer in cache.layers]
-        self.shapes = {name: tuple(tensor.shape) for name, tensor in self._present(cache).items()}
-        """Of the cache's outputs."""
+        self.present = self._present(cache)
+        """The cache's outputs for the example."""
 
     def forward(self, **inputs: torch.Tensor) -> Tensors:
         cache: Any = DynamicCache()
@@ -47,7 +47,7 @@ class CausalDecoder(torch.nn.Module):
         rest = {name: tensor for name, tensor in inputs.items() if not name.startswith(PAST)}
         if self._needs_positions and "position_ids" not in rest:
             rest["position_ids"] = (rest["attention_mask"].cumsum(1) - 1).clamp(min=0)[:, -rest["input_ids"].shape[1] :]
-        if not any(name.endswith(".key") for name in self.shapes):  # such a model knows of no earlier tokens
+        if not any(name.endswith(".key") for name in self.present):  # such a model knows of no earlier tokens
             rest["attention_mask"] = rest["attention_mask"][:, -rest["input_ids"].shape[1] :]
         with recurrence.token_by_token(self._mixers, cache, self._states):
             logits = self.transformer(**rest, **cached(self.transformer, cache)).logits
@@ -65,8 +65,8 @@ class CrossDecoder(torch.nn.Module):
         super().__init__()
         self.transformer = model
         outputs = self(**example, **{BRANCH: torch.tensor([False])})
-        self.shapes = {name: tuple(tensor.shape) for name, tensor in outputs.items() if name != "logits"}
-        """Of the cache's outputs."""
+        self.present = {name: tensor for name, tensor in outputs.items() if name != "logits"}
+        """The cache's outputs for the example."""
 
     def forward(self, **inputs: torch.Tensor) -> Tensors:
         own, cross = DynamicCache(), _MarkingCache(inputs[BRANCH])

@@ -11,8 +11,11 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from onnxport._formats.clients import CONFIG, without_client_settings
 from onnxport.plugin import UnsupportedError
+from onnxport_pytorch.hub.own_code import code_files
 from onnxport_pytorch.hub.processors import MARKS, OWN_SETTINGS, TOKENIZER_SETTINGS
 from onnxport_pytorch.hub.repository import Repository, read_json
 from onnxport_pytorch.hub.sentences import SENTENCE_FILES
@@ -34,9 +37,12 @@ def companions(
 ) -> Files:
     """`published` is the model's configuration, and `changes` what `--arg` or an adapter has changed in that."""
     files: Files = {}
-    for group in (MARKS["image"], SENTENCE_FILES, [RULES], *([["*.py"]] if repository.trusted else [])):
+    for group in (MARKS["image"], SENTENCE_FILES, [RULES]):
         files |= repository.files(group)
     files |= _tokenizer_files(repository.holder(MARKS["text"]), processors.get("text"))
+    if repository.trusted:
+        settings = [[CONFIG], [TOKENIZER_SETTINGS], MARKS["image"]]
+        files |= code_files(repository, [path for names in settings for path in repository.files(names).values()])
     for processor in (processors.get("image"), processors.get("audio")):
         if processor is not None:  # Transformers 5 saves it inside a file that other clients do not read
             files[OWN_SETTINGS] = _processor_settings(files.get(OWN_SETTINGS), processor)
@@ -74,7 +80,9 @@ def _letters(tokenizer: Any) -> bytes:
 
 
 def as_json(content: object) -> bytes:
-    return (json.dumps(content, indent=2, default=str, ensure_ascii=False) + "\n").encode()
+    """Python would write `Infinity`, which no other language reads."""
+    content = json.loads(json.dumps(content, default=str), parse_constant=lambda word: np.nan_to_num(float(word)))
+    return (json.dumps(content, indent=2, ensure_ascii=False) + "\n").encode()
 
 
 def _spelt_out(saved: Mapping[str, Any], full: Mapping[str, Any]) -> dict[str, Any]:

@@ -50,7 +50,9 @@ class HubTask(contract.Task):
         name, asked = _model_name(job), table.canonical(str(job.task))
         job.progress("Loading the model")
         transformers = require("transformers")
-        from onnxport_pytorch.hub.generation import STEPS, Causal, EncoderDecoder  # these import Transformers
+        from onnxport_pytorch.hub.causal import Causal  # these import Transformers
+        from onnxport_pytorch.hub.encoder_decoder import EncoderDecoder
+        from onnxport_pytorch.hub.generation import STEPS
 
         source = Source(job, name)
         repository, config, saved_by = source.repository, source.config, table.saved_by(source.config)
@@ -74,7 +76,7 @@ class HubTask(contract.Task):
         if task.family == "CAUSAL_LM":
             kind: OneCall | Causal | EncoderDecoder = (causal := Causal(task_model))
             graph = place_of(MODEL, job.layout)
-            if settings := genai.settings(loaded.module, found["text"], graph, causal.inputs, causal.wrapper.shapes):
+            if settings := genai.settings(loaded.module, found["text"], graph, causal.inputs, causal.wrapper.present):
                 files[genai.FILE] = as_json(settings)
         else:
             kind = (

@@ -6,6 +6,7 @@ are sorted by expert and split, so each matrix is read once and an idle expert c
 
 from __future__ import annotations
 
+import inspect
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -23,7 +24,7 @@ def make_exportable(model: torch.nn.Module) -> None:
 
 def _forward(experts: Any, own: Callable[..., Tensor], *arguments: Tensor, **keywords: Tensor) -> Tensor:
     if torch.jit.is_tracing() or torch.compiler.is_exporting():
-        return _grouped(experts, *arguments, *keywords.values())
+        return _grouped(experts, *inspect.signature(own).bind(*arguments, **keywords).args)
     return own(*arguments, **keywords)
 
 

@@ -20,9 +20,9 @@ _MOST_TOKENS = 1 << 17
 
 
 def settings(model: Any, tokenizer: Any, graph: str, inputs: Sequence[str], cache: Mapping[str, Any]) -> object | None:
-    """`cache` has the shape of each of its outputs. None means that GenAI cannot describe this cache."""
+    """`cache` has an example of each of its outputs. None means that GenAI cannot describe this cache."""
     config, rules = model.config.get_text_config(decoder=True), model.generation_config
-    layers, sizes = len(cache) // 2, {(shape[1], shape[3]) for shape in cache.values()}
+    layers, sizes = len(cache) // 2, {(tensor.shape[1], tensor.shape[3]) for tensor in cache.values()}
     if len(sizes) != 1 or set(cache) != {f"{PRESENT}.{n}.{part}" for n in range(layers) for part in ("key", "value")}:
         return None
     ((heads, width),), vocabulary = sizes, model.get_output_embeddings().weight.shape[0]

@@ -47,12 +47,27 @@ def auto_map_in(file: Path) -> object:
 
 def require_files(repository: Repository) -> None:
     config = repository.file("config.json")
-    local = (reference for reference in _references(config and auto_map_in(config)) if "--" not in reference)
-    files = dict.fromkeys(f"{reference.rpartition('.')[0]}.py" for reference in local)
-    if missing := [file for file in files if repository.file(file) is None]:
+    if missing := [file for file in _modules_named([config] if config else []) if repository.file(file) is None]:
         message = f"auto_map names {listing(missing)}, which the model does not have."
         advice = "Copy that from the repository that it came from, or leave out --trust-remote-code."
         raise InvalidError("missing_file", message, advice=advice)
+
+
+def code_files(repository: Repository, settings: Sequence[Path]) -> dict[str, Path]:
+    """Those that the settings name, and what they import. A training script beside them is no client's business."""
+    imports = require("transformers.dynamic_module_utils").get_relative_imports
+    found, pending = dict[str, Path](), _modules_named(settings)
+    for name in pending:
+        if name not in found and (path := repository.file(name)):
+            found[name] = path
+            pending += [f"{module}.py" for module in imports(path)]
+    return found
+
+
+def _modules_named(settings: Sequence[Path]) -> list[str]:
+    """Within the repository itself."""
+    local = (reference for reference in _references(list(map(auto_map_in, settings))) if "--" not in reference)
+    return list(dict.fromkeys(f"{reference.rpartition('.')[0]}.py" for reference in local))
 
 
 def import_classes(repository: Repository, config: Any) -> None:

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 import torch
 import transformers
+from safetensors.torch import load_file, save_file
 
 import onnxport
 from tests.pytorch.hub.tiny import TEXT, WORDS, answered, edit_json, exported, refused, save, tokenizer
@@ -42,7 +43,9 @@ def decoder(**options):
 def test_the_adapter_brings_a_head_that_its_base_lacks(options):
     want = classifier(**options)(**tokenizer()(SENTENCE, return_tensors="pt")).logits.detach()
     before = {path: path.read_bytes() for path in Path("base").iterdir()}
-    assert exported("tuned").task == "text-classification"
+    labels = {0: "no", 1: "yes", 2: "maybe"}
+    assert exported("tuned", args={"id2label": labels} if options else {}).task == "text-classification"
+    assert (answered(text=SENTENCE).answer.labels[0].label in labels.values()) == bool(options)
     np.testing.assert_allclose(answered(text=SENTENCE).arrays["logits"], want, atol=1e-4)
     assert len(json.loads(Path("out/config.json").read_text())["id2label"]) == 3
     assert before == {path: path.read_bytes() for path in Path("base").iterdir()}
@@ -83,6 +86,14 @@ def test_a_base_that_has_moved_is_found_beside_the_adapter_or_asked_for():
     edit_json("moved/tuned/adapter_config.json", base_model_name_or_path="/elsewhere/base")
     assert "--arg base_model=" in refused("usage", "adapter", "hf:moved/tuned")
     exported("moved/tuned", verify="off", args={"base_model": "moved/base"})
+
+
+def test_a_head_that_peft_does_not_load_is_not_left_random():
+    classifier()
+    weights = load_file(file := "tuned/adapter_model.safetensors")
+    save_file({key.replace("classifier.", "classifier.original_module."): x for key, x in weights.items()}, file)
+    edit_json("tuned/adapter_config.json", modules_to_save=["pooler"])
+    assert "classifier" in refused("invalid", "adapter", "hf:tuned")
 
 
 def test_another_base_is_refused():

@@ -1,5 +1,6 @@
 """Windows, long rope, experts and hybrid models: the graph follows Transformers, or verification notices."""
 
+import math
 from pathlib import Path
 
 import numpy as np
@@ -9,7 +10,7 @@ import pytest
 import onnxport
 from onnxport._runtime.ort import OrtError, Session
 from onnxport_pytorch.hub import caching, experts
-from tests.pytorch.hub.tiny import HYBRIDS, TEXT, answered, exported, names, refused, save, tokenizer
+from tests.pytorch.hub.tiny import HYBRIDS, TEXT, answered, edit_json, exported, names, refused, save, tokenizer
 
 pytestmark = pytest.mark.slow
 
@@ -92,10 +93,12 @@ def test_experts_are_verified_against_transformers_own_code_also_without_a_task(
 )
 def test_a_hybrid_model_carries_its_state_beside_the_cache(architecture, states):
     model = saved(architecture, **HYBRIDS[architecture])
+    edit_json("model/config.json", time_step_limit=[0.0, math.inf])  # as Transformers 4 wrote it
     model.generation_config.num_beams = 2
     model.generation_config.save_pretrained("model")
     report = exported("model")
     assert names(report.inputs)[-len(states) :] == [f"past_key_values.{state}" for state in states]
+    assert "Infinity" not in Path("out/config.json").read_text()
     assert not Path("out/genai_config.json").exists()
     assert_continues_alike(model, "who wrote the letter to Paris " * 5)
     assert onnxport.check("out", strict=True).problems == []
@@ -108,6 +111,11 @@ def test_a_recurrence_s_projections_stay_outside_its_loop():
     (loop,) = (node for node in onnx.load("out/model.onnx").graph.node if node.op_type == "Scan")
     body = onnx.helper.get_node_attr_value(loop, "body")
     assert [name for node in body.node for name in node.input if "proj.weight" in name or "in_proj" in name] == []
+
+
+def test_a_state_may_be_more_precise_than_the_model():
+    saved("Qwen3NextForCausalLM", **HYBRIDS["Qwen3NextForCausalLM"], initializer_range=0.1)
+    assert [spec.dtype for spec in exported("model", args={"dtype": "float16"}).inputs[-2:]] == ["float16", "float32"]
 
 
 def test_a_model_with_another_kind_of_state_is_refused():

@@ -50,7 +50,9 @@ def model(monkeypatch):
 def test_the_model_s_code_runs_in_a_child_and_the_folder_needs_none_of_it(model, in_a_child):
     assert "--trust-remote-code" in refused("usage", "remote_code", "hf:model")
     assert not Path("ran").exists()
+    Path("model/train.py").write_text("TOKEN = 'secret'")
     assert exported("model", trust_remote_code=True).task == "text-classification"
+    assert [path.name for path in Path("out").glob("*.py")] == ["own.py"]
     assert int(Path("ran").read_text()) != os.getpid()
     Path("ran").unlink()
     with torch.no_grad():
