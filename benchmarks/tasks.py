@@ -16,7 +16,7 @@ from pathlib import Path
 from benchmarks.case import Command
 from benchmarks.measure import measure
 
-MODELS = ["distilbert/distilgpt2", "google-t5/t5-small", "openai/whisper-tiny"]
+MODELS = ["distilbert/distilgpt2", "HuggingFaceTB/SmolLM2-135M-Instruct"]
 CLIENT = Path(__file__).with_name("tasks_client.py")
 
 

@@ -8,6 +8,7 @@ import onnx
 import pytest
 
 import onnxport
+from onnxport._inputs.texts import completed
 from onnxport._runtime.ort import OrtError, Session
 from onnxport_pytorch.hub import caching, experts
 from tests.pytorch.hub.tiny import HYBRIDS, TEXT, answered, edit_json, exported, names, refused, save, tokenizer
@@ -114,8 +115,13 @@ def test_a_recurrence_s_projections_stay_outside_its_loop():
 
 
 def test_a_state_may_be_more_precise_than_the_model():
-    saved("Qwen3NextForCausalLM", **HYBRIDS["Qwen3NextForCausalLM"], initializer_range=0.1)
-    assert [spec.dtype for spec in exported("model", args={"dtype": "float16"}).inputs[-2:]] == ["float16", "float32"]
+    """The graph is compared with float32 here, since PyTorch's own float16 is the noisier of the two."""
+    model = saved("Qwen3NextForCausalLM", **HYBRIDS["Qwen3NextForCausalLM"], initializer_range=0.1)
+    specs = exported("model", args={"dtype": "float16"}, verify="off").inputs
+    assert [spec.dtype for spec in specs[-2:]] == ["float16", "float32"]
+    ids = torch.arange(1, 20)[None]
+    got, want = Session("out/model.onnx").run(completed({"input_ids": ids.numpy()}, specs)), model(ids).logits.detach()
+    np.testing.assert_allclose(got["logits"], want, atol=1e-2 * float(want.abs().max()))
 
 
 def test_a_model_with_another_kind_of_state_is_refused():
