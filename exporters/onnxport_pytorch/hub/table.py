@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -88,11 +88,18 @@ def canonical(name: str) -> str:
 
 def named_class(config: Any) -> Any:
     """The class that config.json names, or None if there is none of that name."""
-    transformers, own = require("transformers"), {kind.__name__: kind for kind in _own_classes(config).values()}
-    named = (own.get(name) or getattr(transformers, name, None) for name in config.architectures or ())
+    transformers, own = require("transformers"), _own_classes(config)
+    named = (_own_class(name, own) if own else getattr(transformers, name, None) for name in config.architectures or ())
     return next(
         (kind for kind in named if inspect.isclass(kind) and issubclass(kind, transformers.PreTrainedModel)), None
     )
+
+
+def _own_class(name: str, own: Mapping[str, Any]) -> Any:
+    """config.json may still name one of Transformers' classes, which the own one with the same head replaces."""
+    same = (kind for kind in own.values() if kind.__name__ == name)
+    heads = (kind for loader, kind in own.items() if name.endswith(loader.removeprefix("AutoModel") or "Model"))
+    return next(same, None) or next(heads, None)
 
 
 def saved_by(config: Any) -> Any:

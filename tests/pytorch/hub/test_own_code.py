@@ -62,6 +62,7 @@ def test_the_model_s_code_runs_in_a_child_and_the_folder_needs_none_of_it(model,
 
 
 def test_run_asks_before_it_runs_a_tokenizer_s_code(model, in_a_child):
+    edit_json("model/config.json", architectures=["BertForSequenceClassification"])  # which the own class replaces
     edit_json("model/tokenizer_config.json", auto_map={"AutoTokenizer": [None, "own.OwnTokenizer"]})
     exported("model", trust_remote_code=True)
     Path("ran").unlink()
