@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-import contextlib
 import re
 from collections.abc import Mapping
+from copy import copy
+from dataclasses import replace
 
 import numpy as np
 
-from onnxport.graph import Arrays, InvalidNode, Op, Unsupported, Value, Walker, listing, needed, require_outputs
+from onnxport.graph import Arrays, Value, Walker, listing, needed, require_outputs
 from onnxport.plugin import (
     Conversion,
     Inspection,
@@ -19,22 +20,23 @@ from onnxport.plugin import (
     Reference,
     Role,
     SourceGraph,
+    TensorSpec,
     UsageError,
     unused_option,
 )
-from onnxport_mxnet.inputs import declared_shape, describe_input, find_role
-from onnxport_mxnet.nodes import MxnetNode, name_nodes
+from onnxport_mxnet.inputs import describe_input, find_role
+from onnxport_mxnet.nodes import name_nodes
+from onnxport_mxnet.noise import Noise
 from onnxport_mxnet.ops import ops
-from onnxport_mxnet.ops.creation import has_open_size
-from onnxport_mxnet.ops.table import Context
 from onnxport_mxnet.outputs import choose_outputs, descendants, find_labels
 from onnxport_mxnet.params import read_params
 from onnxport_mxnet.reference import mxnet_reference
 from onnxport_mxnet.rounding import Rounding
 from onnxport_mxnet.sources import HOW_TO_EXPORT, find_source
 from onnxport_mxnet.symbol import read_symbol
-from onnxport_mxnet.untrained import draw, weight_shapes
+from onnxport_mxnet.untrained import Untrained
 from onnxport_mxnet.upgrades import upgrade
+from onnxport_mxnet.walking import Walk
 from onnxport_mxnet.weights import expected_weights, packed_weights
 
 
@@ -49,7 +51,8 @@ class MxnetGraph(SourceGraph):
         self._graph = graph = name_nodes(symbol, source.symbol.path)
         self._rounding = Rounding(symbol, graph.nodes, self._changes, job)
         self._is_inspection = False
-        self._made: Arrays = packed_weights(graph, stored)
+        self._packed = packed_weights(graph, stored)
+        self._made: Arrays = self._packed
         """Weights that are not in the file as they are. The reference is given them."""
 
         # Some checkpoints also hold the last batch of training data, under the input's name.
@@ -84,12 +87,19 @@ class MxnetGraph(SourceGraph):
 
     def convert(self) -> Conversion:
         self._rounding.settle_by_shapes(lambda: self._walk(self.input_specs(False))[0])
-        return super().convert()
+        conversion = super().convert()
+        for distribution in dict.fromkeys(item.distribution for item in self._noise.inputs.values()):
+            names = ", ".join(item.name for item in self._noise.inputs.values() if item.distribution == distribution)
+            message = f"the model takes its random numbers as inputs. Feed {names} from {distribution}."
+            self.job.warn("noise_input", message)
+        return conversion
 
     def inspect(self) -> Inspection:
         self._is_inspection = True
         self._rounding.settle_by_shapes(lambda: self._walk(self.input_specs(False))[0])
-        return super().inspect()
+        found = super().inspect()
+        noise = [TensorSpec(item.name, item.value.shape, "float32") for item in self._noise.inputs.values()]
+        return replace(found, inputs=[*found.inputs, *noise])
 
     def chosen_outputs(self) -> dict[str, str]:
         """`--output` also takes a name as MXNet spells it, with `_output`."""
@@ -103,30 +113,24 @@ class MxnetGraph(SourceGraph):
         """Weights that are not at hand are unknown values, unless the user asked for untrained ones."""
         positions, sources = needed(self.nodes, outputs.values())
         self._used = [self._graph.nodes[position] for position in positions]
-        self._lacking = dict.fromkeys(name for name in sources if name in self._missing)
-        walker.values |= {name: walker.b.unknown() for name in self._lacking}
-        context = Context(has_open_sizes=any(map(has_open_size, self._used)))
-        undrawn = set(self._lacking) if self.trained == "untrained" else set()
+        lacking = [name for name in sources if name in self._missing]
+        walker.values |= {name: walker.b.unknown() for name in lacking}
+        specs = [TensorSpec(x.name, x.shape if x.known else None, x.dtype.name) for x in walker.b.inputs]
+        self._noise = Noise(walker.b, [*walker.values, *self._graph.ports], lambda sizes: self._noise_at(specs, sizes))
+        untrained = Untrained(walker, self._graph, lacking if self.trained == "untrained" else ())
+        walk = Walk(walker, self._used, untrained, self._noise, is_numpy=self._symbol.is_numpy)
         for position, node in zip(positions, self._used, strict=True):
-            for slot, name in enumerate(node.inputs):
-                if name in undrawn:
-                    undrawn.remove(name)
-                    self._draw_weight(walker, node, slot)
-            walker.convert(node, position, context)
+            walk.convert(node, position)
+        untrained.give_up(outputs.values())
         walker.walk([], list(outputs.values()))  # reports an output that was left unconverted
+        self._made = self._packed | untrained.drawn
+        self._lacking = [name for name in lacking if name not in untrained.drawn]
         return {name: walker.values[tensor] for name, tensor in outputs.items()}
 
-    def _draw_weight(self, walker: Walker, node: MxnetNode, slot: int) -> None:
-        """The shape is the stored one, or else the one that the weight's first use calls for."""
-        name = node.inputs[slot]
-        shape = list(declared_shape(self._graph.variables[name]) or [0])
-        if 0 in shape and slot:
-            with contextlib.suppress(Unsupported, InvalidNode, IndexError):  # the conversion reports the cause
-                shape = weight_shapes(Op(node, [walker.values[node.inputs[0]]]))[slot - 1]
-        if min(shape) > 0:
-            self._made[name] = draw(name, shape)
-            walker.values[name] = walker.b.const(self._made[name], name=name)
-            del self._lacking[name]
+    def _noise_at(self, specs: list[TensorSpec], sizes: Mapping[str, int]) -> Noise:
+        trial = copy(self)
+        trial._walk([replace(s, shape=s.shape and tuple(sizes.get(str(n), n) for n in s.shape)) for s in specs])
+        return trial._noise
 
     def obstacles(self, walker: Walker) -> list[OnnxportError]:
         if not self._lacking:
@@ -158,7 +162,8 @@ class MxnetGraph(SourceGraph):
         return None if self._lacking else sum(array.size for array in {**self.weights, **self._made}.values())
 
     def reference(self, walker: Walker, inputs: Mapping[str, Value]) -> Reference:
-        ports, computed = self._graph.ports, descendants(self._used, inputs)
+        random = [node for node in self._used if node.index in self._noise.inputs]
+        ports, computed = self._graph.ports, descendants(self._used, [*inputs, *(node.outputs[0] for node in random)])
         probes = {
             name: Probe(ports[tensor], str(origin))
             for name, origin in walker.origins.items()
@@ -172,5 +177,9 @@ class MxnetGraph(SourceGraph):
             "used": [node.index for node in self._used],
             "made": self._made,
             "widen": self._widen,
+            "is_numpy": self._symbol.is_numpy,
+            "noise": [
+                (x.index, (self._noise.inputs[x.index].name, [ports[name] for name in x.inputs])) for x in random
+            ],
         }
         return mxnet_reference(self.job, model, self._source.params, inputs, probes)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import re
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -24,7 +24,7 @@ _OF_VARIABLES = ("__shape__", "__dtype__", "__lr_mult__")
 _WORDS = {"true": True, "false": False, "none": None}
 _INTEGER = re.compile(r"[-+]?[0-9]{1,19}L?")
 _STRING = re.compile(r'"(?:[^"\\]++|\\.)*+"?', re.DOTALL)
-_SORTS = ("sort", "argsort", "topk")
+_NONE_MATTERS = ("sort", "argsort", "topk", "_npi_concatenate")
 """For these, an `axis` of None is not the default."""
 
 
@@ -39,6 +39,8 @@ class Node:
     """Whether it is in the layout used before MXNet 0.9, which spells out every setting."""
     spelled: Collection[str] = ()
     """The names of all the settings in the file, with those that have no effect. They tell an early file's age."""
+    subgraphs: list[Symbol] = field(default_factory=list)
+    """The body of a loop, or the branches of a condition."""
 
 
 @dataclass
@@ -47,7 +49,9 @@ class Symbol:
     heads: list[Port]
     version: int
     """10901 is MXNet 1.9.1."""
-    text: str
+    text: str = ""
+    is_numpy: bool = False
+    """Whether it was saved in NumPy mode, which has scalars, and in which a size of 0 is not an unknown one."""
 
     @property
     def release(self) -> str:
@@ -61,7 +65,9 @@ def read_symbol(content: memoryview, path: Path) -> Symbol:
         raw = bytes(content)
         text = raw.decode(json.detect_encoding(raw))
         _require_modest(text, path)
-        return _parse(json.loads(text), text, path)
+        document = json.loads(text)
+        symbol = _parse(document, _note(document, "mxnet_version", UNVERSIONED), path)
+        return replace(symbol, text=text, is_numpy=bool(_note(document, "is_np_shape", 0)))
     except json.JSONDecodeError as error:
         cause = f"the JSON is damaged at line {error.lineno}, column {error.colno} ({error.msg})."
     except ValueError as error:
@@ -78,20 +84,29 @@ def _require_modest(text: str, path: Path) -> None:
     require_nesting(int(steps.cumsum(dtype=np.int32).max(initial=0)), path)
 
 
-def _parse(document: Any, text: str, path: Path) -> Symbol:
+def _note(document: Any, key: str, default: int) -> int:
+    match document:
+        case {"attrs": dict(notes)}:
+            match notes.get(key):
+                case [_, int(number)]:
+                    return number
+    return default
+
+
+def _parse(document: Any, version: int, path: Path) -> Symbol:
     entries = _field(document, "nodes", list, "the document")
     require_nodes(len(entries), path)
     nodes = [_node(entry, index) for index, entry in enumerate(entries)]
+    for index, (node, entry) in enumerate(zip(nodes, entries, strict=True)):
+        if "subgraphs" in entry:
+            node.subgraphs = [_parse(part, version, path) for part in _field(entry, "subgraphs", list, f"node {index}")]
     heads = [_port(head, len(nodes), "the list of heads") for head in _field(document, "heads", list, "the document")]
     if not heads:
         raise ValueError("the graph has no outputs")
     for index, output in [*heads, *(port for node in nodes for port in node.inputs)]:
         if output and nodes[index].op == VARIABLE:
             raise ValueError(f"the variable {nodes[index].name!r} has no output {output}")
-    match document.get("attrs"):
-        case {"mxnet_version": [_, int(version)]}:
-            return Symbol(nodes, heads, version, text)
-    return Symbol(nodes, heads, UNVERSIONED, text)
+    return Symbol(nodes, heads, version)
 
 
 def _field(entry: Any, key: str, kind: type, owner: str) -> Any:
@@ -111,7 +126,7 @@ def _node(entry: Any, index: int) -> Node:
     for key, value in texts.items():
         if key in _OF_VARIABLES if op == VARIABLE else not _BOOKKEEPING.fullmatch(key):
             parsed = parse_value(str(value))
-            if parsed is not None or (key == "axis" and op in _SORTS):
+            if parsed is not None or (key == "axis" and op in _NONE_MATTERS):
                 attributes[key] = parsed
     return Node(op, name or f"node{index}", inputs, attributes, "param" in entry, texts.keys())
 
@@ -124,10 +139,13 @@ def _port(entry: Any, limit: int, owner: str) -> Port:
 
 
 def parse_value(text: str) -> Any:
-    """Every attribute is stored as text: `True`, `1`, `-inf`, `None`, `relu`, `(3,3)`, `[1, 1]` or `(2L,)`."""
+    """Every attribute is stored as text: `True`, `1`, `-inf`, `None`, `relu`, `(3,3)`, `[1, 1]` or `(2L,)`.
+
+    Nested tuples are flattened.
+    """
     text = text.strip()
     if text[:1] + text[-1:] in ("()", "[]"):
-        return [_scalar(item.strip()) for item in text[1:-1].split(",") if item.strip()]
+        return [_scalar(word) for item in text.split(",") if (word := item.strip("()[] "))]
     return _scalar(text)
 
 

@@ -15,6 +15,9 @@ WIDTHS_IGNORE_ASPECT = "__widths_ignore_aspect__"
 EPSILON_OUTSIDE_ROOT = "__epsilon_outside_root__"
 AXES_IN_DOUBT = "__axes_in_doubt__"
 
+IN_BODY = "__in_body__"
+"""Under this key, a loop has the changes to the nodes of its body."""
+
 _BATCH_NORMS = ("BatchNorm", "BatchNorm_v1", "CuDNNBatchNorm")
 _NO_CLASS = -(2**24)
 
@@ -36,6 +39,8 @@ def upgrade(symbol: Symbol, *, widen: bool) -> Changes:
         if changed:
             attributes.update(changed)
             changes[index] = changed
+        if node.op == "_foreach" and node.subgraphs and (inner := upgrade(node.subgraphs[0], widen=widen)):
+            changes[index] = {IN_BODY: list(inner.items())}
     return changes
 
 
@@ -52,6 +57,11 @@ def _as_it_was(node: Node, symbol: Symbol) -> Iterator[tuple[str, object]]:
     match node.op.removeprefix("_contrib_"):
         case "BatchNorm" | "CuDNNBatchNorm" if predates("fix_gamma"):
             yield "fix_gamma", False
+        case "Pooling" if node.attributes.get("pooling_convention") == "same" and node.attributes.get("pad", 0) in (
+            0,
+            [0],
+        ):
+            yield "pad", [0, 0, 0]  # MXNet 1.9.1 reads three pads, although `same` takes one axis
         case "Pooling" if predates("pooling_convention"):  # `rounding.py` decides which way it rounds
             yield WINDOWS_START_INSIDE, True
         case "SoftmaxOutput" | "Softmax" if predates("preserve_shape") and node.attributes.get("multi_output") is False:

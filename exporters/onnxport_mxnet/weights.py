@@ -8,12 +8,16 @@ from collections.abc import Iterator
 import numpy as np
 
 from onnxport.graph import Array, Arrays
-from onnxport_mxnet.nodes import MxnetNode, NamedGraph
+from onnxport_mxnet.nodes import MxnetNode, NamedGraph, flattened
 
 BATCH_NORMS = ("BatchNorm", "BatchNorm_v1", "CuDNNBatchNorm", "_contrib_SyncBatchNorm")
-_WEIGHT_SLOTS = {
+CONVOLUTIONS = ("Convolution", "Convolution_v1", "ChannelwiseConvolution")
+DEFORMABLE = {"_contrib_DeformableConvolution": 2, "_contrib_ModulatedDeformableConvolution": 3}
+"""The place of the weight among each one's inputs."""
+WEIGHT_SLOTS = {
     **dict.fromkeys(BATCH_NORMS, slice(1, 5)),
-    **dict.fromkeys(("Convolution", "Convolution_v1", "Deconvolution", "FullyConnected"), slice(1, 3)),
+    **dict.fromkeys((*CONVOLUTIONS, "Deconvolution", "FullyConnected"), slice(1, 3)),
+    **{kind: slice(first, first + 2) for kind, first in DEFORMABLE.items()},
     **dict.fromkeys(("InstanceNorm", "LayerNorm", "GroupNorm"), slice(1, 3)),
     **dict.fromkeys(("Embedding", "_contrib_SparseEmbedding", "LeakyReLU", "RNN"), slice(1, 2)),
 }
@@ -24,7 +28,7 @@ _GATES = (("_i", "_f", "_c", "_o"), ("_r", "_z", "_o"))
 
 def expected_weights(graph: NamedGraph) -> set[str]:
     """The variables that should be in the weight file. The graph does not mark them, so their uses and names must."""
-    found = {name for node in graph.nodes for name in node.inputs[_WEIGHT_SLOTS.get(node.type, slice(0))]}
+    found = {name for node in flattened(graph.nodes) for name in node.inputs[WEIGHT_SLOTS.get(node.type, slice(0))]}
     for name, variable in graph.variables.items():
         is_gluons = "__lr_mult__" in variable.attributes and "__shape__" in variable.attributes
         if is_gluons or _WEIGHT_NAME.search(name):

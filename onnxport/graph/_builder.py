@@ -1,19 +1,21 @@
 """The builder that converters call. It emits the target opset directly and knows every value's shape.
 
-Its methods come in layers, one file each: base, shaping, sizes, arithmetic, windows, and here normalisation and loops.
+Its methods come in layers, one file each: base, shaping, sizes, arithmetic, windows, deformable convolution, and here
+normalisation and loops.
 """
 
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
+from onnxport.graph._deformable import Deformable
 from onnxport.graph._values import InvalidNode, Value, WrongSize
-from onnxport.graph._windows import Window, Windows
+from onnxport.graph._windows import Window
 
 Step = Callable[[list[Value], list[Value]], tuple[Sequence[Value], Sequence[Value]]]
 
 
-class Builder(Windows):
+class Builder(Deformable):
     def batch_norm(self, x: Value, scale: Value, bias: Value, mean: Value, variance: Value, epsilon: float) -> Value:
         """Fixed statistics, one per channel (axis 1)."""
         statistics = (scale, bias, mean, variance)

@@ -28,7 +28,7 @@ def params(arrays, version="0.12"):
     """An array may also be given as its bytes."""
     count = struct.pack("<Q", len(arrays))
     stored = b"".join(item if isinstance(item, bytes) else array_bytes(item, version) for item in arrays.values())
-    names = b"".join(struct.pack("<Q", len(name)) + name.encode() for name in arrays)
+    names = b"".join(struct.pack("<Q", len(name.encode())) + name.encode() for name in arrays)
     return struct.pack("<QQ", 0x112, 0) + count + stored + count + names
 
 

@@ -52,6 +52,7 @@ class Case:
     cell: str = ""
     """An expression for a recurrent cell called `cell`, whose weights are then saved gate by gate."""
     tolerance: float = 1e-5
+    numpy: bool = False
 
     def feeds(self):
         feeds = []
@@ -68,7 +69,8 @@ class Case:
         return feeds
 
     def request(self):
-        return {"expression": self.expression, "cell": self.cell, "feeds": self.feeds()}
+        mode = {"numpy": True} if self.numpy else {}
+        return {"expression": self.expression, "cell": self.cell, "feeds": self.feeds()} | mode
 
     def digest(self):
         return digest(self.request(), self.inputs, self.least_opset, self.tolerance)

@@ -3,20 +3,21 @@
 import json
 from pathlib import Path
 
-from tests.mxnet.cases import CASES
+from tests.mxnet.cases import CASES, sampling
 from tests.mxnet.files import MATRIX, STORED
 from tests.mxnet.real import call
 from tests.support.recording import record_main
 
 RECORDINGS = Path(__file__).with_name("operators.json.xz")
+DRAWN = Path(__file__).with_name("sampling.json.xz")
 
 
-def digests():
-    return {case.name: case.digest() for case in CASES}
+def digests(cases=CASES):
+    return {case.name: case.digest() for case in cases}
 
 
 def record(names):
-    cases = [case for case in CASES if case.name in names]
+    cases = [case for case in [*CASES, *sampling.CASES] if case.name in names]
     replies = call("recording", [case.request() for case in cases])
     pairs = list(zip(cases, replies, strict=True))
     if rejected := [f"MXNet rejects {case.name}: {reply}" for case, reply in pairs if isinstance(reply, str)]:
@@ -30,5 +31,5 @@ def record_weight_files():
 
 
 if __name__ == "__main__":
-    record_main({RECORDINGS: digests()}, record)
+    record_main({RECORDINGS: digests(), DRAWN: digests(sampling.CASES)}, record)
     record_weight_files()

@@ -10,12 +10,12 @@ from onnxport_mxnet.ops import ops
 from tests.mxnet.conftest import DENSE, WEIGHTS, export, failure, save
 from tests.mxnet.files import archive, params, symbol
 from tests.mxnet.random_networks import make_fixtures
-from tests.mxnet.record import RECORDINGS
+from tests.mxnet.record import DRAWN, RECORDINGS
 from tests.support.fixtures import survey
 
 pytestmark = pytest.mark.live("mxnet")
 
-FIXTURES = {fixture.name: fixture for fixture in load_fixtures(RECORDINGS)}
+FIXTURES = {fixture.name: fixture for fixture in [*load_fixtures(RECORDINGS), *load_fixtures(DRAWN)]}
 
 
 def assert_verified(report):
@@ -23,10 +23,37 @@ def assert_verified(report):
 
 
 @pytest.mark.parametrize(
-    "name", ["a fused LSTM saved by gate", "sequences with lengths", "MultiBoxDetection of the best few"]
+    "name",
+    [
+        *("a fused LSTM saved by gate", "sequences with lengths", "MultiBoxDetection of the best few"),
+        *("a loop in a loop", "ChannelwiseConvolution", "Gluon's layers in NumPy mode", "a scalar in arithmetic"),
+        *(
+            "gamma",
+            "multinomial's log-probability",
+            "noise that takes its shape from its use",
+            "NumPy's random numbers",
+        ),
+    ],
 )
 def test_recorded_cases_verify(name, tmp_path):
     assert_verified(FIXTURES[name].export(tmp_path, verify="require"))
+
+
+def test_names_outside_ascii_verify():
+    weights = {"arg:重み": WEIGHTS["arg:fc_weight"], "arg:biais_é": WEIGHTS["arg:fc_bias"]}
+    save(("FullyConnected capa_ñ données 重み biais_é", {"num_hidden": 2}), weights=weights)
+    assert_verified(export(verify="require"))
+
+
+def test_same_pooling_verifies_with_the_one_pad_that_older_versions_took():
+    settings = {"kernel": (3,), "stride": (2,), "pad": (0,), "pooling_convention": "same"}
+    save(("Pooling pool data", settings), weights=None, version=10400)
+    assert_verified(export(inputs=["batch,2,steps"], verify="require"))
+
+
+def test_the_names_of_mxnet_2_verify():
+    save(("_npi_sum total data", {"axis": [1]}), weights=None, version=20000)
+    assert_verified(export(verify="require"))
 
 
 def test_what_mkl_dnn_gets_wrong_and_mxnet_no_longer_loads_verifies():

@@ -179,6 +179,28 @@ def test_an_untrained_weight_whose_first_use_gives_no_shape_is_named():
     assert "fc_bias" in message
 
 
+def open_weight(*shape):
+    return {"__shape__": shape, "__lr_mult__": 1}
+
+
+def test_untrained_weights_are_worked_out_through_the_nodes_that_prepare_them():
+    """These are the parts of Gluon's LSTM, a weight that is normalised first, and one in a product."""
+    parts = {"i2h": (8, 0), "h2h": (8, 2), "i2h_b": (8,), "h2h_b": (8,)}
+    save(
+        *((f"Reshape flat_{name} {name}", {"shape": -1}) for name in parts),
+        ("_rnn_param_concat all " + " ".join(f"flat_{name}" for name in parts), {"dim": 0}),
+        ("_zeros first", {"shape": (1, 0, 2)}),
+        ("RNN lstm data all first first", {"mode": "lstm", "state_size": 2, "num_layers": 1}),
+        ("L2Normalization unit fc_weight", {}),
+        ("FullyConnected fc lstm unit", {"num_hidden": 4, "no_bias": True, "flatten": False}),
+        ("dot y fc table", {}),
+        variables={name: open_weight(*shape) for name, shape in (parts | {"table": (0, 5)}).items()},
+        weights=None,
+    )
+    report = export(inputs=["steps,batch,3"], weights="none").raise_for_status()
+    assert report.outputs[0].shape == ("steps", "batch", 5)
+
+
 def test_a_pointer_in_place_of_the_weights_is_named():
     save(DENSE)
     Path("m-0001.params").write_text("version https://git-lfs.github.com/spec/v1\n")

@@ -8,7 +8,7 @@ from collections.abc import Callable
 import numpy as np
 
 from onnxport.graph import Builder, InvalidNode, Op, Unsupported, Value
-from onnxport_mxnet.ops.table import choice, dtype_of, ops, plain_inputs
+from onnxport_mxnet.ops.table import choice, dtype_of, numpy_names, ops, plain_inputs
 
 _SAME_IN_ONNX = {
     **{name.lower(): name for name in ("Abs", "Ceil", "Floor", "Sign", "Exp", "Log", "Sqrt", "Reciprocal", "Erf")},
@@ -16,6 +16,14 @@ _SAME_IN_ONNX = {
     **{f"arc{name}": f"A{name}" for name in ("sin", "cos", "tan", "sinh", "cosh", "tanh")},
     "negative": "Neg",
     "_contrib_sign_ste": "Sign",
+}
+_NUMPY_NAMES = {"_npi_absolute": "abs", "_npx_relu": "relu", "_npx_sigmoid": "sigmoid"} | {
+    f"_npi_{name}": name
+    for name in (
+        *("ceil", "floor", "sign", "exp", "log", "sqrt", "reciprocal", "negative", "square", "cbrt", "log2", "log10"),
+        *("log1p", "expm1", "degrees", "radians", "fix", "trunc", "rint"),
+        *(f"{arc}{name}{h}" for arc in ("", "arc") for name in ("sin", "cos", "tan") for h in ("", "h")),
+    )
 }
 
 
@@ -74,6 +82,12 @@ _FORMULAS: dict[str, Callable[[Builder, Value], Value]] = {
 def formula(b: Builder, op: Op) -> Value:
     """`round` takes halves away from zero, and `rint` takes them down."""
     return _FORMULAS[op.type](b, *plain_inputs(op, 1))
+
+
+@ops.register(*_NUMPY_NAMES)
+def numpy_function(b: Builder, op: Op) -> Value:
+    name, (x,) = _NUMPY_NAMES[op.type], plain_inputs(op, 1)
+    return _FORMULAS[name](b, x) if name in _FORMULAS else b.op(_SAME_IN_ONNX[name], x)
 
 
 @ops.register("Activation")
@@ -137,7 +151,9 @@ def cast_alike(b: Builder, op: Op) -> list[Value]:
     return [b.cast(x, dtype) for x in op.inputs]
 
 
-@ops.register("_copy", "identity", "BlockGrad", "stop_gradient", "_CrossDeviceCopy", "cast_storage")
+@ops.register(
+    "_copy", "identity", "BlockGrad", "stop_gradient", "_CrossDeviceCopy", "cast_storage", *numpy_names("copy")
+)
 def identity(b: Builder, op: Op) -> Value:
     """Sparse tensors are held as dense ones."""
     return plain_inputs(op, 1)[0]

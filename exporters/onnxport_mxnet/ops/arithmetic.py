@@ -24,7 +24,7 @@ def _logic(op_type: str) -> Binary:
     return lambda b, x, y: b.op(op_type, b.cast(x, np.bool_), b.cast(y, np.bool_))
 
 
-_FUNCTIONS: dict[str, Binary] = {
+FUNCTIONS: dict[str, Binary] = {
     "add": Builder.add,
     "sub": Builder.sub,
     "mul": Builder.mul,
@@ -45,27 +45,21 @@ _FUNCTIONS: dict[str, Binary] = {
     "logical_xor": _logic("Xor"),
 }
 _OLD_STEMS = {"add": "plus", "sub": "minus"}
-_NUMPY_STEMS = {"add": "add", "sub": "subtract", "mul": "multiply", "div": "true_divide"}
 
 # Each function has several names. For `add` they are `elemwise_add`, `_add`, `_plus` and `_Plus` on tensors of one
-# shape, `broadcast_add`, `broadcast_plus` and `_npi_add` on any, and `_plus_scalar` and `_PlusScalar` with a number.
-_STEMS = {_OLD_STEMS.get(name, name): name for name in _FUNCTIONS}
+# shape, `broadcast_add` and `broadcast_plus` on any, and `_plus_scalar` and `_PlusScalar` with a number.
+_STEMS = {_OLD_STEMS.get(name, name): name for name in FUNCTIONS}
 _SAME_SHAPE = {f"_{spelling}": name for stem, name in _STEMS.items() for spelling in (name, stem, stem.title())}
 _SAME_SHAPE |= {f"elemwise_{name}": name for name in ("add", "sub", "mul", "div")}
 _BROADCAST = {f"broadcast_{spelling}": name for stem, name in _STEMS.items() for spelling in (name, stem)}
-_BROADCAST |= {f"_npi_{stem}": name for name, stem in _NUMPY_STEMS.items()}
 _SCALAR = {f"_{stem}_scalar": name for stem, name in _STEMS.items()}
 _SCALAR |= {f"_{stem.title().replace('_', '')}Scalar": name for stem, name in _STEMS.items()}
-_SCALAR |= {f"_npi_{stem}_scalar": name for name, stem in _NUMPY_STEMS.items()}
 _SCALAR_FIRST = {f"_r{stem}_scalar": _STEMS[stem] for stem in ("minus", "div", "mod", "power")}
 _SCALAR_FIRST |= {f"_R{stem.title()}Scalar": _STEMS[stem] for stem in ("minus", "div", "mod", "power")}
-_SCALAR_FIRST |= {"_npi_rsubtract_scalar": "sub", "_npi_rtrue_divide_scalar": "div"}
 
 
-def _apply(b: Builder, op: Op, name: str, x: Value, y: Value) -> Value:
-    if "true_divide" in op.type and x.dtype.kind != "f":
-        x, y = b.cast(x, np.float32), b.cast(y, np.float32)
-    return b.cast(_FUNCTIONS[name](b, x, y), x.dtype)
+def _apply(b: Builder, name: str, x: Value, y: Value) -> Value:
+    return b.cast(FUNCTIONS[name](b, x, y), x.dtype)
 
 
 @ops.register(*_SAME_SHAPE)
@@ -73,25 +67,24 @@ def same_shape(b: Builder, op: Op) -> Value:
     """Comparisons and logic give 0 and 1 in the type of their inputs."""
     x, y = plain_inputs(op, 2)
     require_same_shapes(op, [x, y])
-    return _apply(b, op, _SAME_SHAPE[op.type], x, y)
+    return _apply(b, _SAME_SHAPE[op.type], x, y)
 
 
 @ops.register(*_BROADCAST)
 def broadcast(b: Builder, op: Op) -> Value:
-    return _apply(b, op, _BROADCAST[op.type], *plain_inputs(op, 2))
+    return _apply(b, _BROADCAST[op.type], *plain_inputs(op, 2))
 
 
 @ops.register(*_SCALAR, *_SCALAR_FIRST)
 def with_scalar(b: Builder, op: Op) -> Value:
-    number, is_whole = op.number("scalar"), op.flag("is_int", True)
+    op.ignore("is_int")
+    number = op.number("scalar")
     (x,) = op.take(1)
-    if op.type.startswith("_npi") and x.dtype.kind != "f" and not is_whole:
-        x = b.cast(x, np.float32)
     with np.errstate(over="ignore"):
         scalar = b.const(number, x.dtype)
     if op.type in _SCALAR_FIRST:
-        return _apply(b, op, _SCALAR_FIRST[op.type], scalar, x)
-    return _apply(b, op, _SCALAR[op.type], x, scalar)
+        return _apply(b, _SCALAR_FIRST[op.type], scalar, x)
+    return _apply(b, _SCALAR[op.type], x, scalar)
 
 
 @ops.register("add_n", "ElementWiseSum")

@@ -1,4 +1,4 @@
-"""Convolution and its transpose."""
+"""Convolution, its transpose and its deformable forms."""
 
 from __future__ import annotations
 
@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from onnxport.graph import Builder, InvalidNode, Op, Unsupported, Value, Window
 from onnxport_mxnet.ops.table import is_channels_last, ops, per_axis
+from onnxport_mxnet.weights import CONVOLUTIONS, DEFORMABLE
 
 
 def _window(op: Op) -> Window:
@@ -14,13 +15,11 @@ def _window(op: Op) -> Window:
     return Window(kernel, per_axis(op, "stride", len(kernel), 1), pads, pads, per_axis(op, "dilate", len(kernel), 1))
 
 
-def operands(op: Op, *, no_bias: bool) -> tuple[Value, Value, Value | None]:
-    """The input, the weight and the bias. `no_bias` is the operator's default for that attribute."""
+def operands(op: Op, *, no_bias: bool, first: int = 1) -> tuple[Value, Value, Value | None]:
+    """The input, the weight and the bias. `no_bias` is the operator's default, and `first` is the weight's place."""
     if op.flag("no_bias", no_bias):
-        x, weight = op.take(2, 3)[:2]
-        return x, weight, None
-    x, weight, bias = op.take(3)
-    return x, weight, bias
+        return op.take(first + 1, first + 2)[0], op.inputs[first], None
+    return op.take(first + 2)[0], op.inputs[first], op.inputs[first + 1]
 
 
 def _require_filters(y: Value, filters: int) -> Value:
@@ -29,15 +28,34 @@ def _require_filters(y: Value, filters: int) -> Value:
     return y
 
 
-@ops.register("Convolution", "Convolution_v1")
+@ops.register(*CONVOLUTIONS)
 def convolution(b: Builder, op: Op) -> Value:
-    """With 1 to 3 spatial axes, and the channels first or last."""
+    """With 1 to 3 spatial axes, and the channels first or last. `ChannelwiseConvolution` is a plugin's."""
     window, groups, filters = _window(op), op.integer("num_group", 1), op.integer("num_filter")
     x, weight, bias = operands(op, no_bias=False)
     if not is_channels_last(op):
         return _require_filters(b.conv(x, weight, bias, window, groups), filters)
     y = b.conv(b.move_axis(x, -1, 1), b.move_axis(weight, -1, 1), bias, window, groups)
     return b.move_axis(_require_filters(y, filters), 1, -1)
+
+
+@ops.register(*DEFORMABLE)
+def deformable_convolution(b: Builder, op: Op) -> Value:
+    """At opset 16 or newer. From opset 19 it is ONNX's DeformConv."""
+    window, groups, filters = _window(op), op.integer("num_group", 1), op.integer("num_filter")
+    offset_groups, is_modulated = op.integer("num_deformable_group", 1), "Modulated" in op.type
+    op.ignore("im2col_step")
+    if is_channels_last(op):
+        raise Unsupported("the channels are last")
+    x, weight, bias = operands(op, no_bias=False, first=DEFORMABLE[op.type])
+    y = b.deform_conv(
+        *(x, weight, bias, window, op.inputs[1]),
+        mask=op.inputs[2] if is_modulated else None,
+        groups=groups,
+        offset_groups=offset_groups,
+        hard_edges=not is_modulated,
+    )
+    return _require_filters(y, filters)
 
 
 @ops.register("Deconvolution")

@@ -8,23 +8,24 @@ import numpy as np
 
 from onnxport.graph import Builder, Dim, InvalidNode, Op, SourceNode, Unsupported, Value, require_size
 from onnxport_mxnet.ops.shaping import product
-from onnxport_mxnet.ops.table import dtype_of, ops, plain_inputs
+from onnxport_mxnet.ops.table import Context, dtype_of, ops, plain_inputs
 
 _FILLS = ("_zeros", "_ones", "_full", "_zeros_without_dtype")
+_NUMPY_FILLS = ("_npi_zeros", "_npi_ones")
 
 
 def has_open_size(node: SourceNode) -> bool:
     shape = node.attributes.get("shape")
-    return node.type in _FILLS and isinstance(shape, list) and (0 in shape or -1 in shape)
+    return node.type in (*_FILLS, *_NUMPY_FILLS) and isinstance(shape, list) and (0 in shape or -1 in shape)
 
 
-@ops.register(*_FILLS)
+@ops.register(*_FILLS, *_NUMPY_FILLS)
 def fill(b: Builder, op: Op) -> Value:
     """A size of 0 is taken from what the fill is combined with, as for the first state of a recurrent network."""
     shape = op.integers("shape", ())
-    if not shape:
+    if not shape and not op.context(Context).is_numpy:
         raise Unsupported("it has no shape")
-    value = op.number("value") if op.type == "_full" else float(op.type == "_ones")
+    value = op.number("value") if op.type == "_full" else float(op.type.endswith("_ones"))
     dtype = np.dtype(np.float32) if op.raw("dtype", -1) == -1 else dtype_of(op)
     return b.full([max(size, 1) for size in shape], b.const(value, dtype).array.item(), dtype)
 
@@ -46,7 +47,7 @@ def _steps(b: Builder, op: Op, start: float, count: Dim) -> Value:
     return b.add(b.mul(b.cast(steps, np.float32), op.number("step", 1)), start)
 
 
-@ops.register("_arange")
+@ops.register("_arange", "_npi_arange")
 def arange(b: Builder, op: Op) -> Value:
     """With `infer_range`, it must first be combined element by element with a tensor of its length."""
     start, step, dtype = op.number("start", 0), op.number("step", 1), dtype_of(op)

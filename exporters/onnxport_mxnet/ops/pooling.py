@@ -15,7 +15,7 @@ from onnxport_mxnet.upgrades import WINDOWS_START_INSIDE
 
 @ops.register("Pooling", "Pooling_v1")
 def pooling(b: Builder, op: Op) -> Value:
-    """`max`, `avg`, `sum` and `lp`, rounding down or up, at fixed or dynamic sizes."""
+    """`max`, `avg`, `sum` and `lp`, rounding down or up or as `same`, at fixed or dynamic sizes."""
     kind, power = choice(op, "pool_type", ("max", "avg", "sum", "lp")), op.integer("p_value", 0)
     is_global, channels_last = op.flag("global_pool", False), is_channels_last(op)
     op.ignore("kernel", "stride", "pad", "pooling_convention", "count_include_pad", WINDOWS_START_INSIDE)
@@ -39,15 +39,20 @@ def pooling(b: Builder, op: Op) -> Value:
 
 def _window(op: Op) -> Window:
     kernel = op.integers("kernel")
-    pads = per_axis(op, "pad", len(kernel), 0)
+    pads = per_axis(op, "pad", len(kernel), 0) if any(op.integers("pad", ())) else [0] * len(kernel)
     return Window(kernel, per_axis(op, "stride", len(kernel), 1), pads, pads)
 
 
 def _over_windows(b: Builder, op: Op, x: Value, kind: str) -> Value:
-    window, rounds_up = _window(op), choice(op, "pooling_convention", ("valid", "full")) == "full"
+    window, convention = _window(op), choice(op, "pooling_convention", ("valid", "full", "same"))
     kernel, pads = window.kernel, window.begin
     require_rank(x, len(kernel) + 2)
-    extra = _overhang(op, x.shape[2:], window) if rounds_up else [0] * len(kernel)
+    extra = _overhang(op, x.shape[2:], window) if convention == "full" else [0] * len(kernel)
+    if convention == "same":  # a window starts at each stride of the input, and none before it
+        if len(kernel) != 1 or any(pads):
+            raise InvalidNode("`same` pooling takes one spatial axis and no pad")
+        size = x.shape[2]
+        extra = [max(kernel[0] - 1 - ((size - 1) % window.strides[0] if isinstance(size, int) else 0), 0)]
     if op.type == "Pooling_v1":  # it pads with zeros even for a maximum, and always divides by the whole kernel
         x, window = b.pad(x, pads, pads), window.unpadded()
     whole = window.extended(extra)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from onnxport.graph import Builder, InvalidNode, Op, Reduction, Unsupported, Value
-from onnxport_mxnet.ops.table import at_least_1d, choice, dtype_of, ops
+from onnxport_mxnet.ops.table import at_least_1d, choice, dtype_of, numpy_names, ops
 
 _REDUCTIONS: dict[str, Reduction] = {
     "sum": "Sum",
@@ -57,7 +57,7 @@ def arg(b: Builder, op: Op) -> Value:
     return at_least_1d(b, b.cast(index, x.dtype))
 
 
-@ops.register("cumsum", "_np_cumsum")
+@ops.register("cumsum", *numpy_names("cumsum"))
 def cumulative_sum(b: Builder, op: Op) -> Value:
     (x,) = op.take(1)
     x = b.cast(x if op.has("axis") else b.reshape(x, [-1]), dtype_of(op, x.dtype))

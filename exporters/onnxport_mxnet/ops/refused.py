@@ -26,12 +26,14 @@ ops.refuse(
     "_contrib_quantized_pooling",
     reason="a fused or int8 operator. Export the float model, and use `onnxport optimize --precision int8`",
 )
-ops.refuse("_foreach", "_while_loop", "_cond", reason="control flow. Unroll it before saving the model")
+ops.refuse("_while_loop", "_cond", reason="control flow. Unroll it before saving the model")
 ops.refuse(
-    "_random_normal",
-    "_random_uniform",
-    "_sample_multinomial",
-    "_shuffle",
-    reason="its result is random, so it cannot be verified. Pass the random values as an input",
+    *(
+        name
+        for kind in ("poisson", "negative_binomial", "generalized_negative_binomial")
+        for name in (f"_sample_{kind}", f"_random_{kind}", f"_random_{kind}_like")
+    ),
+    *("_shuffle", "_sample_unique_zipfian", "_npi_choice", "_npi_multinomial"),
+    reason="its result is random, in a way that no input of noise can replace. Export the parameters with --output",
 )
 ops.refuse(*LABELLED_LOSSES, reason="it is for training. Choose an earlier tensor with --output")

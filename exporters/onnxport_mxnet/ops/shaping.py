@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from onnxport.graph import Builder, Dim, InvalidNode, Op, Value
-from onnxport_mxnet.ops.table import at_least_1d, ops, plain_inputs, require_rank
+from onnxport_mxnet.ops.table import at_least_1d, numpy_names, ops, plain_inputs, require_rank
 
-_COPY, _INFER, _COPY_REST, _MERGE, _SPLIT = 0, -1, -2, -3, -4
+_INFER = -1
+_CODES = {0: "copy", -2: "rest", -3: "merge", -4: "split"}
+_NUMPY_CODES = {-2: "copy", -3: "skip", -4: "rest", -5: "merge", -6: "split"}
 
 
 def product(b: Builder, sizes: Sequence[Dim]) -> Dim:
@@ -16,48 +18,58 @@ def product(b: Builder, sizes: Sequence[Dim]) -> Dim:
     return functools.reduce(lambda total, size: b.combine_sizes(total, "Mul", size), sizes, one)
 
 
-def _follow_codes(b: Builder, old: list[Dim], codes: list[int]) -> list[Dim]:
+def _follow_codes(b: Builder, old: list[Dim], codes: list[int], meanings: Mapping[int, str]) -> list[Dim]:
     """Each code takes sizes from the front of `old`. A plain size and -1 use one up as well."""
     new: list[Dim] = []
     while codes:
-        code = codes.pop(0)
-        if code == _COPY:
-            new.append(old.pop(0))
-        elif code == _COPY_REST:
-            new, old = new + old, []
-        elif code == _MERGE:
-            new.append(product(b, [old.pop(0), old.pop(0)]))
-        elif code == _SPLIT:
-            whole, parts = old.pop(0), [codes.pop(0), codes.pop(0)]
-            new += [b.combine_sizes(whole, "Div", max(parts)) if part == _INFER else part for part in parts]
-        else:
-            new, old = [*new, code], old[1:]
+        match meanings.get(code := codes.pop(0)):
+            case "copy":
+                new.append(old.pop(0))
+            case "skip":
+                old.pop(0)
+            case "rest":
+                new, old = new + old, []
+            case "merge":
+                new.append(product(b, [old.pop(0), old.pop(0)]))
+            case "split":
+                whole, parts = old.pop(0), [codes.pop(0), codes.pop(0)]
+                new += [b.combine_sizes(whole, "Div", max(parts)) if part == _INFER else part for part in parts]
+            case _:
+                new, old = [*new, code], old[1:]
     return new
+
+
+def _reshape_by_codes(b: Builder, op: Op, codes: list[int], meanings: Mapping[int, str]) -> Value:
+    step = -1 if op.flag("reverse", False) else 1
+    (x,) = op.take(1)
+    try:
+        shape = _follow_codes(b, list(x.shape[::step]), codes[::step], meanings)[::step]
+    except IndexError:
+        raise InvalidNode(f"the shape {codes} does not fit {x}") from None
+    return b.reshape(x, shape)
 
 
 @ops.register("Reshape", "reshape")
 def reshape(b: Builder, op: Op) -> Value:
     """With the codes 0 to -4, `reverse`, and the old `target_shape`."""
     codes, target = op.integers("shape", ()), op.integers("target_shape", ())
-    step, keeps_first = -1 if op.flag("reverse", False) else 1, op.flag("keep_highest", False)
+    keeps_first = op.flag("keep_highest", False)
+    if codes:
+        return _reshape_by_codes(b, op, codes, _CODES)
+    op.ignore("reverse")
     (x,) = op.take(1)
-    if not codes and not target:
+    if not target:
         raise InvalidNode("it has no shape")
-    if not codes:
-        sizes = [size or _INFER for size in target]
-        return b.reshape(x, [*x.shape[:1], *sizes[1:]] if keeps_first else sizes)
-    try:
-        shape = _follow_codes(b, list(x.shape[::step]), codes[::step])[::step]
-    except IndexError:
-        raise InvalidNode(f"the shape {codes} does not fit {x}") from None
-    return b.reshape(x, shape)
+    sizes = [size or _INFER for size in target]
+    return b.reshape(x, [*x.shape[:1], *sizes[1:]] if keeps_first else sizes)
 
 
-@ops.register("_np_reshape")
+@ops.register("_np_reshape", "_npx_reshape")
 def numpy_reshape(b: Builder, op: Op) -> Value:
+    """`_npx_reshape` has the codes -1 to -6, and `reverse`."""
     if op.text("order", "C") != "C":
         raise InvalidNode("its order must be C")
-    return b.reshape(op.take(1)[0], op.integers("newshape"))
+    return _reshape_by_codes(b, op, op.integers("newshape"), _NUMPY_CODES if op.type == "_npx_reshape" else {})
 
 
 @ops.register("reshape_like")
@@ -90,7 +102,7 @@ def squeeze(b: Builder, op: Op) -> Value:
     return at_least_1d(b, b.squeeze(x, axes))
 
 
-@ops.register("transpose", "_np_transpose")
+@ops.register("transpose", *numpy_names("transpose"))
 def transpose(b: Builder, op: Op) -> Value:
     (x,) = op.take(1)
     return b.transpose(x, op.integers("axes", ()) or range(x.rank)[::-1])

@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 from typing import Literal
 
-from onnxport.graph import Builder, Dim, InvalidNode, Op, Value, require_nodes
+from onnxport.graph import Builder, Dim, InvalidNode, Op, Unsupported, Value, require_nodes
 from onnxport_mxnet.ops.table import at_least_1d, choice, ops, per_axis, require_rank, stretched
 
 _PAD_MODES: tuple[Literal["constant", "edge", "reflect"], ...] = ("constant", "edge", "reflect")
@@ -19,12 +19,14 @@ def _parts(op: Op) -> list[Value]:
 
 @ops.register("Concat", "concat", "_rnn_param_concat", "_npi_concatenate")
 def concat(b: Builder, op: Op) -> Value:
+    if op.type == "_npi_concatenate" and op.raw("axis", 0) is None:
+        raise Unsupported("it has no axis")
     given = op.integer("axis", op.integer("dim", 0)) if op.type == "_npi_concatenate" else op.integer("dim", 1)
     axis = _parts(op)[0].axis(given)
     return b.concat(stretched(b, op, op.inputs, axis), axis)
 
 
-@ops.register("stack")
+@ops.register("stack", "_npi_stack")
 def stack(b: Builder, op: Op) -> Value:
     axis = op.integer("axis", 0)
     return b.concat([b.unsqueeze(x, [axis]) for x in stretched(b, op, _parts(op))], axis)
@@ -42,12 +44,14 @@ def _equal_parts(b: Builder, x: Value, count: int, axis: int) -> list[Value]:
     return b.multi("Split", count, x, axis=x.axis(axis), num_outputs=count if b.opset >= 18 else None)
 
 
-@ops.register("SliceChannel", "split", "_split_v2")
+@ops.register("SliceChannel", "split", "_split_v2", "_npi_hsplit")
 def split(b: Builder, op: Op) -> list[Value]:
     axis, squeezes = op.integer("axis", 1), op.flag("squeeze_axis", False)
-    count = op.integer("sections", 0) if op.type == "_split_v2" else op.integer("num_outputs")
+    count = op.integer("num_outputs") if op.type in ("SliceChannel", "split") else op.integer("sections", 0)
     starts = op.integers("indices", ())
     (x,) = op.take(1)
+    if op.type == "_npi_hsplit":
+        axis = min(x.rank - 1, 1)
     if squeezes:
         x.size(axis)  # the number of parts fixes it
     if count or not starts:

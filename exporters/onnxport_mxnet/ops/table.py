@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar, cast
 
 import numpy as np
 
 from onnxport.graph import DTYPES, Builder, Dim, InvalidNode, Op, Registry, Unsupported, Value
+from onnxport_mxnet.nodes import Body
+from onnxport_mxnet.noise import Noise
 
 Word = TypeVar("Word", bound=str)
 
@@ -19,6 +21,10 @@ ops = Registry(harmless=("num_args", "workspace", "ctx", "forward_stype", "min_c
 class Context:
     has_open_sizes: bool
     """Whether the graph has a fill with a size of 0, which MXNet works out from the fill's consumers."""
+    is_numpy: bool
+    convert_body: Callable[[Body, Sequence[Value]], list[Value]]
+    """Converts one step of a loop, from the values of its parameters to its results."""
+    noise: Noise
 
 
 def plain_inputs(op: Op, count: int) -> list[Value]:
@@ -59,8 +65,18 @@ def require_rank(x: Value, *ranks: int) -> None:
         raise InvalidNode(f"its input {x} needs {' or '.join(map(str, ranks))} axes")
 
 
+def numpy_names(*stems: str) -> list[str]:
+    """The operators that MXNet 1 calls `_np_sum` and so on are `_npi_sum` in MXNet 2."""
+    return [f"{prefix}{stem}" for stem in stems for prefix in ("_np_", "_npi_")]
+
+
+def stem_of(op: Op) -> str:
+    """The name of a NumPy operator without its prefix."""
+    return op.type.split("_", 2)[-1]
+
+
 def at_least_1d(b: Builder, x: Value) -> Value:
-    """MXNet has no scalars: a result with no axes has the shape (1,)."""
+    """Outside NumPy mode MXNet has no scalars: a result with no axes has the shape (1,)."""
     return x if x.rank else b.unsqueeze(x, [0])
 
 

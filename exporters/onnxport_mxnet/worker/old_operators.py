@@ -4,7 +4,7 @@ Each function takes a node's inputs and settings, and returns the last of the no
 """
 
 import re
-from typing import Any, Callable, Dict, List
+from typing import Any, Callable, Dict, List, Optional
 
 Port = List[int]
 Settings = Dict[str, Any]
@@ -12,25 +12,25 @@ Add = Callable[..., Port]
 """Adds an operator with the given inputs and settings to the graph."""
 
 
-def _numbers(text: str) -> List[str]:
+def numbers(text: str) -> List[str]:
     return re.findall(r"[-+.0-9e]+", text)
 
 
 def _pooling(add: Add, x: Port, settings: Settings) -> Port:
     """Rounding up added no window that starts past the padded input. A kernel of 1 has a window for each start."""
     pooled = add("Pooling", x, **settings)
-    pairs = zip(_numbers(settings.get("kernel", "")), _numbers(settings.get("stride", "")))
+    pairs = zip(numbers(settings.get("kernel", "")), numbers(settings.get("stride", "")))
     axes = [axis for axis, (kernel, stride) in enumerate(pairs, 2) if int(stride) > int(kernel)]
     if not axes or settings["pooling_convention"] == "valid":
         return pooled
-    ones = [1] * len(_numbers(settings["kernel"]))
+    ones = [1] * len(numbers(settings["kernel"]))
     starts = add("Pooling", x, **dict(settings, kernel=ones, pooling_convention="valid"))
     return add("slice_like", pooled, starts, axes=axes)
 
 
 def _priors(add: Add, x: Port, settings: Settings) -> Port:
     """The boxes had the extents that they still have on a square map, such as one of a single cell."""
-    count = len(_numbers(settings.get("sizes", "1"))) + len(_numbers(settings.get("ratios", "1"))) - 1
+    count = len(numbers(settings.get("sizes", "1"))) + len(numbers(settings.get("ratios", "1"))) - 1
     cell = add("slice", x, begin=(0, 0, 0, 0), end=(1, 1, 1, 1))
     extents = add("_contrib_MultiBoxPrior", cell, **dict(settings, clip=False, offsets=(0, 0)))
     centres = add("_contrib_MultiBoxPrior", x, **dict(settings, clip=False, sizes=[0] * count, ratios=[1]))
@@ -53,15 +53,9 @@ _BY_MARK = {
 }
 
 
-def restate(node: Dict[str, Any], nodes: List[Dict[str, Any]]) -> Dict[str, Any]:
-    """The node as it is, unless it has a mark. The nodes that its replacement needs are then added to `nodes`."""
-
-    def add(op: str, *inputs: Port, **settings: object) -> Port:
-        texts = {key: str(value) for key, value in settings.items()}
-        nodes.append({"op": op, "name": node["name"], "inputs": list(inputs), "attrs": texts})
-        return [len(nodes) - 1, 0]
-
+def restate(add: Add, node: Dict[str, Any]) -> Optional[Port]:
+    """What replaces the node, if it has a mark."""
     for mark, replacement in _BY_MARK.items():
         if node["attrs"].pop(mark, None):
-            return nodes[replacement(add, node["inputs"][0], node["attrs"])[0]]
-    return node
+            return replacement(add, node["inputs"][0], node["attrs"])
+    return None

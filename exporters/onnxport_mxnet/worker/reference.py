@@ -14,25 +14,10 @@ os.environ.update(MXNET_ENGINE_TYPE="NaiveEngine", MXNET_STORAGE_FALLBACK_LOG_VE
 
 import mxnet as mx
 
-from .old_operators import restate
+from .graph import follow, prepare
 
-RENAMED = {
-    "CuDNNBatchNorm": "BatchNorm",
-    "MultiBoxPrior": "_contrib_MultiBoxPrior",
-    "MultiBoxDetection": "_contrib_MultiBoxDetection",
-    "MultiBoxTarget": "_contrib_MultiBoxTarget",
-}
-PLUGINS = {"WarpCTC": "softmax", "MoonOutput": "identity"}
-"""No release has these heads built in, so they are replaced by what they compute outside training."""
-HEADS = {
-    "Softmax",
-    "SoftmaxOutput",
-    "SVMOutput",
-    "LinearRegressionOutput",
-    "LogisticRegressionOutput",
-    "MAERegressionOutput",
-}
-LABEL = "unused label of node {}"
+NUMPY_ARRAY = b"\xca\xfa\x93\xf9"
+"""The first array of a weight file starts with this if it was saved in NumPy mode."""
 
 
 def version() -> str:
@@ -43,9 +28,10 @@ def read_weights(source: Any, widen: bool) -> Dict[str, Any]:
     if source is None:
         return {}
     with open(source, "rb") if isinstance(source, str) else io.BytesIO(source.tobytes()) as file:
-        is_npz = file.read(2) == b"PK"
+        start = file.read(28)
+        mx.util.set_np_shape(start[24:] == NUMPY_ARRAY)
         file.seek(0)
-        if is_npz:  # only MXNet 2 reads these itself
+        if start.startswith(b"PK"):  # only MXNet 2 reads these itself
             stored = {name: mx.nd.array(array, dtype=array.dtype) for name, array in np.load(file).items()}
         else:
             stored = mx.nd.load(source) if isinstance(source, str) else mx.nd.load_frombuffer(file.read())
@@ -55,30 +41,6 @@ def read_weights(source: Any, widen: bool) -> Dict[str, Any]:
         array = array.astype("float32") if widen and array.dtype == np.float16 else array
         weights[name[4:] if name.startswith(("arg:", "aux:")) else name] = array
     return weights
-
-
-def prepare(model: Dict[str, Any]) -> Dict[str, Any]:
-    """The symbol file with nothing that the outputs do not need, and with a label of its own for each head."""
-    document = json.loads(model["symbol"])
-    used, changes = set(model["used"]), dict(model["changes"])
-    nodes = document["nodes"]
-    for index, node in enumerate(list(nodes)):
-        if index not in used:  # a variable loses its notes too, since its `__shape__` may be the size in training
-            nodes[index] = {"op": "null", "name": node["name"], "inputs": []}
-            continue
-        key = next((key for key in ("param", "attrs", "attr") if key in node), "attrs")
-        settings = dict(node.get(key, {}), **{k: str(v) for k, v in changes.get(index, {}).items()})
-        settings = {k: v for k, v in settings.items() if not k.startswith(("cudnn_", "pkeep_", "lstm_q_"))}
-        op, inputs = RENAMED.get(node["op"], node["op"]), node["inputs"]
-        if op == "SoftmaxActivation":
-            settings.pop("type", None)
-        elif op in PLUGINS:
-            op, settings, inputs = PLUGINS[op], {}, inputs[:1]
-        elif op in HEADS:
-            inputs = [inputs[0], [len(nodes), 0]]
-            nodes.append({"op": "null", "name": LABEL.format(index), "inputs": []})
-        nodes[index] = restate({"op": op, "name": node["name"], "inputs": inputs, "attrs": settings}, nodes)
-    return {"nodes": nodes, "arg_nodes": [], "attrs": document.get("attrs", {})}
 
 
 def bind(symbol: Any, arrays: Dict[str, Any]) -> Any:
@@ -95,8 +57,10 @@ def bind(symbol: Any, arrays: Dict[str, Any]) -> Any:
 
 
 def load(model: Dict[str, Any]) -> Callable[[Dict[str, Any], List[Any]], List[Any]]:
-    document = prepare(model)
+    document = prepare(json.loads(model["symbol"]), set(model["used"]), dict(model["changes"]), dict(model["noise"]))
+    moved = document.pop("moved")
     weights = read_weights(model["params"], model["widen"])
+    mx.util.set_np_shape(model["is_numpy"])
     for name, array in model["made"].items():
         weights[name] = mx.nd.array(array, dtype="float32" if array.dtype == np.float16 else array.dtype)
     symbols: Dict[str, Any] = {}
@@ -106,7 +70,10 @@ def load(model: Dict[str, Any]) -> Callable[[Dict[str, Any], List[Any]], List[An
         inputs.update({name: mx.nd.array(array, dtype=array.dtype) for name, array in feed.items()})
         try:
             if str(keys) not in symbols:
-                symbols[str(keys)] = mx.sym.load_json(json.dumps(dict(document, heads=keys)))
+                text = json.dumps(
+                    dict(document, heads=follow(moved, keys)), ensure_ascii=False
+                )  # it reads no \\u escape
+                symbols[str(keys)] = mx.sym.load_json(text)
             outputs = bind(symbols[str(keys)], dict(weights, **inputs)).forward(is_train=False)
             return [output.asnumpy() for output in outputs]
         except mx.MXNetError as error:

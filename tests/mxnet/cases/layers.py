@@ -197,4 +197,34 @@ CASES = [
     nms("box_nms of nothing", "valid_thresh=5, id_index=0", "detections=h,6"),
     nms("box_nms to centres", "out_format='center', saved_as='_contrib_box_non_maximum_suppression'"),
     nms("box_nms from centres", "in_format='center', overlap_thresh=0.2"),
+    Case(
+        "ChannelwiseConvolution",
+        "op('Convolution', x, kernel=(3, 3), num_filter=4, num_group=4, stride=(2, 2),"
+        " saved_as='ChannelwiseConvolution')",
+        "x=batch,4,h,w",
+    ),
+    *(
+        Case(
+            f"same pooling over {size} steps",
+            "[op('Pooling', x, kernel=(k,), stride=(s,), pool_type=t, pooling_convention='same', pad=(0, 0, 0))"
+            " for k, s in ((3, 2), (2, 3), (4, 1)) for t in ('max', 'avg')]",
+            f"x=batch,2,{size}",
+        )
+        for size in ("seq", 7)
+    ),
+    *(
+        Case(
+            f"{kind}Convolution with {name}",
+            f"op('_contrib_{kind}Convolution', x, op('Convolution', x, num_filter={12 * parts}, {window}) * 2,"
+            + f" op('Convolution', x, num_filter={6 * parts}, {window}).sigmoid()," * ("Modulated" in kind)
+            + f" num_filter=4, num_deformable_group={parts}, {window}, {more})",
+            inputs,
+            16,
+        )
+        for kind in ("Deformable", "ModulatedDeformable")
+        for name, inputs, parts, window, more in (
+            ("padding", "x=batch,2,h,w", 1, "kernel=(3, 2), pad=(1, 1)", "no_bias=True"),
+            ("groups", "x=batch,4,7,6", 2, "kernel=(2, 3), stride=(2, 1), dilate=(1, 2), pad=(0, 2)", "num_group=2"),
+        )
+    ),
 ]

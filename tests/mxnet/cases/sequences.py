@@ -79,5 +79,48 @@ CASES = [
         " transpose_b=True).reshape((-1, 2, 0, 0), reverse=True)",
         "x=batch,seq,6",
     ),
+    Case(
+        "an LSTM with a projection",
+        "mx.gluon.rnn.LSTM(4, 2, bidirectional=True, projection_size=2, input_size=3)(x)",
+        STEPS,
+    ),
+    Case(
+        "an LSTM with a projection and states",
+        "mx.gluon.rnn.LSTM(4, 2, projection_size=2, input_size=3)(x, [h, c])",
+        f"{STEPS} h=2,batch,2 c=2,batch,4",
+    ),
+    Case(
+        "a loop over a cell",
+        "looped(mx.gluon.rnn.LSTMCell(2, input_size=3), x, [h, c])",
+        f"{STEPS} h=batch,2 c=batch,2",
+    ),
+    Case(
+        "a loop whose first state has an open size",
+        "looped(lambda step, total: (total * step, total + step), x, mx.sym.ones((0, 3)))",
+        STEPS,
+    ),
+    Case(
+        "a loop over two sequences with no state",
+        "looped(lambda steps, _: ([mx.sym.broadcast_mul(steps[0], steps[1]), steps[0] * z.exp()], []), [x, y], [])",
+        f"{STEPS} y=seq z=batch,3",
+    ),
+    Case(
+        "a loop that gives only its state",
+        "looped(lambda step, total: ([], (total + step).tanh()), x, h)",
+        f"{STEPS} h=batch,3",
+    ),
+    Case(
+        "a loop in a loop",
+        "looped(lambda row, h: mx.sym.contrib.foreach(lambda cell, s: (s * cell, (s + cell).tanh()), row, h, 'inner'),"
+        " x, h)",
+        "x=seq,h,batch,2 h=batch,2",
+    ),
+    Case(
+        "Gluon's dynamic_unroll",
+        "mx.gluon.contrib.rnn.rnn_cell.dynamic_unroll(mx.gluon.rnn.GRUCell(2, input_size=2), x, [h],"
+        " valid_length=lengths)",
+        f"{RAGGED} h=batch,2",
+        11,
+    ),
     Case("a range of inferred length", "mx.sym.arange(0, infer_range=True) + x.sum(axis=(0, 2))", "x=batch,seq,2", 11),
 ]

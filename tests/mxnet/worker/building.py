@@ -31,6 +31,19 @@ def unrolled(cell, x, steps, **settings):
     return cell.unroll(steps, x, merge_outputs=True, **settings)[0]
 
 
+def looped(step, data, states):
+    return mx.sym.contrib.foreach(step, data, states)
+
+
+def plain(symbol):
+    return symbol.as_nd_ndarray() if isinstance(symbol, mx.sym.np._Symbol) else symbol
+
+
+def shares_below(draws):
+    """For each of some values, the share of the last axis that lies below it."""
+    return mx.sym.stack(*[(plain(draws) < value).mean(axis=-1) for value in (-1, -0.4, 0.1, 0.5, 1, 1.6, 3)], axis=-1)
+
+
 def flattened(result):
     return [symbol for part in result for symbol in flattened(part)] if isinstance(result, (list, tuple)) else [result]
 

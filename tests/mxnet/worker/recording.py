@@ -28,10 +28,12 @@ def params_bytes(arrays):
 
 def build(case):
     scope = dict(vars(building), **{name: mx.sym.var(name) for name in case["feeds"][0]})
+    if case.get("numpy"):
+        scope.update({name: scope[name].as_np_ndarray() for name in case["feeds"][0]}, np=mx.sym.np, npx=mx.sym.npx)
     if "seed" in case:
         return networks.grow(case["seed"], scope["x"], [feed["x"].shape for feed in case["feeds"]]), None
     scope["cell"] = eval(case["cell"] or "None", scope)
-    return mx.sym.Group(building.flattened(eval(case["expression"], scope))), scope["cell"]
+    return mx.sym.Group([building.plain(x) for x in building.flattened(eval(case["expression"], scope))]), scope["cell"]
 
 
 def run(symbol, feed, weights):
@@ -53,8 +55,11 @@ def run(symbol, feed, weights):
 
 def record(case):
     building.SPELLINGS.clear()
+    mx.random.seed(0)
+    mx.npx.set_np(*[case.get("numpy", False)] * 2)
     with mx.name.NameManager():
         symbol, cell = build(case)
+    mx.npx.set_np(case.get("numpy", False), False)
     weights = {}
     results = [run(symbol, feed, weights) for feed in case["feeds"]]
     if cell is not None:  # as `save_rnn_checkpoint` does
