@@ -18,7 +18,7 @@ from onnxport._base import registry
 from onnxport._cli.main import cli as root_command
 from onnxport._formats.recording import read_recording
 from onnxport.graph import Builder
-from scripts import operator_tables
+from scripts import builder_reference, operator_tables
 from tests.optimize.models import convnet
 from tests.support.running import cli
 from tests.support.stand_ins import write_stand_ins
@@ -239,6 +239,10 @@ def test_links(page):
         if anchor:
             headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE)
             assert anchor in [re.sub(r"[^\w -]", "", text.lower()).replace(" ", "-") for text in headings]
+
+
+def test_the_builders_reference_is_current():
+    assert builder_reference.PAGE.read_text() == builder_reference.page(), "run `python -m scripts.builder_reference`"
 
 
 @pytest.mark.parametrize("framework", operator_tables.FRAMEWORKS)

@@ -1,4 +1,4 @@
-"""Telling apart the forks that give one layer the same name and settings, but another size of output."""
+"""Telling apart the forks that give one layer the same name and settings, but another meaning."""
 
 from __future__ import annotations
 
@@ -41,6 +41,40 @@ def choose_by_shapes(layers: Sequence[Layer], job: Job, misfits: Callable[[], in
         could_be = not any("shrink_factor" in layer.attributes for layer in layers)
         note = "the shapes fit only if zoom_factor multiplies the size, as in Intel's fork, so it was read that way."
         choose(zooms, "multiplies", style == "multiplied" if style else None, could_be, note)
+    if pools := [layer for layer in layers if _is_like_darknets(layer)]:
+        style = job.setting("pooling", "", ("caffe", "darknet"))
+        could_be = any(layer.type == "Upsample" for layer in layers)
+        note = "the shapes fit only if 2x2 pooling with a stride of 1 keeps the size, as in Darknet, so it does."
+        choose(pools, "keeps_size", style == "darknet" if style else None, could_be, note)
+
+
+def _is_like_darknets(layer: Layer) -> bool:
+    """The forks that run the tiny YOLOs pad such a layer's input at its end."""
+    usual = {"pool": ["MAX"], "stride": [1], "pad": [0]}
+    settings = {key: values for key, values in layer.attributes.items() if key != "engine"}
+    return layer.type == "Pooling" and len(layer.outputs) == 1 and usual | settings == usual | {"kernel_size": [2]}
+
+
+def choose_by_company(layers: Sequence[Layer], job: Job) -> None:
+    """Read a layer as the fork does that the network's other layers and settings come from."""
+    is_textboxes = any("denser_prior_boxes" in layer.attributes for layer in layers)
+    is_cascade = any(layer.type in ("BoxGroupOutput", "DecodeBBox", "ScaleRoute") for layer in layers)
+    for layer in layers:
+        if layer.type == "DetectionOutput":
+            layer.reading["polygons"] = is_textboxes
+        elif layer.type in ("ROIAlign", "RoIAlign"):
+            readers = [other for other in layers if set(other.inputs) & set(layer.outputs)]
+            if "sampling_ratio" in layer.attributes:
+                evident = "detectron"
+            else:
+                is_averaged = "roi_pooling_param" in layer.block and readers and all(map(_averages_corners, readers))
+                evident = "cascade" if is_cascade or is_averaged or "pad_ratio" in layer.attributes else ""
+            layer.reading["style"] = job.setting("roi_align", "", ("cascade", "detectron")) or evident
+
+
+def _averages_corners(layer: Layer) -> bool:
+    settings = [layer.attributes.get(key, [default]) for key, default in (("kernel_size", 0), ("stride", 1))]
+    return layer.type == "Pooling" and settings == [[2], [1]]
 
 
 def suspects(fault: Problem, layers: Sequence[Layer]) -> list[Layer]:

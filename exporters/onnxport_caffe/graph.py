@@ -80,6 +80,7 @@ class CaffeGraph(SourceGraph):
             trained="untrained" if job.weights == sources.UNTRAINED else "trained",
         )
         align_crops(layers, self.net.version == "V1", job)
+        forks.choose_by_company(self.net.layers, job)
         forks.choose_by_shapes(layers, job, lambda: self._count_misfits(layers))
 
     def _count_misfits(self, layers: list[Layer]) -> int:
@@ -192,6 +193,7 @@ class CaffeGraph(SourceGraph):
         states, arrays = self._context.states, self._weights.arrays
         layers = [states.exposed(layer) for layer in self.layers]
         arrays = arrays | {new.block: arrays.get(old.block, []) for old, new in zip(self.layers, layers, strict=True)}
+        arrays |= {layer.block: self.saved[layer.name] for layer in own if layer.name in self.saved}
         model = Model(self.net, layers, arrays, file, own)
         return caffe_reference(self.job, model, inputs, [*self.outputs, *states.outputs], walker.origins)
 

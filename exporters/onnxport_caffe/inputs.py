@@ -14,7 +14,7 @@ Shapes = Mapping[str, tuple[Dim, ...] | None]
 """Of the inputs, by name."""
 
 _RECURRENT = ("LSTM", "RNN")
-_READS_REGIONS = ("ROIPooling", "PSROIPooling")
+_READS_REGIONS = ("ROIPooling", "PSROIPooling", "ROIAlign", "RoIAlign")
 _KEEPS_VALUES = ("Reshape", "Flatten", "Slice", "Split", "Permute")
 
 

@@ -35,6 +35,7 @@ _BLOCK_OF = {
     **dict.fromkeys(("Convolution3D", "Deconvolution3D", "NdConvolution"), "convolution"),
     **dict.fromkeys(("Pooling3D", "NdPooling"), "pooling"),
     **dict.fromkeys(("BoxGroupOutput", "DecodeBBox"), "bboxreg"),
+    **dict.fromkeys(("ROIAlign", "RoIAlign"), "roipooling"),
     "CTCGreedyDecoder": "ctcdecoder",
     "Normalize": "norm",
     "PriorBoxClustered": "priorbox",

@@ -5,7 +5,7 @@ For a fork's layer it gets a stand-in instead, and then it is handed all the wei
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import accumulate
 from pathlib import Path
@@ -35,8 +35,9 @@ def caffe_reference(
     job: Job, model: Model, inputs: Mapping[str, Value], outputs: Sequence[str], origins: Mapping[str, Origin]
 ) -> Reference:
     layers = model.layers
-    foreign = [layer for layer in layers if is_foreign(layer) and job.python is None]
-    groups = _with_stand_ins(model) if foreign else [[_as_written(model, layer)] for layer in layers]
+    imported = _imported(job, model)
+    foreign = [layer for layer in layers if is_foreign(layer) and job.python is None and layer.block not in imported]
+    groups = _with_stand_ins(model, imported) if foreign else [[_as_written(model, layer)] for layer in layers]
     steps = [step for group in groups for step in group]
     ends = list(accumulate(map(len, groups)))
     last = {name: (ends[at] - 1, index) for at, x in enumerate(layers) for index, name in enumerate(x.outputs)}
@@ -53,6 +54,8 @@ def caffe_reference(
         "hdf5": bool(file and is_hdf5(file)),
         "arrays": None if file else [step.arrays for step in steps],
         "stand_ins": {step.name: step.numpy_layer for step in steps if step.numpy_layer},
+        "modules": sorted(set(imported.values())),
+        "folder": str(model.net.path.absolute().parent),
         "has_stand_ins": bool(foreign),
     }
     reference = WorkerReference(job, "caffe", WORKER, request, {str(v.name): n for n, v in inputs.items()}, probes)
@@ -71,21 +74,33 @@ def _as_written(model: Model, layer: Layer) -> Step:
     return Step(layer.name, model.net.as_written(layer), arrays)
 
 
-def _with_stand_ins(model: Model) -> list[list[Step]]:
-    """Caffe would import a Python layer's module, so such a layer runs only in the user's own interpreter."""
+def _imported(job: Job, model: Model) -> dict[Message, str]:
+    """The module of each Python layer that Caffe is to run, by the layer's block.
+
+    That is code which the prototxt names, so the user must have asked for it: by `--python`, or by describing the layer
+    in `--converters` and requiring the comparison.
+    """
+    asked = model.layers if job.python else model.users_layers if job.requires_reference else []
+    return {x.block: x.block.message("python_param").text("module") for x in asked if x.type == "Python"}
+
+
+def _with_stand_ins(model: Model, imported: Collection[Message]) -> list[list[Step]]:
     users = {layer.block for layer in model.users_layers}
     groups, lacking = [], []
     for position, layer in enumerate(model.layers):
         name, arrays = f"{position}:{layer.name}", model.arrays.get(layer.block, [])
-        if not is_foreign(layer):
+        if not is_foreign(layer) or layer.block in imported:
             groups.append([restated(layer, name, arrays)])
         elif layer.block in users or model.net.version == "V0":
-            lacking.append(layer.aliases[0] if layer.aliases else layer.type)
+            lacking.append(layer)
         else:
             groups.append(stand_in(layer, name, arrays))
     if lacking:
-        raise ReferenceFailed(
-            f"Caffe 1.0 cannot load this model, since it lacks {listing(dict.fromkeys(lacking))}. Pass --python with "
-            "an interpreter that has the model's own Caffe, or --expect IO.npz with results recorded from it."
-        )
+        kinds = listing(dict.fromkeys(layer.aliases[0] if layer.aliases else layer.type for layer in lacking))
+        remedy = "Pass --python with an interpreter that has the model's own Caffe"
+        if all(layer.type == "Python" for layer in lacking):
+            remedy = (
+                "If you trust that code and it lies beside the prototxt, pass --verify require to have Caffe run it"
+            )
+        raise ReferenceFailed(f"Caffe 1.0 lacks {kinds}. {remedy}, or pass --expect IO.npz with recorded results.")
     return groups

@@ -19,6 +19,7 @@ _FORK_SETTINGS = {
     *("scale_train", "sample_weights_test", "hole", "hole_h", "hole_w", "scale_bias"),
     *("strict_dim", "cudnn_math_override", "cudnn_convolution_algo_seeker", "conv_algos_override"),
 }
+_POOLINGS = ("per_axis", "keeps_size")
 
 
 @dataclass
@@ -34,7 +35,7 @@ class Step:
 
 def _needs_numpy(layer: Layer) -> bool:
     """Whether a layer with the name of one of Caffe's does something that Caffe cannot."""
-    is_pooling = "round_mode" in layer.attributes or "ceil_mode" in layer.attributes or layer.reading.get("per_axis")
+    is_pooling = {"round_mode", "ceil_mode"} & layer.attributes.keys() or any(map(layer.reading.get, _POOLINGS))
     return layer.type == "Python" or bool(is_pooling) or (layer.type == "Eltwise" and len(layer.inputs) == 1)
 
 

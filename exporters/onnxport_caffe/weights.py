@@ -8,7 +8,19 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from onnxport.graph import Array, Builder, InvalidNode, Message, Op, SourceNode, Value, WrongSize, counted, require_size
+from onnxport.graph import (
+    Array,
+    Builder,
+    InvalidNode,
+    Message,
+    Op,
+    SourceNode,
+    Value,
+    WrongSize,
+    counted,
+    require_size,
+    require_untrained,
+)
 from onnxport_caffe.inputs import shapes_in
 from onnxport_caffe.reader import Layer
 
@@ -83,8 +95,9 @@ class Weights:
         return blobs
 
     def _make(self, op: Op, name: str, role: str, shape: Sequence[int]) -> Array:
-        require_size(shape, f"the {role} of layer {op.node.name!r}", stored=not self._seeded)
+        require_size(shape, f"the {role} of layer {op.node.name!r}", stored=True)
         if self._seeded:
+            require_untrained(shape, f"the untrained {role} of layer {op.node.name!r}")
             return _seeded(name, role, shape)
         if not self.missing or self.missing[-1] is not op.node:
             self.missing.append(op.node)

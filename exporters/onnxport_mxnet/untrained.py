@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable, Sequence
 
 import numpy as np
 
-from onnxport.graph import Array, Arrays, InvalidNode, Op, Unsupported, Walker, require_size
+from onnxport.graph import Array, Arrays, InvalidNode, Op, Unsupported, Walker, require_untrained
 from onnxport_mxnet.inputs import declared_shape
 from onnxport_mxnet.nodes import SAME_SHAPE, MxnetNode, NamedGraph
 from onnxport_mxnet.ops.recurrent import parameter_shapes
@@ -134,7 +134,7 @@ def _input_shapes(op: Op) -> list[Shape]:
 
 def draw(name: str, shape: Sequence[int]) -> Array:
     """Values at a scale that neither kills the signal nor lets it overflow. They depend only on the name and shape."""
-    require_size(shape, f"the untrained weight {name!r}")
+    require_untrained(shape, f"the untrained weight {name!r}")
     noise = np.random.default_rng(zlib.crc32(name.encode())).random(shape, np.float32) * 2 - 1
     if name.endswith(("gamma", "_var")):
         return 1 + noise / 4

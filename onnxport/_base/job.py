@@ -82,6 +82,8 @@ class Job:
     portable: bool = False
     wants_reference: bool = True
     """False when nothing will be compared with the framework, so the exporter need not prepare it."""
+    requires_reference: bool = False
+    """Whether the user asked for the comparison, with `--verify require`."""
     trust_pickle: bool = False
     trust_remote_code: bool = False
     revision: str | None = None

@@ -13,6 +13,8 @@ MAX_ELEMENTS = 2**34
 """Of any tensor, stored or computed."""
 MAX_UNSTORED_ELEMENTS = 2**27
 """Of a tensor that we must make from its shape alone: a fill, a table or a test input."""
+MAX_UNTRAINED_ELEMENTS = 2**29
+"""Of a weight that the user asked us to draw. The first dense layer of YOLO has 205 million."""
 MAX_PIXELS = 2**28
 _FREE_BYTES, _MOST_GROWTH = 2**28, 100
 """An archive may unpack to so many bytes, plus so many times its own size."""
@@ -49,6 +51,11 @@ def require_size(shape: Sequence[int], what: str, file: StrPath | None = None, *
     limit = MAX_ELEMENTS if stored else MAX_UNSTORED_ELEMENTS
     _require(math.prod(max(size, 1) for size in shape), limit, f"elements in {what}", file)
     return math.prod(shape)
+
+
+def require_untrained(shape: Sequence[int], what: str) -> None:
+    count, advice = require_size(shape, what, stored=True), "Check the sizes you gave, or pass the trained weights."
+    _require(count, MAX_UNTRAINED_ELEMENTS, f"elements in {what}", None, advice)
 
 
 def check_time_limit(seconds: float) -> None:

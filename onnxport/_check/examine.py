@@ -14,6 +14,7 @@ from onnxport._base.specs import dynamic_axes
 from onnxport._check.findings import FileCheck, Findings
 from onnxport._check.kernels import check_kernels
 from onnxport._check.nodes import tidy
+from onnxport._check.opsets import check_other_opsets
 from onnxport._check.running import Trials
 from onnxport._check.storage import check_storage
 from onnxport._check.types import described, is_known
@@ -61,6 +62,7 @@ def _examine(path: str, run: bool, dims: Mapping[str, int]) -> Iterator[FileChec
         walk = Walk(file.model, findings, will_run=run)
         check_weights(stored, walk.visits, findings)
         check_training_mode(walk.sound, findings)
+        check_other_opsets(file.model, walk, findings)
         _ask_onnx(file, findings)
     was_examined = result.ok
     yield findings.added_to(result)
@@ -69,7 +71,7 @@ def _examine(path: str, run: bool, dims: Mapping[str, int]) -> Iterator[FileChec
             if findings.blocking == {"shape_mismatch"} and _runs_anyway(file, walk):
                 findings.excuse("shape_mismatch", "ONNX Runtime runs it as it is, but onnx's full checker refuses it.")
             if session := _load(file, walk, findings):
-                _run(file.model, session, walk, dims, findings, result)
+                _run(file, session, walk, dims, findings, result)
     yield findings.added_to(result)
 
 
@@ -126,7 +128,7 @@ def _runs_anyway(file: OnnxFile, walk: Walk) -> bool:
     if walk.oversized:
         return False
     try:
-        trials = Trials(file.model, Session(file.path), walk.visits, {}, Findings())
+        trials = Trials(file, Session(file.path), walk.visits, {}, Findings())
     except OrtError:
         return False
     trials.run()
@@ -159,10 +161,10 @@ def _load(file: OnnxFile, walk: Walk, findings: Findings) -> Session | None:
 
 
 def _run(
-    model: onnx.ModelProto, session: Session, walk: Walk, dims: Mapping[str, int], findings: Findings, result: FileCheck
+    file: OnnxFile, session: Session, walk: Walk, dims: Mapping[str, int], findings: Findings, result: FileCheck
 ) -> None:
-    axes = {axis.removeprefix("?"): axis for axis in dynamic_axes(input_specs(model))}
-    trials = Trials(model, session, walk.visits, {axes[name]: dims[name] for name in dims if name in axes}, findings)
+    axes = {axis.removeprefix("?"): axis for axis in dynamic_axes(input_specs(file.model))}
+    trials = Trials(file, session, walk.visits, {axes[name]: dims[name] for name in dims if name in axes}, findings)
     trials.run()
     if successes := trials.successes:
         result.runs = len(successes)

@@ -74,24 +74,30 @@ class Influence:
     """Which shapes and failures can depend on the values of the inputs, and not only on their shapes."""
 
     def __init__(self, model: onnx.ModelProto, visits: Sequence[Visit]) -> None:
-        self.on_shapes = False
-        self._present = {visit.node.op_type for visit in visits}
-        self._choosy: set[str] = set()
-        """The operators that get whole numbers or text from the inputs, and may refuse them."""
-        varying = {str(spec.name) for spec in input_specs(model)}
-        for visit in visits:
-            node = visit.node
-            if varying.isdisjoint(visit.types) or node.op_type in ("Shape", "Size"):
+        self._choosy: set[int] = set()
+        """The positions of the nodes that get whole numbers, text or a shape from the inputs' values."""
+        varying, shaped = {str(spec.name) for spec in input_specs(model)}, set[str]()
+        for position, visit in enumerate(visits):
+            node, is_shaped = visit.node, not shaped.isdisjoint(visit.types)
+            if varying.isdisjoint(visit.types) or (node.op_type in ("Shape", "Size") and not is_shaped):
                 continue
             varying.update(filter(None, node.output))
-            self.on_shapes |= _shaped_by_values(visit, varying)
             dtypes = [str(spec_for(name, visit.types[name]).dtype) for name in node.input if name in varying]
-            if visit.domain or not all(dtype.startswith("float") for dtype in dtypes):
-                self._choosy.add(node.op_type)
+            if is_shaped := is_shaped or _shaped_by_values(visit, varying):
+                shaped.update(filter(None, node.output))
+            if is_shaped or visit.domain or not all(dtype.startswith("float") for dtype in dtypes):
+                self._choosy.add(position)
+        self.on_shapes, self._shaped = bool(shaped), shaped
+        self._visits = visits
 
-    def could_fail(self, op: str) -> bool:
-        """An operator that the model lacks came from ONNX Runtime's optimiser, and may stand for any other."""
-        return self.on_shapes or op in self._choosy or (bool(self._choosy) and op not in self._present)
+    def could_fail(self, position: int) -> bool:
+        """Whether other values might let this node run. One that the file lacks, at -1, may stand for any other."""
+        if position < 0 or self._visits[position].is_nested:
+            return bool(self._choosy)
+        return position in self._choosy
+
+    def decides_shape(self, position: int) -> bool:
+        return not self._shaped.isdisjoint(self._visits[position].node.output)
 
 
 def _shaped_by_values(visit: Visit, varying: set[str]) -> bool:

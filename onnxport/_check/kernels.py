@@ -11,7 +11,7 @@ from onnxport._check.nodes import Visit, subgraphs
 from onnxport._check.types import is_known, spec_for
 from onnxport._runtime.ort import OrtError, Session, newest_opset
 
-_OLDEST_SUPPORTED = 7
+OLDEST_SUPPORTED = 7
 
 
 def check_kernels(visits: Iterable[Visit], findings: Findings) -> None:
@@ -26,7 +26,7 @@ def check_kernels(visits: Iterable[Visit], findings: Findings) -> None:
             missing[key] = _lacks_kernel(visit)
         if missing[key]:
             opset = visit.opsets[visit.domain]
-            is_old = not visit.domain and opset < _OLDEST_SUPPORTED
+            is_old = not visit.domain and opset < OLDEST_SUPPORTED
             advice = "Export at a newer opset." if is_old else "Use another data type, such as float32, or opset."
             text = f"ONNX Runtime has no kernel for it with {', '.join(dict.fromkeys(dtypes))} at opset {opset}."
             findings.fault("no_kernel", f"{text} {advice}", visit.place)

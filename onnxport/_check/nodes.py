@@ -33,6 +33,8 @@ class Visit:
     """The types of its inputs, and of the outer tensors that its subgraphs use. An unknown type is empty."""
     constants: Mapping[str, onnx.TensorProto]
     """The inputs that are small and fixed."""
+    is_nested: bool = False
+    """Whether it lies in a subgraph or a function."""
 
     @property
     def domain(self) -> str:
@@ -51,6 +53,11 @@ class Visit:
 
 def plain_domain(domain: str) -> str:
     return "" if domain == "ai.onnx" else domain
+
+
+def label_of(node: onnx.NodeProto, index: int) -> str:
+    """A nameless node is known by its index and its first output."""
+    return node.name or (f"#{index} ({node.output[0]})" if node.output else f"#{index}")
 
 
 def subgraphs(node: onnx.NodeProto) -> list[tuple[str, onnx.GraphProto]]:
@@ -178,7 +185,7 @@ def _unchecked_by_onnx(visit: Visit, outputs: Mapping[str, onnx.TypeProto]) -> s
         x, weight = (fixed_shape(visit.types[name]) for name in node.input[:2])
         if len(x) > 1 and len(weight) > 1 and x[1] and weight[1] and x[1] != weight[1] * visit.integer("group", 1):
             return "the input's channels do not fit the weights"
-    if node.op_type == "Reshape" and node.output[0] in outputs:
+    if node.op_type in ("Reshape", "SpaceToDepth") and node.output[0] in outputs:
         before, after = fixed_shape(visit.types[node.input[0]]), fixed_shape(outputs[node.output[0]])
         counts = {math.prod(size or 0 for size in shape) for shape in (before, after)}
         if before and after and 0 not in counts and len(counts) > 1:

@@ -100,6 +100,9 @@ def _data_file(model: Path, location: str, tensors: int, findings: Findings) -> 
         if real != model.parent.resolve() / location:
             message = f"{what} is a symbolic link, which onnx.load refuses. Copy the file before you ship the model."
             findings.warn("external_data_symlink", message)
+        elif real.stat().st_nlink > 1:
+            message = f"{what} has a second hard link, which onnx.load refuses. Replace it with a copy."
+            findings.warn("external_data_hard_link", message)
         return real
     return None
 

@@ -16,7 +16,7 @@ from onnxport._base.limits import MAX_ELEMENTS, MAX_UNSTORED_ELEMENTS, require_n
 from onnxport._base.problems import did_you_mean, listing
 from onnxport._check import nodes
 from onnxport._check.findings import Findings, Place
-from onnxport._check.nodes import Visit, plain_domain, subgraphs
+from onnxport._check.nodes import Visit, label_of, plain_domain, subgraphs
 from onnxport._check.types import conflict, fixed_shape, is_known, more_exact, spec_for
 from onnxport._formats.onnx_file import LARGE, graphs
 
@@ -49,7 +49,9 @@ class _Scope:
 class Walk:
     """Creating it walks the model. `visits` has every node; `sound` has the standard ones with no fault."""
 
-    def __init__(self, model: onnx.ModelProto, findings: Findings, *, will_run: bool) -> None:
+    def __init__(self, model: onnx.ModelProto, findings: Findings, *, will_run: bool, opset: int | None = None) -> None:
+        """`opset` replaces the version of the standard operators that the model names."""
+        self._opset = {} if opset is None else {"": opset}
         self.visits: list[Visit] = []
         self.sound: list[Visit] = []
         self.oversized: Visit | None = None
@@ -60,7 +62,7 @@ class Walk:
         self._active: list[_FunctionKey] = []
         self._stale: list[tuple[Place, str]] = []
         self._suggestions = _SUGGESTIONS
-        top = _Scope("", _opsets(model.opset_import))
+        top = _Scope("", _opsets(model.opset_import) | self._opset)
         self._graph(model.graph, top)
         for key in sorted(self._functions.keys() - {key for key, _ in self._calls}):
             self._function(key, top, [], None)
@@ -84,8 +86,7 @@ class Walk:
         require_nodes(len(self.visits) + len(body))
         made = {name for node in body for name in node.output}
         for index, node in enumerate(body):
-            label = node.name or (f"#{index} ({node.output[0]})" if node.output else f"#{index}")
-            place = Place(node.op_type or "nameless", scope.path + label)
+            place = Place(node.op_type or "nameless", scope.path + label_of(node, index))
             for name in dict.fromkeys(node.input):
                 if name and name not in scope.types:
                     self._undefined(name, name in made, place, scope)
@@ -146,7 +147,7 @@ class Walk:
         signature = (key, tuple(part.SerializeToString() for part in (*inputs, *attributes)))
         if signature not in self._calls:
             arguments = {a.name: a for a in (*function.attribute_proto, *attributes)} if call else None
-            opsets = _opsets(function.opset_import)
+            opsets = _opsets(function.opset_import) | self._opset
             scope = _Scope(f"{function.name}/", opsets, outer.depth + 1, outer.in_branch, arguments)
             scope.types.update(
                 dict.fromkeys(function.input, _UNKNOWN) | dict(zip(function.input, inputs, strict=False))
@@ -202,7 +203,7 @@ def _visit(node: onnx.NodeProto, place: Place, scope: _Scope) -> Visit:
     types = {name: scope.types[name] for name in used if name in scope.types}
     types |= {name: scope.types.get(name, _UNKNOWN) for name in node.input if name}
     constants = {name: scope.constants[name] for name in node.input if name in scope.constants}
-    return Visit(node, place, scope.opsets, types, constants)
+    return Visit(node, place, scope.opsets, types, constants, is_nested=scope.depth > 0)
 
 
 def _with_arguments(node: onnx.NodeProto, arguments: Mapping[str, onnx.AttributeProto] | None) -> onnx.NodeProto:

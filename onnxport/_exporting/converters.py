@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 import runpy
 import traceback
 from collections.abc import Sequence
@@ -46,13 +47,25 @@ def _guarded(converter: Converter, file: str) -> Converter:
             results = result if isinstance(result, list | tuple) else [result]
             if result is None or not all(isinstance(item, Value | None) for item in results):
                 raise TypeError(f"it returned {result!r:.60}, not a Value or a list of them")
-        except (Unsupported, InvalidNode, OnnxportError, MemoryError):
+        except InvalidNode as error:
+            _blame_if_built(error, file)
+            raise
+        except (Unsupported, OnnxportError, MemoryError):
             raise
         except Exception as error:
             raise converter_failure(file, f"the converter of {op.type} fails", error) from error
         return result
 
     return convert
+
+
+def _blame_if_built(error: InvalidNode, file: str) -> None:
+    """What the builder refuses may be a wrong argument. What the converter or its `Op` refuses is the model's fault."""
+    frames = traceback.extract_tb(error.__traceback__)
+    lines = [frame.lineno for frame in frames if frame.filename == file]
+    if lines and frames[-1].filename not in (file, inspect.getfile(Op)):
+        error.args, error.converter = (f"the converter fails at line {lines[-1]}: {error}",), file
+        error.advice = "Compare that call with docs/builder.md. If it is right, the model or its --input is wrong."
 
 
 def converter_failure(file: str, what: str, error: BaseException) -> InvalidError:

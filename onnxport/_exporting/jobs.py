@@ -40,6 +40,7 @@ def make_job(options: SourceOptions, progress: Progress, warnings: list[Problem]
         model=options.source if source is None else None,
         photo_options={key: values[key] for key in PHOTO_OPTIONS if values.get(key) is not None},
         wants_reference=values.get("verify", "off") != "off",
+        requires_reference=values.get("verify") == "require",
         command=_command("capture" if script else "export", None if script else source, declared, values),
         command_end=f" -- {shell_words(script.words)}" if script else "",
         progress=progress,

@@ -1,7 +1,15 @@
 """What a converter or the reader of a model file needs. See docs/plugins.md."""
 
 from onnxport._base.dims import Dim
-from onnxport._base.limits import MAX_NESTING, MAX_RANK, require_nesting, require_nodes, require_size, require_unpacked
+from onnxport._base.limits import (
+    MAX_NESTING,
+    MAX_RANK,
+    require_nesting,
+    require_nodes,
+    require_size,
+    require_unpacked,
+    require_untrained,
+)
 from onnxport._base.problems import StrPath, counted, did_you_mean, listing
 from onnxport._base.shell import shell_words
 from onnxport._base.specs import BATCH, DTYPES, Array, Arrays, match_inputs, show_shape
@@ -56,6 +64,7 @@ __all__ = [
     "require_outputs",
     "require_size",
     "require_unpacked",
+    "require_untrained",
     "shell_words",
     "show_shape",
     "textproto",

@@ -10,11 +10,12 @@ import numpy as np
 from onnxport._base.dims import Dim
 from onnxport._base.limits import require_size
 from onnxport.graph._sizes import Sizes
-from onnxport.graph._values import InvalidNode, Value, WrongSize
+from onnxport.graph._values import InvalidNode, Value, WrongSize, require_choice
 
 Term = Value | float
 """A plain number takes the type of the value beside it."""
 Reduction = Literal["Sum", "Mean", "Max", "Min", "Prod", "LogSumExp", "L1", "L2", "SumSquare"]
+Relation = Literal["==", "!=", "<", "<=", ">", ">="]
 Softmax = Literal["Softmax", "LogSoftmax", "Hardmax"]
 
 _FOLDS = {"Add": np.add, "Sub": np.subtract, "Mul": np.multiply, "Div": np.divide}
@@ -58,8 +59,9 @@ class Arithmetic(Sizes):
     def minimum(self, x: Term, y: Term) -> Value:
         return self.op("Min", *self._terms(x, y))
 
-    def compare(self, x: Term, relation: Literal["==", "!=", "<", "<=", ">", ">="], y: Term) -> Value:
+    def compare(self, x: Term, relation: Relation, y: Term) -> Value:
         """A boolean tensor. Before opset 11 floats have no Equal, and NaN counts as equal to everything."""
+        require_choice(relation, Relation)
         left, right = self._terms(x, y)
         if relation == "!=":
             return self.op("Not", self.compare(left, "==", right))

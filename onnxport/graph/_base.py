@@ -54,6 +54,8 @@ class GraphBase:
 
     def const(self, data: ArrayLike, dtype: DTypeLike | None = None, name: str | None = None) -> Value:
         """A constant, which is not copied. Small nameless ones are shared."""
+        if isinstance(data, str | Value | None):
+            raise TypeError(f"numbers are needed where {data!r:.60} is given")
         try:
             array = np.asarray(data, dtype)
         except (ValueError, OverflowError):

@@ -10,7 +10,7 @@ from typing import Any, Protocol, TypeVar
 import numpy as np
 
 from onnxport.graph._builder import Builder
-from onnxport.graph._values import InvalidNode, Value
+from onnxport.graph._values import BadAttribute, InvalidNode, Value
 
 T = TypeVar("T")
 _REQUIRED: Any = object()
@@ -91,7 +91,7 @@ class Op:
         self._read.add(key)
         value = self.node.attributes.get(key, default)
         if value is _REQUIRED:
-            raise InvalidNode(f"the attribute {key!r} is missing")
+            raise BadAttribute(f"the attribute {key!r} is missing")
         return value
 
     def _list(self, key: str, default: Any, convert: Callable[[Any], T]) -> list[T]:
@@ -100,12 +100,12 @@ class Op:
         try:
             return [convert(item) for item in (items if isinstance(items, list | tuple | range) else [items])]
         except (TypeError, ValueError, OverflowError):
-            raise InvalidNode(f"the attribute {key!r} cannot be {value!r:.60}") from None
+            raise BadAttribute(f"the attribute {key!r} cannot be {value!r:.60}") from None
 
     def _one(self, key: str, default: Any, convert: Callable[[Any], T]) -> T:
         items = self._list(key, default, convert)
         if len(items) != 1:
-            raise InvalidNode(f"the attribute {key!r} has {len(items)} values and needs one")
+            raise BadAttribute(f"the attribute {key!r} has {len(items)} values and needs one")
         return items[0]
 
     def integer(self, key: str, default: int = _REQUIRED) -> int:

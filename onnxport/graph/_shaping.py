@@ -16,8 +16,9 @@ from onnxport._base.dims import Dim
 from onnxport._base.limits import require_size
 from onnxport._base.specs import Array, show_shape
 from onnxport.graph._base import GraphBase
-from onnxport.graph._values import InvalidNode, Unsupported, Value, WrongSize
+from onnxport.graph._values import InvalidNode, Unsupported, Value, WrongSize, require_choice
 
+Padding = Literal["constant", "reflect", "edge", "symmetric", "wrap"]
 _END = 2**63 - 1
 _RESHAPES = ("Reshape", "Flatten", "Squeeze", "Unsqueeze")
 
@@ -202,10 +203,11 @@ class Shaping(GraphBase):
         x: Value,
         begin: Sequence[int],
         end: Sequence[int],
-        mode: Literal["constant", "reflect", "edge", "symmetric", "wrap"] = "constant",
+        mode: Padding = "constant",
         value: float = 0.0,
     ) -> Value:
         """Pad the last `len(begin)` axes as numpy does. A negative amount crops."""
+        require_choice(mode, Padding)
         if not len(begin) == len(end) <= x.rank:
             raise InvalidNode(f"the padding {list(begin)}, {list(end)} does not fit {x}")
         sides = dict(enumerate(zip(begin, end, strict=True), x.rank - len(begin)))

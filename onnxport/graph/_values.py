@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, get_args
 
 import numpy as np
 import onnx
@@ -32,6 +32,14 @@ class UnknownShape(Unsupported):
 
 class InvalidNode(Exception):
     """The source model is wrong here, or the input shapes do not fit it."""
+
+    advice = "Check the input shapes, and that the weights are this model's."
+    converter: str | None = None
+    """The user's file whose converter called the builder, and may be what is wrong."""
+
+
+class BadAttribute(InvalidNode):
+    advice = "Give it a valid value in the model's file."
 
 
 class WrongSize(InvalidNode):
@@ -141,6 +149,12 @@ class Body:
     inputs: list[Value] = field(default_factory=list)
     nodes: list[Node] = field(default_factory=list)
     outputs: list[Value] = field(default_factory=list)
+
+
+def require_choice(value: object, choices: object) -> None:
+    """`choices` is a `Literal`. A user's converter is not type-checked, and a misspelt word must not pass."""
+    if value not in get_args(choices):
+        raise ValueError(f"{value!r:.40} is not one of {', '.join(map(repr, get_args(choices)))}")
 
 
 def type_proto(value: Value, *, final: bool = False) -> onnx.TypeProto:

@@ -163,8 +163,9 @@ class Walker:
         return None
 
     def _does_not_fit(self, node: SourceNode, error: InvalidNode) -> None:
-        advice = "Check the input shapes, and that the weights are this model's."
-        self._fault("does_not_fit", f"{node.type} {node.name!r}: {error}.", advice, node.where or node.name)
+        code = "converter_failed" if error.converter else "does_not_fit"
+        cause, where = f"{node.type} {node.name!r}: {error}.", node.where or node.name
+        self._fault(code, cause, error.advice, where, error.converter)
 
     def _unread_when_blind(self, key: str, op: Op) -> list[str]:
         """A converter stops at the first unknown shape, so it is run again on guessed ones to see what it reads."""
@@ -179,8 +180,8 @@ class Walker:
             self.refuse(node, f"no conversion for the attribute {listing(unread)}")
         return bool(unread)
 
-    def _fault(self, code: str, cause: str, advice: str, where: str | None) -> None:
-        self._faults[InvalidError(code, cause, advice=advice, file=self.file, where=where).problems[0]] = None
+    def _fault(self, code: str, cause: str, advice: str, where: str | None, file: str | None = None) -> None:
+        self._faults[InvalidError(code, cause, advice=advice, file=file or self.file, where=where).problems[0]] = None
 
     def refuse(self, node: SourceNode, reason: str, code: str = Unsupported.code, *, apart: bool = False) -> None:
         """Report that a node has no conversion. Nodes of one type and reason are counted together, unless `apart`."""

@@ -14,7 +14,11 @@ from onnxport._base.dims import Dim
 from onnxport._base.limits import require_size
 from onnxport._base.specs import Array
 from onnxport.graph._arithmetic import Arithmetic
-from onnxport.graph._values import InvalidNode, Unsupported, Value, WrongSize
+from onnxport.graph._values import InvalidNode, Unsupported, Value, WrongSize, require_choice
+
+Divisor = Literal["input", "padded", "kernel"]
+Interpolation = Literal["nearest", "linear"]
+Coordinates = Literal["asymmetric", "align_corners", "half_pixel"]
 
 
 @dataclass(frozen=True)
@@ -119,13 +123,12 @@ class Windows(Arithmetic):
             x, window = self.pad(x, window.begin, window.end, value=-math.inf), window.unpadded()
         return self.op("MaxPool", x, **window.attributes())
 
-    def average_pool(
-        self, x: Value, window: Window, divisor: Literal["input", "padded", "kernel"], *, ceil: bool = False
-    ) -> Value:
+    def average_pool(self, x: Value, window: Window, divisor: Divisor, *, ceil: bool = False) -> Value:
         """Divide by the window's cells within the `input`, within the `padded` input, or by the whole `kernel`.
 
         The last two differ only in the overhang that `ceil` adds.
         """
+        require_choice(divisor, Divisor)
         if ceil and divisor != "kernel" and _depends_on_dynamic_size(x, window):
             return self._ceil_pool("AveragePool", x, window, count_include_pad=divisor == "padded")
         extra = window.overhang(x) if ceil else [0] * len(window.kernel)
@@ -160,13 +163,15 @@ class Windows(Arithmetic):
     def resize(
         self,
         x: Value,
-        mode: Literal["nearest", "linear"],
-        coordinates: Literal["asymmetric", "align_corners", "half_pixel"],
+        mode: Interpolation,
+        coordinates: Coordinates,
         *,
         sizes: Sequence[Dim] | None = None,
         scales: Sequence[float] | None = None,
     ) -> Value:
         """Resize the spatial axes to `sizes`, or by `scales` with the size floored. `nearest` floors the index."""
+        require_choice(mode, Interpolation)
+        require_choice(coordinates, Coordinates)
         target: Sequence[Dim | float] = sizes or scales or ()
         fixed = [amount for amount in target if not isinstance(amount, str)]
         if len(target) != x.rank - 2 or not all(0 < amount < 2**31 for amount in fixed):

@@ -15,7 +15,7 @@ import numpy as np
 from onnxport._process import workers
 from onnxport._process.envs import store
 from onnxport.testing import Fixture
-from tests.caffe import cases, fork_cases, stand_in_cases
+from tests.caffe import cases, detector_cases, fork_cases, stand_in_cases
 from tests.caffe.building import caffemodel
 from tests.support.recording import digest, record_main
 
@@ -98,7 +98,11 @@ def groups():
     return [
         (LAYERS, all_from_caffe, [*cases.stock_cases(), *fork_cases.twin_cases(), *stand_in_cases.twin_cases()]),
         (LAYERS, from_opencv, [*fork_cases.opencv_cases(), *stand_in_cases.opencv_cases()]),
-        (LAYERS, all_from_statements, [*fork_cases.stated_cases(), *stand_in_cases.stated_cases()]),
+        (
+            LAYERS,
+            all_from_statements,
+            [*fork_cases.stated_cases(), *stand_in_cases.stated_cases(), *detector_cases.stated_cases()],
+        ),
         (GEOMETRY, all_from_caffe, list(cases.geometry_cases())),
         (STREAMS, all_from_caffe, list(cases.streams())),
     ]

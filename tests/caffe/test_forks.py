@@ -106,6 +106,48 @@ def test_a_layer_that_only_looks_familiar_is_refused(export, text, code, word):
     assert_refused(export(text), "unsupported", code, word)
 
 
+def test_a_stride_that_the_prototxt_lacks_is_asked_for(export):
+    assert_refused(export(proposal("")), "usage", "missing_setting", "feat_stride")
+    assert export(proposal(""), args={"feat_stride": 8}).ok
+
+
+def test_a_proposal_layer_with_other_bottoms_is_other_code(export):
+    report = export(declare(x=(1, 8, 4, 4)) + layer("Python", PYTHON_PROPOSAL.format("")), weights="none")
+    assert_refused(report, "unsupported", "unsupported_attribute", "another version")
+
+
+def test_a_missing_setting_is_not_blamed_on_the_weights(export):
+    (problem,) = export(declare(x=(1, 4)) + layer("InnerProduct"), weights="none").problems
+    assert "'num_output' is missing" in problem.message
+    assert "weights" not in problem.message
+
+
+@pytest.mark.parametrize(
+    ("settings", "after", "args", "side"),
+    [
+        ("", "", {}, None),
+        ("", "", {"roi_align": "detectron"}, 3),
+        ("sampling_ratio: 2", "", {}, 3),
+        ("pad_ratio: 0.1", "", {}, 4),
+        ("", layer("Pooling", "pool: AVE kernel_size: 2 stride: 1", "y", "z"), {}, 3),
+    ],
+)
+def test_whose_roi_align_it_is(export, settings, after, args, side):
+    block = f"roi_pooling_param {{ pooled_h: 3 pooled_w: 3 {settings} }}"
+    report = export(declare(x=(1, 2, 6, 6), r=(1, 5)) + layer("ROIAlign", "", "x r", extra=block) + after, args=args)
+    if side is None:
+        assert_refused(report, "usage", "ambiguous_roi_align", "--converters")
+    else:
+        assert report.raise_for_status().outputs[0].shape[2:] == (side, side)
+
+
+def test_the_shapes_reveal_darknets_pooling(export):
+    text = declare(x=(1, 1, 3, 3)) + layer("Pooling", "pool: MAX kernel_size: 2 stride: 1 pad: 0", tops="p")
+    assert shapes(export(text).raise_for_status().outputs) == {"p": ("batch", 1, 2, 2)}
+    report = export(text + layer("Upsample", "scale: 1", "p", "u") + layer("Concat", "", "u x")).raise_for_status()
+    assert "Darknet" in warning(report, "fork_inferred")
+
+
 def detector(head):
     return declare(x=(1, 2, 16, 24), info=(1, 3)) + layer("Pooling", "kernel_size: 4 stride: 4", tops="f") + head
 
@@ -140,6 +182,16 @@ DETECTORS = {
         )
         + layer("PSROIPooling", "spatial_scale: 0.25 output_dim: 2 group_size: 2", "maps r")
     ),
+    "TextBoxes++": detector(
+        predicts("loc", 24, flat=True)
+        + predicts("conf", 4, flat=True)
+        + layer("PriorBox", "min_size: 5 denser_prior_boxes: true", "f x", "p")
+        + layer("DetectionOutput", "num_classes: 2 code_type: CENTER_SIZE keep_top_k: 20", "loc conf p")
+    ),
+    "deformable": detector(
+        predicts("moves", 18)
+        + layer("DeformableConvolution", "num_output: 3 kernel_size: 3 pad: 1 deformable_group: 1", "f moves")
+    ),
     "YOLO": detector(
         predicts("c", 14) + layer("YoloDetectionOutput", "num_classes: 2 num_box: 2 biases: [1, 2, 2, 1]", "c")
     ),
@@ -149,13 +201,13 @@ DETECTORS = {
 @pytest.mark.parametrize("opset", [11, 18])
 @pytest.mark.parametrize("name", DETECTORS)
 def test_a_detector_takes_any_image_size(export, name, opset):
-    runs = []
+    runs, least = [], 16 if name == "deformable" else 11
     for size in (8, 12), (24, 20):
         feed = {"x": np.random.default_rng(0).standard_normal((1, 2, *size), np.float32)}
         feed |= {"info": np.float32([[*size, 1]])} if name == "R-FCN" else {}
         export(DETECTORS[name], weights="none", inputs=f"x=1,2,{size[0]},{size[1]}").raise_for_status()
         runs.append({"inputs": feed, "outputs": Session("net.onnx").run(feed)})
-    export(DETECTORS[name], weights="none", inputs="x=1,2,height,width", opset=opset).raise_for_status()
+    export(DETECTORS[name], weights="none", inputs="x=1,2,height,width", opset=max(opset, least)).raise_for_status()
     assert_computes("net.onnx", runs)
 
 

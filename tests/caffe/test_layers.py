@@ -6,8 +6,9 @@ from onnxport.testing import assert_reproduces, load_fixtures, supported_opsets
 from onnxport_caffe.graph import CaffeGraph
 from onnxport_caffe.ops import ops
 from onnxport_caffe.stand_ins import stand_in
+from onnxport_caffe.worker import numpy_box_layers, numpy_sampling_layers  # noqa: F401 (they register their layers)
 from onnxport_caffe.worker.numpy_layers import NUMPY_LAYERS, Layer
-from tests.caffe import cases, fork_cases, stand_in_cases
+from tests.caffe import cases, detector_cases, fork_cases, stand_in_cases
 from tests.caffe.record import GEOMETRY, LAYERS, digests, from_statement
 from tests.support.recording import out_of_date
 from tests.support.running import TARGETS
@@ -18,10 +19,15 @@ STOCK_NAMES = {case.name for case in cases.stock_cases()}
 FORK_FIXTURES = [fixture for fixture in FIXTURES if fixture.name not in STOCK_NAMES]
 
 
+def last_opset(fixture):
+    """ONNX Runtime has no kernel after opset 21 for its operators on regions."""
+    return 21 if "ROIPooling" in fixture.operators or "Detectron" in fixture.name else max(supported_opsets())
+
+
 @pytest.mark.parametrize("target", TARGETS)
 @pytest.mark.parametrize("fixture", FIXTURES, ids=lambda fixture: fixture.name)
 def test_layer_gives_the_recorded_result(fixture, target, tmp_path):
-    if "ROIPooling" in fixture.operators and target.get("opset", 9) > 21:  # ONNX Runtime has no later kernel
+    if target.get("opset", 9) > last_opset(fixture):
         assert "--opset 21" in fixture.export(tmp_path, **target).problems[0].message
     else:
         assert_reproduces(fixture, **target)
@@ -38,8 +44,7 @@ def test_window_geometry(fixture, opset):
 @pytest.mark.parametrize("fixture", FORK_FIXTURES, ids=lambda fixture: fixture.name)
 def test_a_forks_layer_at_the_other_opsets(fixture):
     tested = {target.values[0].get("opset") for target in TARGETS}
-    last = 21 if "ROIPooling" in fixture.operators else max(supported_opsets())
-    assert_reproduces(fixture, opsets=[n for n in supported_opsets() if n not in tested and n <= last])
+    assert_reproduces(fixture, opsets=[n for n in supported_opsets() if n not in tested and n <= last_opset(fixture)])
 
 
 @pytest.mark.parametrize("fixture", FORK_FIXTURES, ids=lambda fixture: fixture.name)
@@ -73,6 +78,6 @@ def test_the_recordings_are_of_the_present_cases():
 
 def test_the_recordings_are_of_the_present_numpy_statements():
     recorded = {fixture.name: fixture.runs[0]["outputs"] for fixture in FIXTURES}
-    for case in [*fork_cases.stated_cases(), *stand_in_cases.stated_cases()]:
+    for case in [*fork_cases.stated_cases(), *stand_in_cases.stated_cases(), *detector_cases.stated_cases()]:
         stated, advice = from_statement(case).runs[0]["outputs"], f"Run: python -m tests.caffe.record {case.name!r}"
         np.testing.assert_allclose(recorded[case.name]["y"], stated["y"], rtol=1e-6, atol=1e-7, err_msg=advice)

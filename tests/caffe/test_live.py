@@ -1,5 +1,7 @@
 """Against the real Caffe."""
 
+from functools import partial
+
 import pytest
 
 from onnxport_caffe.ops import ops
@@ -99,6 +101,35 @@ def test_a_wrong_converter_of_a_forks_layer_is_caught(export, monkeypatch):
     report = export(SMALL.replace("ReLU", "Mish"), SMALL_WEIGHTS, verify="auto")
     assert report.status == "mismatch"
     assert "Mish 'relu'" in report.problems[0].where
+
+
+GATE = """
+import pathlib
+import caffe, numpy as np
+pathlib.Path("ran").touch()
+class Gate(caffe.Layer):
+    def setup(self, bottom, top): self.blobs.add_blob(1)
+    def reshape(self, bottom, top): top[0].reshape(*bottom[0].data.shape)
+    def forward(self, bottom, top): top[0].data[...] = np.tanh(bottom[0].data * self.blobs[0].data)
+"""
+CONVERTER = """
+from onnxport.graph import Registry
+ops = Registry()
+ops.register("mine.Gate")(lambda b, op: b.op("Tanh", b.mul(*op.inputs)))
+"""
+
+
+@pytest.mark.parametrize("before", ["", layer("Mish", tops="x")], ids=["alone", "beside a stand-in"])
+def test_a_python_layer_beside_the_prototxt_runs_only_when_the_comparison_is_required(export, tmp_path, before):
+    (tmp_path / "converters.py").write_text(CONVERTER)
+    text = declare(x=(1, 4)) + before + layer("Python", 'module: "mine" layer: "Gate"', name="gate")
+    run = partial(export, text, caffemodel(gate=[noise(1)]), converters="converters.py")
+    assert "module 'mine'" in run(verify="require").problems[0].message
+    (tmp_path / "mine.py").write_text(GATE)
+    assert "--verify require" in warning(run(verify="auto"), "not_verified")
+    assert not (tmp_path / "ran").exists()
+    assert run(verify="require").raise_for_status().verification.reference == "framework"
+    assert not (tmp_path / "__pycache__").exists()
 
 
 def test_random_networks():

@@ -94,6 +94,12 @@ def test_link_to_a_sibling_runs_with_a_warning(tmp_path):
     assert result.runs
 
 
+def test_a_second_hard_link_to_the_data_is_a_warning(tmp_path):
+    model = with_data(tmp_path)
+    (tmp_path / "other").hardlink_to(tmp_path / "model.data")
+    assert "onnx.load" in only_warning(examine(model), "external_data_hard_link").message
+
+
 @pytest.mark.parametrize("location", ["../model.data", "{}/model.data", "link", "up/model.data", "..\\model.data"])
 def test_nothing_is_read_from_outside_the_folder(tmp_path, location):
     with_data(tmp_path, weights=WEIGHTS * np.nan)  # reading these would add a fault

@@ -54,8 +54,6 @@ def test_stray_attribute_does_not_hide_a_later_fault(tmp_path):
     [
         ("i = Cast <to = 7> (x) y = Add(x, i)", "type_mismatch", "x [2, 3] float32; i [2, 3] int64"),
         ("y = Rellu(x)", "unknown_operator", "Did you mean Relu"),
-        ("y = Gelu(x)", "unknown_operator", "needs opset 20"),
-        ("y = Upsample(x, x)", "unknown_operator", "deprecated"),
         ("y = mine.Warp(x)", "missing_opset", "'mine'"),
         ("y = Concat(x)", "bad_node", "'axis' is missing"),
         ("y = Relu(x, x)", "bad_node", "input size 2"),
@@ -202,3 +200,29 @@ def test_long_chain(tmp_path):
     nodes = " ".join(f"t{index + 1} = Relu(t{index})" for index in range(5000))
     result = examined(tmp_path, graph(nodes, "float[2] t0", "float[2] t5000"), run=False)
     assert (result.status, result.nodes) == ("ok", 5000)
+
+
+@pytest.mark.parametrize(
+    ("body", "stamped", "sound"),
+    [
+        ("y = Gelu(x)", 13, 20),
+        ("y = ReduceMean <axes = [0]> (x)", 18, 17),
+        ("y = BatchNormalization(x, v, v, v, v)", 1, 7),
+    ],
+)
+def test_nodes_that_are_sound_in_another_opset(tmp_path, body, stamped, sound):
+    text = f"g (float[1, 2] x, float[2] v) => (float[1, 2] y) {{ {body} }}"
+    *_, problem = examined(tmp_path, text, opset=stamped).problems
+    assert problem.code == "wrong_opset"
+    assert f"says opset {stamped}, but its nodes are sound in opset {sound}," in problem.message
+
+
+def test_nodes_of_two_opsets_are_not_called_wrongly_stamped(tmp_path):
+    text = "g (float[1, 2] x) => (float[1, 2] y) { g = Gelu(x) y = ReduceMean <axes = [0]> (g) }"
+    assert [problem.code for problem in examined(tmp_path, text, opset=17).problems] == ["unknown_operator"]
+
+
+@pytest.mark.parametrize(("body", "words"), [("y = Gelu(x)", "needs opset 20"), ("y = Upsample(x, x)", "deprecated")])
+def test_an_operator_of_another_opset_is_named_too(tmp_path, body, words):
+    problem, _ = examined(tmp_path, f"g (float[2] x) => (float[2] y) {{ {body} }}").problems
+    assert (problem.code, words in problem.message) == ("unknown_operator", True)

@@ -42,9 +42,53 @@ def test_no_run_does_not_run(tmp_path):
     assert (result.status, result.runs) == ("ok", 0)
 
 
-def test_baked_sequence_length(tmp_path):
-    result = examined(tmp_path, reshape("float[1, time, 4] x", [5, 1, 4], "float[5, 1, 4] y"))
-    assert "time=5" in only_warning(result, "baked_size").message
+@pytest.mark.parametrize("steps", [5, 1001])
+def test_a_length_that_a_reshape_pins_is_a_fault_even_if_no_size_ran(tmp_path, steps):
+    result = examined(tmp_path, reshape("float[b, time, 4] x", [0, steps, 2, 2], f"float[b, {steps}, 2, 2] y"))
+    problem = only_fault(result, "baked_size")
+    assert (problem.where, "fixes the size of 'time'," in problem.message) == ("reshape", True)
+
+
+def test_a_shape_that_reads_only_the_batch_from_the_input_pins_the_rest(tmp_path):
+    text = """g (float[b, 3, h, w] x) => (float[b, 3, 1517] y) {
+        n = Shape <end = 1> (x) s = Concat <axis = 0> (n, rest) r = Relu(x) y = Reshape(r, s) }"""
+    problem = only_fault(examined(tmp_path, text, rest=np.array([3, 1517])), "baked_size")
+    assert (problem.where, "'h', 'w'" in problem.message) == ("#3 (y)", True)
+
+
+def test_a_length_that_runs_into_the_batch_is_a_fault(tmp_path):
+    result = examined(tmp_path, reshape("float[batch, time, 4] x", [-1, 5, 4], "float[batch, 5, 4] y"))
+    assert only_fault(result, "baked_size").where == "reshape"
+
+
+def test_a_length_that_a_table_limits_is_a_warning(tmp_path):
+    text = "g (float[1, time, 2] x) => (float[1, time, 2] y) { y = Add(x, table) }"
+    only_warning(examined(tmp_path, text, table=np.ones((32, 2), "f")), "baked_size")
+
+
+def test_a_batch_that_a_state_has_under_another_name_is_not_called_baked(tmp_path):
+    text = """g (float[?, 4] x, float[1, ?, 4] s) => (float[?, ?, 4] y) {
+        u = Unsqueeze(x, zero) y = Concat <axis = 0> (u, s) }"""
+    result = examine(str(save(tmp_path / "m.onnx", text, zero=np.array([0]))), dims={"x.0": 4, "s.1": 4})
+    assert result.problems == []
+
+
+DILATED = 'c = Conv <auto_pad = "SAME_UPPER", dilations = [2, 2]> (x, k)'
+
+
+@pytest.mark.parametrize(
+    ("body", "where"),
+    [
+        (f"[atrous] {DILATED} y = Relu(c)", "atrous"),
+        (f"{DILATED} r = Relu(c) n = NonZero(r) f = Cast <to = 1> (n) s = ReduceSum(f) y = Mul(r, s)", "#0 (c)"),
+        ("r = Relu(x) [pick] y = Gather <axis = 1> (r, nine)", "pick"),
+    ],
+)
+def test_a_node_that_runs_at_no_size_is_named_as_the_file_names_it(tmp_path, body, where):
+    text = f"g (float[n, 8, h, w] x) => (float[n, ?, ?, ?] y) {{ {body} }}"
+    problem = only_fault(examined(tmp_path, text, k=np.ones((8, 8, 3, 3), "f"), nine=np.array([9])), "run_failed")
+    assert problem.where == where
+    assert "fault" not in problem.message
 
 
 def test_output_that_is_not_the_declared_shape(tmp_path):
@@ -63,6 +107,10 @@ def test_model_that_can_never_run(tmp_path):
         "g (float[2, 3] x, int64[2] s) => (float[?, ?] y) { y = Reshape(x, s) }",
         "g (float[4] x, int64 i) => (float y) { c = Constant <value_int = 100> () j = Sub(i, c) y = Gather(x, j) }",
         reshape("float[1, samples] x", [-1, 1001], "float[?, 1001] y"),
+        "g (float[1, n] x, float[1001, 2] w) => (float[1, 2] y) { y = MatMul(x, w) }",
+        'g (float[1, n] x, float[1001, 2] w) => (float[1, 2] y) { y = Einsum <equation = "ab,bc->ac"> (x, w) }',
+        "g (float[1, n] x) => (float[1] y) { i = Constant <value_int = 999> () y = Gather <axis = 1> (x, i) }",
+        "g (float[1, 1, h, w] x) => (float[1, ?, ?, ?] y) { y = SpaceToDepth <blocksize = 11> (x) }",
     ],
 )
 def test_preconditions_are_a_warning(tmp_path, text):

@@ -109,6 +109,15 @@ def test_a_users_chainer_function():
         ("x = 1", "no_converters", "registers no converter"),
         (SCALING.format("Times", "missing"), "converter_failed", "Times fails at line 5 (NameError"),
         (HEADER + "ops.register('Times')(lambda b, op: None)", "converter_failed", "not a Value"),
+        (SCALING.format("Times", "b.compare('Greater', op.inputs[0], 0)"), "converter_failed", "line 5 (ValueError"),
+        (
+            SCALING.format("Times", "b.pad(op.inputs[0], [0], [0], 'zeros')"),
+            "converter_failed",
+            "not one of 'constant'",
+        ),
+        (SCALING.format("Times", "'two'"), "converter_failed", "line 5 (TypeError: numbers are needed"),
+        (SCALING.format("Times", "b.ints([2])"), "converter_failed", "line 5: Mul cannot take"),
+        (SCALING.format("Times", "b.softmax(op.inputs[0], 5)"), "converter_failed", "line 5: axis 5 does not exist"),
     ],
 )
 def test_a_mistake_in_a_converters_file_is_located(code, problem, words):

@@ -14,6 +14,7 @@ from onnxport_caffe.ops import (  # noqa: F401
     recurrent,
     regions,
     resizing,
+    roi_align,
     shaping,
     text,
     yolo,
@@ -23,4 +24,3 @@ from onnxport_caffe.ops.table import ops
 __all__ = ["ops"]
 
 ops.refuse("Python", reason="it runs code that is not in the prototxt")
-ops.refuse("ROIAlign", "RoIAlign", "DeformableConvolution", reason="forks define it in different ways")

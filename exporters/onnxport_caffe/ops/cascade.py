@@ -9,7 +9,7 @@ import numpy as np
 from onnxport.graph import Builder, InvalidNode, Message, Op, Unsupported, Value
 from onnxport_caffe.ops.detection import best_of, rows_or, survivors
 from onnxport_caffe.ops.priors import on_grid
-from onnxport_caffe.ops.table import counting, length, ops, require_same
+from onnxport_caffe.ops.table import counting, length, ops, require_same, with_four_axes
 
 
 def _restored(b: Builder, op: Op, deltas: Value) -> Value:
@@ -36,6 +36,26 @@ def decode_boxes(b: Builder, op: Op) -> Value:
     centre = b.add(b.mul(shift, size), b.div(b.add(low, high), 2))
     half = b.div(b.sub(b.mul(b.op("Exp", growth), size), 1), 2)
     return b.reshape(b.concat([which, b.sub(centre, half), b.add(centre, half)], 1), [regions.shape[0], 5, 1, 1])
+
+
+@ops.register("ScaleRoute")
+def route_by_scale(b: Builder, op: Op) -> list[Value]:
+    """From Cascade R-CNN: the regions whose side lies in a range or, if there are none, the one nearest to it."""
+    least, most = op.number("low_scale", 0), op.number("high_scale", math.inf)
+    bounds = [op.number(key) for key in ("low_scale", "high_scale") if op.has(key)] or [256]
+    if not 0 < min(bounds) < math.inf or least > most:
+        raise InvalidNode("its low_scale and high_scale must be positive, and in that order")
+    regions = b.flatten(op.take(max(len(op.node.outputs), 1))[0])
+    require_same(regions.shape[1:], [5], op)
+    _, low, high = b.split(regions, [1, 2, 2], 1)
+    sides = b.where(b.compare(high, "<", low), 0, b.add(b.sub(high, low), 1))
+    scales = b.op("Sqrt", b.reduce("Prod", sides, [1], keep=False))
+    chosen = b.op("And", b.op("Not", b.compare(scales, "<", least)), b.compare(scales, "<", most))
+    distances = b.op("Abs", b.op("Log", b.div(scales, math.prod(bounds) ** (1 / len(bounds)))))
+    is_nearest = b.compare(counting(b, regions.shape[0]), "==", b.cast(b.arg("Min", distances, 0), np.float32))
+    is_empty = b.compare(b.reduce("Max", b.cast(chosen, np.float32), [0]), "<", 1)
+    places = b.op("NonZero", b.op("Or", chosen, b.op("And", is_empty, is_nearest)), shape=[1, None])
+    return [b.gather(with_four_axes(b, x), b.squeeze(places, [0])) for x in op.inputs]
 
 
 @ops.register("BoxGroupOutput")

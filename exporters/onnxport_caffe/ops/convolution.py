@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from onnxport.graph import Builder, InvalidNode, Message, Op, Unsupported, Value, Window, require_size
-from onnxport_caffe.ops.table import learned, ops, require_same
+from onnxport_caffe.ops.table import image, learned, ops, require_same
 
 
 def per_axis(op: Op, key: str, default: int | None) -> list[int]:
@@ -121,6 +121,22 @@ def depthwise(b: Builder, op: Op) -> Value:
         raise Unsupported("forks disagree on a num_output other than the number of channels")
     blobs = learned(b, op, weight=[channels, 1, *window.kernel], bias=[channels] if has_bias else None)
     return _convolve(b, x, blobs["weight"], blobs.get("bias"), window, channels)
+
+
+@ops.register("DeformableConvolution")
+def deformable(b: Builder, op: Op) -> Value:
+    """From unsky/Deformable-ConvNets-caffe, at opset 16 or newer. The second bottom holds the offsets."""
+    geometry, parts = _Geometry.read(op), op.integer("deformable_group", 4)
+    outputs, groups, has_bias = op.integer("num_output"), op.integer("group", 1), op.flag("bias_term", True)
+    if len(op.inputs) == 3:
+        raise Unsupported("a third bottom, which that fork does not take")
+    offsets, x = op.take(2)[1], image(op)
+    window, inputs = geometry.window(x), x.size(1)
+    if groups < 1 or inputs % groups or outputs % groups:
+        raise InvalidNode(f"{inputs} input and {outputs} output channels do not divide into {groups} groups")
+    blobs = learned(b, op, weight=[outputs, inputs // groups, *window.kernel], bias=[outputs] if has_bias else None)
+    operands = x, blobs["weight"], blobs.get("bias"), window, offsets
+    return b.deform_conv(*operands, groups=groups, offset_groups=parts, hard_edges=True)
 
 
 @ops.register("Im2col")

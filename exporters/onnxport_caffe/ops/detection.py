@@ -8,7 +8,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from onnxport.graph import Builder, Dim, InvalidNode, Op, Unsupported, Value, require_size
-from onnxport_caffe.ops.table import choice, counting, length, ops, require_same
+from onnxport_caffe.ops.table import choice, counting, length, ops, reading_of, require_same
 
 _LOWEST = float(np.finfo(np.float32).min)
 _ALL = 2**31 - 1
@@ -43,7 +43,7 @@ def rows_or(b: Builder, rows: Value, row: Sequence[float]) -> Value:
 
 @ops.register("DetectionOutput")
 def detection_output(b: Builder, op: Op) -> Value:
-    """From SSD and RefineDet, at opset 11 or newer. Rows are (image, label, score, x1, y1, x2, y2), best first."""
+    """SSD's, RefineDet's or TextBoxes++'s, at opset 11 or newer. Rows are (image, label, score, x1, y1, x2, y2)."""
     offsets, scores, priors = op.take(3, 5)[:3]
     settings = _Detection(op)
     b.require_opset(11, "DetectionOutput")
@@ -61,22 +61,27 @@ def detection_output(b: Builder, op: Op) -> Value:
         scores = b.where(is_absent, b.const(np.arange(settings.classes) == 0, np.float32), scores)
     if refining := op.optional(4):
         corners = _decode(b, per_prior(refining, 1, 4), corners, variances, settings)
-    boxes = _decode(b, per_prior(offsets, sets, 4), corners, variances, settings)
+    offsets = per_prior(offsets, sets, 12 if settings.has_polygons else 4)
+    boxes = _decode(b, b.slice(offsets, {3: slice(4)}), corners, variances, settings)
     boxes = b.clip(boxes, 0, 1) if settings.clips else boxes
+    if settings.has_polygons:
+        boxes = b.concat([boxes, _polygons(b, b.slice(offsets, {3: slice(4, 12)}), corners, variances)], 3)
 
     labels = [label for label in range(settings.classes) if label != settings.background]
     scores = b.gather(b.transpose(scores, [0, 2, 1]), b.ints(labels), 1)
     if sets > 1:
         boxes = b.gather(b.transpose(boxes, [0, 2, 1, 3]), b.ints(labels), 1)
-    boxes = b.reshape(boxes, [-1, count, 4])  # one set for each image, or for each label of each image
-    best, places = best_of(b, _suppress(b, boxes, scores, settings), settings.most_rows(len(labels), count), 1)
+    boxes = b.reshape(boxes, [-1, count, boxes.shape[3]])  # one set for each image, or for each label of each image
+    kept = _suppress(b, b.slice(boxes, {2: slice(4)}), scores, settings)
+    best, places = best_of(b, kept, settings.most_rows(len(labels), count), 1)
 
     number, size = b.unsqueeze(counting(b, images), [1]), b.shape_tensor([count])
     label = b.div(places, size)
     first = b.mul(b.cast(number, np.int64), size)
     box = b.add(first, b.sub(places, b.mul(label, size))) if sets == 1 else b.add(b.mul(first, len(labels)), places)
     columns = [b.expand(number, best.shape), b.gather(b.const(labels, np.float32), label), best]
-    rows = b.concat([*(b.unsqueeze(column, [2]) for column in columns), b.gather(b.reshape(boxes, [-1, 4]), box)], 2)
+    found = b.gather(b.reshape(boxes, [-1, boxes.shape[2]]), box)
+    rows = b.concat([*(b.unsqueeze(column, [2]) for column in columns), found], 2)
     return b.unsqueeze(_found_rows(b, rows, b.compare(best, ">", -math.inf)), [0, 1])
 
 
@@ -93,6 +98,10 @@ class _Detection:
         self.candidates = op.integer("nms_param.top_k", -1)
         self.keep = op.integer("keep_top_k", -1)
         self.objectness = op.number("objectness_score", 0.01)
+        self.has_polygons = op.flag("use_polygon", bool(reading_of(op).get("polygons")))
+        is_plain = self.code == "CENTER_SIZE" and self.uses_variance and not self.clips and len(op.inputs) == 3
+        if (op.has("use_polygon") or self.has_polygons) and not (self.has_polygons and is_plain):
+            raise Unsupported("of TextBoxes++'s results, only polygons with the code_type CENTER_SIZE convert")
         op.ignore("save_output_param", "visualize", "visualize_threshold", "save_file")
         if op.number("nms_param.eta", 1) != 1 or not op.flag("normalized_bbox", True):
             raise Unsupported("an eta other than 1, or normalized_bbox: false")
@@ -122,6 +131,13 @@ def _decode(b: Builder, offsets: Value, corners: Value, variances: Value, settin
     return b.add(corners, offsets if settings.code == "CORNER" else b.mul(offsets, b.concat([extent, extent], 3)))
 
 
+def _polygons(b: Builder, offsets: Value, corners: Value, variances: Value) -> Value:
+    """Four points, each moved from one of the prior's corners, clockwise from the top left."""
+    low, high = b.split(corners, [2, 2], 3)
+    unit = b.mul(b.slice(variances, {3: slice(2)}), b.sub(high, low))
+    return b.add(b.mul(offsets, b.concat([unit] * 4, 3)), b.gather(corners, b.ints([0, 1, 2, 1, 2, 3, 0, 3]), 3))
+
+
 def _nothing(b: Builder, like: Value) -> Value:
     return b.op("ConstantOfShape", b.op("Shape", like), value=np.full(1, -np.inf, np.float32), shape=like.shape)
 
@@ -143,7 +159,8 @@ def _suppress(b: Builder, boxes: Value, scores: Value, settings: _Detection) -> 
 
 def _found_rows(b: Builder, rows: Value, found: Value) -> Value:
     """When nothing at all is found, SSD gives one row for each image: its number, then -1s."""
-    rows = b.where(b.op("Or", b.unsqueeze(found, [2]), b.const(np.arange(7) == 0)), rows, -1)
+    width = rows.size(2)
+    rows = b.where(b.op("Or", b.unsqueeze(found, [2]), b.const(np.arange(width) == 0)), rows, -1)
     none = b.compare(b.reduce("Max", b.cast(found, np.float32), [0, 1]), "<", 1)
     kept = b.op("Or", found, b.op("And", none, b.compare(counting(b, found.shape[1]), "<", 1)))
-    return b.op("Compress", b.reshape(rows, [-1, 7]), b.reshape(kept, [-1]), axis=0, shape=[None, 7])
+    return b.op("Compress", b.reshape(rows, [-1, width]), b.reshape(kept, [-1]), axis=0, shape=[None, width])

@@ -41,6 +41,8 @@ def pooling(b: Builder, op: Op) -> list[Value]:
     if is_global and not wants_mask:
         return [b.op("GlobalMaxPool" if maximum else "GlobalAveragePool", x)]
     window = Window(x.sizes(2) if is_global else kernel, strides, pads, pads)
+    if reading_of(op).get("keeps_size"):
+        return [b.max_pool(x, window.extended([1, 1]))]
     if is_fork and ceil and len(kernel) == x.rank - 2 and any(window.overhang(x)):
         raise Unsupported("the forks that pool in 3-D round this output's size in different ways")
     if ceil and any(pads) and not wants_mask and not is_fork:

@@ -100,14 +100,21 @@ def _from_python(op: Op, defaults: dict[str, float]) -> _Proposals:
     job, written = op.context(Context).job, _read_param_str(op.text("param_str", ""))
     if unknown := written.keys() - {"feat_stride", "base_size", "scales", "ratios"}:
         raise Unsupported(f"no conversion for {listing(sorted(unknown))} in its param_str")
-    if "feat_stride" not in written:
-        raise InvalidNode("its param_str has no feat_stride")
+    if len(op.inputs) != 3:
+        raise Unsupported(f"its code is another version: the known one takes 3 bottoms, and this has {len(op.inputs)}")
+    stride = _asked(job, "feat_stride") or written.get("feat_stride")
+    if not stride:
+        question = (
+            f"the layer {op.node.name!r} has no feat_stride: how many pixels of the image a cell of its scores is."
+        )
+        readings = {"For 16, as with VGG16, ZF and ResNet": ["--arg", "feat_stride=16"]}
+        op.context(Context).questions.append(job.ask("missing_setting", question, readings, where=op.node.where))
     numbers: dict[str, Any] = {key: job.setting(key, default) for key, default in defaults.items()}
     if assumed := " ".join(f"--arg {key}={value:g}" for key, value in defaults.items() if key not in job.args):
         message = f"the prototxt lacks some of the proposal layer's numbers, so its defaults were used: {assumed}."
         op.warn("proposal_defaults", f"{message} Compare them with TEST in the model's configuration file.")
     return _Proposals(
-        feat_stride=written["feat_stride"][0],
+        feat_stride=stride[0] if stride else 16,
         base_size=written.get("base_size", [16])[0],
         scales=_asked(job, "anchor_scales") or written.get("scales", [8, 16, 32]),
         ratios=_asked(job, "anchor_ratios") or written.get("ratios", [0.5, 1, 2]),
@@ -180,7 +187,7 @@ def _decode(b: Builder, deltas: Value, anchors: Array, settings: _Proposals) -> 
     return [b.reshape(corner, [-1, 2]) for corner in (b.sub(centres, half), b.add(centres, half))]
 
 
-def _regions(b: Builder, op: Op) -> Value:
+def regions_of(b: Builder, op: Op) -> Value:
     regions = b.flatten(op.take(2)[1])
     require_same(regions.shape[1:], [5], op)
     return regions
@@ -192,7 +199,7 @@ def roi_pooling(b: Builder, op: Op) -> Value:
     size, scale = [op.integer("pooled_h"), op.integer("pooled_w")], op.number("spatial_scale", 1)
     if min(size) < 1 or not scale > 0:
         raise InvalidNode("its pooled_h, pooled_w and spatial_scale must be positive")
-    margin, regions = op.number("pad_ratio", 0), _regions(b, op)
+    margin, regions = op.number("pad_ratio", 0), regions_of(b, op)
     if margin:  # Cascade R-CNN's widens each region by a share of its size
         which, low, high = b.split(regions, [1, 2, 2], 1)
         extra = b.mul(b.add(b.sub(high, low), 1), margin)
@@ -204,7 +211,7 @@ def roi_pooling(b: Builder, op: Op) -> Value:
 def position_sensitive_pooling(b: Builder, op: Op) -> Value:
     """From R-FCN. Each bin's average is a product with a mask of the cells in that bin."""
     outputs, bins, scale = op.integer("output_dim"), op.integer("group_size"), op.number("spatial_scale")
-    regions, x = _regions(b, op), image(op)
+    regions, x = regions_of(b, op), image(op)
     if min(outputs, bins) < 1 or not scale > 0 or x.size(1) != outputs * bins * bins:
         raise InvalidNode(
             f"its input {x} must have output_dim * group_size * group_size channels, and a positive scale"

@@ -25,8 +25,8 @@ def _best_first(scores: Any, allowed: Any, most: int = -1) -> Any:
     return order[allowed[order]][: most if most > 0 else None]
 
 
-def _rows(rows: List[Any], images: int) -> Any:
-    return np.array(rows or [[image] + [-1] * 6 for image in range(images)])[None, None]
+def _rows(rows: List[Any], images: int, width: int = 7) -> Any:
+    return np.array(rows or [[image] + [-1] * (width - 1) for image in range(images)])[None, None]
 
 
 @implements("PriorBox", "PriorBoxClustered")
@@ -35,11 +35,15 @@ def prior_box(layer: Layer, features: Any, picture: Any) -> Any:
     canvas = canvas if all(canvas) else four_axes(picture).shape[2:]
     steps = steps if all(steps) else np.divide(canvas, cells)
     ys, xs = ((index + layer.one("offset", 0.5)) * step for index, step in zip(np.indices(cells), steps))
+    levels = [ys, (np.indices(cells)[0] + 1) * steps[0]] if layer.one("denser_prior_boxes") else [ys]
     boxes = [
-        np.stack([xs + x - width / 2, ys + y - height / 2, xs + x + width / 2, ys + y + height / 2], 2)
+        np.stack([xs + x - width / 2, level + y - height / 2, xs + x + width / 2, level + y + height / 2], 2)
         for x, y, width, height in _prior_shapes(layer)
+        for level in levels
     ]
     corners = np.stack(boxes, 2) / np.tile(canvas[::-1], 2)
+    if layer.all("fixed_size"):
+        corners = np.concatenate([np.maximum(corners[..., :2], 0), np.minimum(corners[..., 2:], 1)], 3)
     corners = corners.clip(0, 1) if layer.one("clip") else corners
     return np.array([[corners.ravel(), np.resize(layer.all("variance", [0.1]), corners.size)]])
 
@@ -52,6 +56,12 @@ def _prior_shapes(layer: Layer) -> List[Any]:
     for ratio in layer.all("aspect_ratio"):
         if not any(abs(ratio - other) < 1e-6 for other in [1, *ratios]):
             ratios += [ratio, 1 / ratio][: 1 + layer.one("flip", True)]
+    for size, density in zip(layer.all("fixed_size"), map(int, layer.all("density"))):
+        shift, first = int(size / density), -(int(size) // 2)
+        sides = [(size * ratio**0.5, size / ratio**0.5) for ratio in layer.all("fixed_ratio", ratios)]
+        for width, height in sides if layer.all("fixed_ratio") else [(int(size), int(size)), *sides]:
+            grid = np.ndindex(density, density)
+            shapes += [(first + shift / 2 + c * shift, first + shift / 2 + r * shift, width, height) for r, c in grid]
     for index, size in enumerate(map(number, layer.all("min_size"))):
         if layer.reading.get("dense"):
             reach = {32: 2, 64: 1}.get(size, 0)
@@ -75,18 +85,29 @@ def _decode(layer: Layer, offsets: Any, priors: Any, variances: Any) -> Any:
     return np.hstack([centre - size / 2, centre + size / 2])
 
 
+def _points(offsets: Any, priors: Any, variances: Any) -> List[Any]:
+    starts = [priors[:, pair] for pair in ([0, 1], [2, 1], [2, 3], [0, 3])]
+    moves = np.split(offsets, 4, 1)
+    return [start + variances[:, :2] * move * (priors[:, 2:] - priors[:, :2]) for start, move in zip(starts, moves)]
+
+
 @implements("DetectionOutput")
 def detection_output(layer: Layer, loc: Any, conf: Any, priors: Any, presence: Any = None, refining: Any = None) -> Any:
     corners, variances = priors[0].reshape(2, -1, 4)
     keep, overlap = layer.one("keep_top_k", -1), np.float32(layer.one("nms_param.nms_threshold", 0.3))
+    width = 12 if layer.one("use_polygon", layer.reading.get("polygons")) else 4
     rows = []
     for image in range(len(conf)):
-        offsets, scores = loc[image].reshape(len(corners), -1, 4), conf[image].reshape(len(corners), -1).copy()
+        offsets, scores = loc[image].reshape(len(corners), -1, width), conf[image].reshape(len(corners), -1).copy()
         if presence is not None:
             is_absent = presence[image].reshape(-1, 2)[:, 1] < layer.one("objectness_score", 0.01)
             scores[is_absent] = np.arange(scores.shape[1]) == 0
         start = corners if refining is None else _decode(layer, refining[image].reshape(-1, 4), corners, variances)
-        sets = [_decode(layer, offsets[:, index], start, variances) for index in range(offsets.shape[1])]
+        sets = [_decode(layer, offsets[:, index, :4], start, variances) for index in range(offsets.shape[1])]
+        if width > 4:
+            sets = [
+                np.hstack([box, *_points(offsets[:, index, 4:], corners, variances)]) for index, box in enumerate(sets)
+            ]
         found = []
         for label, column in enumerate(scores.T):
             if label != layer.one("background_label_id", 0):
@@ -94,10 +115,10 @@ def detection_output(layer: Layer, loc: Any, conf: Any, priors: Any, presence: A
                 boxes = boxes.clip(0, 1) if layer.one("clip") else boxes
                 allowed = column > np.float32(layer.one("confidence_threshold", -np.inf))
                 order = _best_first(column, allowed, layer.one("nms_param.top_k", -1))
-                kept = _suppress(boxes, order, lambda share: share > overlap, keep)
+                kept = _suppress(boxes[:, :4], order, lambda share: share > overlap, keep)
                 found += [[image, label, column[index], *boxes[index]] for index in kept]
         rows += sorted(found, key=lambda row: -row[2])[: keep if keep > 0 else None]
-    return _rows(rows, len(conf))
+    return _rows(rows, len(conf), 3 + width)
 
 
 @implements("YoloDetectionOutput", "Yolov3DetectionOutput")
@@ -165,6 +186,17 @@ def _bins(start: Any, step: Any, count: int, size: int, shift: int = 0) -> List[
     edges = np.arange(count + 1, dtype=np.float32) * np.float32(step) + np.float32(start)
     lows, highs = ((ends + shift).clip(0, size).astype(int) for ends in (np.floor(edges[:-1]), np.ceil(edges[1:])))
     return list(map(slice, lows, highs))
+
+
+@implements("ScaleRoute")
+def scale_route(layer: Layer, *bottoms: Any) -> Any:
+    boxes, low, high = bottoms[0].reshape(-1, 5)[:, 1:], layer.one("low_scale"), layer.one("high_scale")
+    scales = np.sqrt((boxes[:, 2:] - boxes[:, :2] + 1).prod(1) * (boxes[:, 2:] >= boxes[:, :2]).all(1))
+    chosen = np.flatnonzero((scales >= (low or 0)) & (scales < (high or np.inf)))
+    middle = (low * high) ** 0.5 if low and high else low or high or 256
+    return [
+        four_axes(x)[chosen if len(chosen) else [np.argmin(abs(np.log2(scales.clip(1e-30) / middle)))]] for x in bottoms
+    ]
 
 
 @implements("ROIPooling")

@@ -163,6 +163,7 @@ def pooling(layer: Layer, x: Any) -> Any:
     for size, extent, stride, pad in zip(x.shape[2:], kernel, strides, pads):
         count = int((np.ceil if rounds_up else np.floor)((size + 2 * pad - extent) / stride)) + 1
         count -= bool(pad if layer.kind == "NdPooling" else any(pads)) and (count - 1) * stride >= size + pad
+        count += bool(layer.reading.get("keeps_size"))
         starts.append(np.arange(count) * stride - pad)
     y = np.full(x.shape[:2] + tuple(map(len, starts)), 0 if is_mean else -np.inf, np.float32)
     divisor, mask = np.zeros(y.shape[2:]), np.zeros_like(y)

@@ -1,7 +1,9 @@
 """Runs a network in the real Caffe. Any fault in the network aborts the whole process."""
 
+import importlib
 import json
 import os
+import sys
 import tempfile
 from typing import Any, Callable, Dict, List, Tuple
 
@@ -21,6 +23,7 @@ def version() -> str:
 def load(model: Dict[str, Any]) -> Callable[[Dict[str, Any], List[List[int]]], List[Any]]:
     caffe.set_mode_cpu()
     install(model["stand_ins"])
+    _import(model["modules"], model["folder"])
     _notes[:] = ["with stand-ins"] if model["has_stand_ins"] else []
     is_sized = all(isinstance(dim, int) for shape in model["inputs"].values() for dim in shape[1:])
     loaded = _load(_shapes(model, {}), model) if is_sized and not model["stateful"] else None
@@ -38,6 +41,21 @@ def load(model: Dict[str, Any]) -> Callable[[Dict[str, Any], List[List[int]]], L
         return _run(net, layers, keys)
 
     return run
+
+
+def _import(modules: List[str], folder: str) -> None:
+    """Caffe would import them itself, but would not say what went wrong."""
+    if modules:
+        sys.dont_write_bytecode = True
+        sys.path.append(folder)
+    for name in modules:
+        try:
+            importlib.import_module(name)
+        except Exception as error:
+            message = (
+                "the Python layer's module {!r}, which is looked for beside the prototxt too, cannot be imported: {!r}"
+            )
+            raise RuntimeError(message.format(name, error)) from None
 
 
 def _shapes(model: Dict[str, Any], feed: Dict[str, Any]) -> Shapes:

@@ -6,7 +6,7 @@ from typing import Any, Dict, List
 import caffe
 import numpy as np
 
-from . import numpy_box_layers  # noqa: F401 (it registers its layers)
+from . import numpy_box_layers, numpy_sampling_layers  # noqa: F401 (they register their layers)
 from .numpy_layers import NUMPY_LAYERS, Layer
 
 _layers: Dict[str, Layer] = {}
