@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 
 from onnxport.graph import Origin
@@ -40,7 +41,7 @@ def cntk_reference(job: Job, scene: Scene, boundary: Boundary, origins: Mapping[
         if variable and axes.sequence(variable.tensor) not in uneven:
             probes[name] = probe(variable, f"{variable.name or variable.uid!r}, made by {origin.node.type}")
     for name, variable in boundary.outputs.items():
-        probes[name] = probe(variable, probes[name].description if name in probes else None)
+        probes[name] = replace(probe(variable), description=probes[name].description if name in probes else None)
     probes |= {name: probe(variable, lengths=True) for name, variable in boundary.length_outputs(scene).items()}
 
     noise = {name: visible.get(variable.tensor, variable) for name, variable in boundary.noise.items()}

@@ -66,7 +66,7 @@ def _reason(node: Node, model_inputs: Sequence[Value]) -> str | None:
             return _window_reason(call)
         case "Reshape" if not call.inputs[1].is_constant:
             return "its shape is computed at run time, which fixed sizes in --input would avoid"
-        case "Reshape" | "Flatten" if isinstance(x.shape[0], str) and x.shape[0] != y.shape[0]:
+        case "Reshape" | "Flatten" if x.rank and isinstance(x.shape[0], str) and x.shape[:1] != y.shape[:1]:
             return "it merges or splits the dynamic batch, which a fixed one in --input would avoid"
         case "Slice" if 0 < call.get("ends")[0] < TO_THE_END:
             return "it cuts a dynamic axis, which fixed sizes in --input would avoid"

@@ -42,6 +42,7 @@ def test_narrow_classifiers_with_training_heads(name, classifiers):
     [
         *("ragged_attention", "rnn_stacks", "look_ups", "region_pooling", "free_dimensions", "half_precision"),
         *("v1_tagger_12", "ragged_steps_by_values", "ragged_attention_decoder", "given_lengths", "noise"),
+        "regrouped_steps",
     ],
 )
 def test_verifies(name, tmp_path):

@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 import os
 import subprocess
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, Literal
@@ -41,6 +42,8 @@ class Session:
         self.start: Literal["none", "own", "blank"] = "none" if job.weights == "none" else "own"
         """Where the parameters come from when there is no file: seeded, as the code builds them, or zeros."""
         self.version = ""
+        self.followed: list[str] | None = None
+        """The lines at which work on constants is traced. With an empty list, a trace only seeks such lines."""
         self._args = {key: _literal(key, value) for key, value in job.args.items()}
         self._constants = {key: _literal(key, value) for key, value in job.call.items()}
         self._is_python2 = False
@@ -68,6 +71,7 @@ class Session:
         return Session(job)
 
     def ask(self, action: Literal["trace", "run", "stream"], **details: Any) -> Any:
+        details["followed"] = self.followed
         try:
             return self._ask(action, details)
         except _IsPython2:
@@ -127,6 +131,11 @@ class Session:
                 cause = "this input file changed while the model's code ran, so nothing was exported."
                 advice = "Restore it, and take the statement that writes it out of the model's code."
                 raise InvalidError("input_changed", cause, advice=advice, file=path)
+
+    def other_methods(self, names: Sequence[str]) -> str:
+        """A sentence to add where the model wants more inputs than it was given."""
+        sources = " or ".join(shell_words([f"{self.job.source}.{name}"]) for name in names)
+        return f" If calling the model gives a loss for training, export {sources} instead." if names else ""
 
     def how_to_install(self, package: str) -> str:
         if self.job.python or not store.installed("chainer"):
@@ -208,6 +217,7 @@ class Session:
             return self.job.ask(code, message, readings)
         if code == "unused_option":
             return unused_option(str(failure.get("where")), message)
+        message += self.other_methods(failure.get("methods", ()))
         cause = failure.get("cause", message)
         if package := failure.get("package"):
             message += f" If it is your own, put it beside the model's file. {self.how_to_install(package)}"

@@ -16,6 +16,8 @@ class Failure(TypedDict):
     where: NotRequired[str | None]
     package: NotRequired[str | None]
     """What to install."""
+    methods: NotRequired[list[str]]
+    """Other methods of the model that take the given inputs."""
     prefixes: NotRequired[list[str]]
     prefix: NotRequired[str]
     faults: NotRequired[dict[str, list[str]]]
@@ -94,6 +96,9 @@ class Traces(TypedDict):
     was_training_skipped: bool
     loads_weights: bool
     thresholds: list[int]
+    varying: list[str]
+    """The lines whose work on constants differed between the traces, if that was sought."""
+    methods: list[str]
     overridden: list[Override]
     normalises: bool
     """Whether a batch normalisation link ran."""

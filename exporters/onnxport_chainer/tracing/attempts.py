@@ -91,6 +91,7 @@ class _Export:
             self._probes += far
             sizes = [_with_sums(sizes, axes) for _, sizes in self._probes]
             self._reply = session.ask("trace", sizes=sizes)
+        self._asked = [_with_sums(sizes, axes) for _, sizes in self._probes]
         if not self._job.wants_reference and not self.keeps_state:
             session.close()
         self._inputs = [
@@ -150,6 +151,8 @@ class _Export:
         try:
             conversion = graph.convert()
         except OnnxportError as error:
+            if self._follow_sizes(graph):
+                return self.convert()
             errors.append(error)
         raise_together(errors)
         self._warn(graph.graph)
@@ -171,11 +174,30 @@ class _Export:
                 parameters=self._reply["parameters"],
                 operators=self._reply["links"],
             )
-        found = self._read().inspect()
+        found = (graph := self._read()).inspect()
+        if self._follow_sizes(graph):
+            return self.inspect()
         found.inputs, found.parameters = self._inputs, self._reply["parameters"]
         if any(problem.code == "array_escape" for problem in found.unsupported):
             found.outputs = []
         return found
+
+    def _follow_sizes(self, graph: TracedGraph) -> bool:
+        """Trace again, with the work that gave a constant which differs between sizes. False if that is no use."""
+        session = self._session
+        if not graph.has_unexplained_constant or session.followed is not None:
+            return False
+        again: Traces | None = None
+        with suppress(OnnxportError):  # the code may not put up with traced values there
+            session.followed = []
+            session.followed = session.ask("trace", sizes=self._asked, skip_state=True)["varying"]
+            again = session.ask("trace", sizes=self._asked, skip_state=True) if session.followed else None
+        if not self._job.wants_reference:
+            session.close()
+        if again is None or any(trace.get("escapes") for trace in again["traces"]):
+            return False
+        self._reply.update({"traces": again["traces"], "constants": again["constants"]})
+        return True
 
     def _input_advice(self) -> str:
         name = next(iter(self._reply["arguments"]), "x")
@@ -251,6 +273,7 @@ class _Export:
         for name in list(graph.inputs)[len(self._inputs) :]:
             if graph.inputs[name] in read:
                 message = f"the result depends on {name!r}. Add --input {name}=DIMS, or stop earlier with --output."
+                message += self._session.other_methods(self._reply["methods"])
                 raise UsageError("missing_input", message, file=self._job.source)
 
     def _warn(self, graph: Graph) -> None:

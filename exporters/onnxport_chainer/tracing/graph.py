@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
@@ -15,9 +13,10 @@ from onnxport_chainer.child.client import Session
 from onnxport_chainer.child.replies import Constant, Recorded
 from onnxport_chainer.ops import ops
 from onnxport_chainer.reference import ChainerReference, roles_of
+from onnxport_chainer.tracing.constants import constant
 from onnxport_chainer.tracing.escapes import last_converted_links
 from onnxport_chainer.tracing.merging import Graph
-from onnxport_chainer.tracing.sizes import Varying, collapse, combine
+from onnxport_chainer.tracing.sizes import Varying
 
 
 class TracedGraph(SourceGraph):
@@ -35,6 +34,8 @@ class TracedGraph(SourceGraph):
         self.graph, self._specs, self._constants, self._session = graph, specs, constants, session
         self._first, self._escapes, self._weights = first, escapes, session.weights
         self._links = {tensor: name for name, tensor in reversed(list(first["names"].items()))}
+        self.has_unexplained_constant = False
+        """Whether a walk met an array that differs between the traces in a way that its values do not reveal."""
         super().__init__(
             job=session.job,
             format="Chainer model",
@@ -105,6 +106,7 @@ class TracedGraph(SourceGraph):
                 try:
                     self.walker.values[tensor] = self._constant(tensor)
                 except Unsupported as error:
+                    self.has_unexplained_constant = True
                     self.walker.refuse(reader, str(error), error.code)
                     self.walker.values[tensor] = self.b.unknown()
 
@@ -115,23 +117,10 @@ class TracedGraph(SourceGraph):
         return np.broadcast_to(entry["array"], entry["shape"])
 
     def _constant(self, tensor: str) -> Value:
-        """One whose size follows a dynamic axis must repeat along it, as zeros and broadcast or tiled weights do."""
-        source: Any = self.graph.constants[tensor]
-        sizes = self.graph.sizes
-        shape, names = sizes.shapes[tensor], source.values if isinstance(source, Varying) else [source]
-        arrays, name = [self._array(name) for name in names], self._constants[names[0]]["name"]
-        steps = zip(shape, arrays[0].strides, strict=True)
-        core = _corner(arrays[0], [size if step and isinstance(size, int) else 1 for size, step in steps])
-        if len(arrays) == 1 or all(_repeats(array, core) for array in arrays):
-            value = self.b.const(core, name=name)
-            return value if core.shape == shape else sizes.expand(self.b, value, shape, None)
-        core = _corner(arrays[0], [math.gcd(*size.values) if isinstance(size, Varying) else size for size in shape])
-        fits = [_repeats(array, core) for array in arrays]
-        if not all(fits):
-            (collapse(fits, source.axes) if fits[0] else source).refuse()
-        counts = [combine(int.__floordiv__, size, period) for size, period in zip(shape, core.shape, strict=True)]
-        dims = [sizes.dim(size, None) for size in shape]
-        return self.b.op("Tile", self.b.const(core, name=name), sizes.vector(self.b, counts, None), shape=dims)
+        source, sizes = self.graph.constants[tensor], self.graph.sizes
+        names = source.values if isinstance(source, Varying) else [source]
+        arrays = [self._array(name) for name in names]
+        return constant(self.b, sizes, arrays, sizes.shapes[tensor], self._constants[names[0]]["name"], source)
 
     def _layers(self) -> dict[str, tuple[str, str]]:
         """After `finish`: for each ONNX tensor, what the worker calls it and a description of its function."""
@@ -142,17 +131,3 @@ class TracedGraph(SourceGraph):
             tensor = name if name in self.graph.outputs else node.outputs[origin.index]
             found[name] = (tensor, f"{node.name!r}, made by {node.type}{place}")
         return found
-
-
-def _corner(array: Array, shape: Sequence[int]) -> Array:
-    index: Any = (*map(slice, shape), ...)
-    corner: Array = array[index]
-    return corner
-
-
-def _repeats(array: Array, core: Array) -> bool:
-    """Whether `array` is made of copies of `core`."""
-    if not core.size:
-        return False
-    blocks = [n for size, period in zip(array.shape, core.shape, strict=True) for n in (size // period, period)]
-    return bool((array.reshape(blocks) == core.reshape([n for period in core.shape for n in (1, period)])).all())

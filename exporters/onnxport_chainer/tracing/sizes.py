@@ -10,6 +10,7 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from fractions import Fraction
 from typing import Any, NoReturn
@@ -89,7 +90,7 @@ class Sizes:
         """The sizes as an int64 vector."""
         return b.concat([self._integer(b, size, op) for size in sizes], 0)
 
-    def named(self, b: Builder, size: Size, op: Op) -> Dim:
+    def named(self, b: Builder, size: Size, op: Op | None) -> Dim:
         """As `dim`, for builder methods that take nothing else. A computed size is named by an empty tensor."""
         dim = self.dim(size, op)
         if dim is None:
@@ -108,13 +109,13 @@ class Sizes:
             if isinstance(ratio, Fraction):
                 return b.div(b.mul(_multiply(b, dims), ratio.numerator), ratio.denominator)
         for base, dim in near.items():
-            for times, over in ((1, 1), (2, 1), (1, 2), (4, 1), (1, 4)):
-                offset = combine(lambda n, m, times=times, over=over: n - m * times // over, size, base)
+            for times, more, over in ((1, 0, 1), (2, 0, 1), (-1, 0, 1), (1, 0, 2), (1, 1, 2), (4, 0, 1), (1, 0, 4)):
+                offset = combine(lambda n, m, a=times, c=more, d=over: n - (m * a + c) // d, size, base)
                 if isinstance(offset, int) and len(set(base.values)) > 2:  # two points fit too many lines
-                    return b.add(b.div(b.mul(b.shape_tensor([dim]), times), over), offset)
+                    return b.add(b.div(b.add(b.mul(b.shape_tensor([dim]), times), more), over), offset)
         return size.refuse()
 
-    def number(self, b: Builder, number: Varying, op: Op) -> Value:
+    def number(self, b: Builder, number: Varying, op: Op | None) -> Value:
         """A float32 scalar that is a multiple of a power of some sizes, as in a mean or a Gram matrix."""
         for product, dims in _products(self.near(op) | self._seen):
             for power in (1, -1, 0.5, -0.5):
@@ -123,6 +124,15 @@ class Sizes:
                     size = b.squeeze(b.cast(_multiply(b, dims), np.float32), [0])
                     return b.mul(b.pow(size, power), factors[0])
         return number.refuse()
+
+    def scalar(self, b: Builder, number: float | Varying, dtype: np.dtype[Any]) -> Value:
+        """A number of an array that was made from sizes."""
+        if not isinstance(number, Varying):
+            return b.const(number, dtype)
+        if all(float(value).is_integer() for value in number.values):
+            with suppress(Unsupported):
+                return b.cast(b.squeeze(self._integer(b, combine(int, number), None), [0]), dtype)
+        return b.cast(self.number(b, number, None), dtype) if dtype.kind == "f" else number.refuse()
 
     def expand(self, b: Builder, x: Value, sizes: Sequence[Size], op: Op | None) -> Value:
         dims = [self.dim(size, op) for size in sizes]

@@ -8,7 +8,7 @@ from typing import Any, Dict, List, Optional
 import chainer
 import numpy as np
 
-from . import chainer1, following, modes, recurrent, speed, tracer
+from . import chainer1, following, modes, recurrent, sized, speed, tracer
 from .arguments import Arguments
 from .calling import Caller
 from .constants import Constants
@@ -24,6 +24,7 @@ def install(batch_statistics: bool, constants: Dict[str, Any], weights: Any) -> 
     chainer1.install()
     following.install()
     tracer.install()
+    sized.install()
     recurrent.install()
     speed.install()
     chainer.global_config.use_static_graph = False
@@ -67,23 +68,27 @@ class Session:
         """`sizes` has every axis that is not a number, sums such as `past+seq` among them."""
         return [blank([sizes.get(dim, dim) for dim in spec["shape"]], spec["dtype"]) for spec in self._inputs]
 
-    def _tracer(self, keep: Any = None) -> tracer.Tracer:
-        return tracer.Tracer(self._constants, self._request["converted"], keep)
+    def _tracer(self, request: Dict[str, Any]) -> tracer.Tracer:
+        keep = set(request["keep"]) if "keep" in request else None
+        return tracer.Tracer(self._constants, self._request["converted"], keep, request.get("followed"))
 
     def trace(self, request: Dict[str, Any]) -> Dict[str, Any]:
         """One trace for each of `sizes`. The model may fail at any but the first. `skip_state` looks for no state."""
         traces: List[Dict[str, Any]] = []
         later: List[tracer.Tracer] = []
+        done: List[Dict[str, List[str]]] = []
         seeks_state = self._kind == "code" and not request.get("skip_state")
 
         def another() -> tracer.Tracer:
-            later.append(self._tracer())
+            later.append(self._tracer(request))
             return later[-1]
 
         for sizes in request["sizes"] if self._inputs else ():
             try:
                 again = another if seeks_state and not traces else None
-                traces.append(self._caller.run(self._tracer(), self._feed(sizes), again))
+                first = self._tracer(request)
+                traces.append(self._caller.run(first, self._feed(sizes), again))
+                done.append(first.done_at)
             except Failure as failure:
                 if not traces or failure.report["code"] == "write_refused":
                     raise
@@ -106,6 +111,8 @@ class Session:
             "was_training_skipped": self._was_training_skipped,
             "loads_weights": self.source.loads_weights(),
             "thresholds": self.source.thresholds(self._model),
+            "varying": sorted({line for run in done for line in run if any(x.get(line) != run[line] for x in done)}),
+            "methods": self._arguments.methods,
             "overridden": modes.overridden(),
             "normalises": modes.state.normalises,
             "skipped": self.source.skipped(),
@@ -114,13 +121,13 @@ class Session:
 
     def run(self, request: Dict[str, Any]) -> Dict[str, Any]:
         """The values of the names and tensors in `keep`, for one feed."""
-        real = self._tracer(set(request["keep"]))
+        real = self._tracer(request)
         self._caller.run(real, [np.array(array) for array in request["feed"]])
         return {"arrays": [real.kept.get(name) for name in request["keep"]]}
 
     def stream(self, request: Dict[str, Any]) -> Dict[str, Any]:
         """The same for several feeds, with the state that the model keeps between them."""
-        tracers = [self._tracer(set(request["keep"])) for _ in request["feeds"]]
+        tracers = [self._tracer(request) for _ in request["feeds"]]
         self._caller.stream(tracers, [[np.array(array) for array in feed] for feed in request["feeds"]])
         return {"calls": [[real.kept.get(name) for name in request["keep"]] for real in tracers]}
 

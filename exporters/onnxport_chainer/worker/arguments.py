@@ -11,6 +11,7 @@ from .failures import Failure
 from .sources import Model, Source
 
 _LABELS = ("t", "y", "ts", "ys", "label", "labels", "target", "targets", "teacher", "y_data", "t_data")
+_PREDICTING = ("forward", "predict", "fwd", "infer", "inference")
 _NAMED = (inspect.Parameter.POSITIONAL_OR_KEYWORD, inspect.Parameter.KEYWORD_ONLY)
 
 
@@ -35,6 +36,7 @@ class Arguments:
             name for name, p in self._arguments.items() if name and p.default is p.empty and name not in self._keywords
         ]
         self._targets = self._assign(inputs)
+        self.methods = [name for name in _PREDICTING if _is_another_way(model, name, function, len(inputs))]
         self.inputs = [
             name or target or "x{}".format(i or "") for i, (name, target) in enumerate(zip(inputs, self._targets))
         ]
@@ -95,7 +97,7 @@ class Arguments:
         for name in missing:
             if name not in _LABELS:
                 message = "the model also takes {0!r}. Add --input {0}=DIMS or, for a constant, --call {0}=VALUE."
-                raise Failure("usage", "missing_input", message.format(name))
+                raise Failure("usage", "missing_input", message.format(name), methods=self.methods)
         return missing
 
     def call(self, inputs: Sequence[Any]) -> Any:
@@ -135,6 +137,15 @@ def _with_lists(item: Any) -> Any:
 
 def takes_no_arguments(function: Any) -> bool:
     return not any(p.kind in _NAMED and p.default is p.empty for p in inspect.signature(function).parameters.values())
+
+
+def _is_another_way(model: Model, name: str, function: Any, count: int) -> bool:
+    """Whether the link that is called also has this method, and `count` inputs are enough for it."""
+    method = getattr(model.call, name, None) if isinstance(model.call, chainer.Link) else None
+    if not inspect.ismethod(method) or method == function:
+        return False
+    named = [p for p in inspect.signature(method).parameters.values() if p.kind in _NAMED]
+    return sum(p.default is p.empty for p in named) <= count <= len(named)
 
 
 def _function_of(model: Model) -> Any:

@@ -11,6 +11,7 @@ from .constants import Constants
 from .failures import Failure
 from .parameters import persistent_arrays
 from .shapes import blank
+from .sized import watch_tables
 from .sources import Model, Source
 from .state import Snapshot
 from .traced import Traced
@@ -30,7 +31,7 @@ class Caller:
 
     def run(self, tracer: Tracer, feed: Sequence[Any], later: Optional[Callable[[], Tracer]] = None) -> Dict[str, Any]:
         """The trace. `later` makes the tracers for the second call, for more if a list grows, and for a distant one."""
-        with self._from_the_start() as start:
+        with self._from_the_start(tracer) as start:
             trace = self._trace(tracer, feed)
             with contextlib.suppress(Failure):
                 if later:
@@ -44,7 +45,7 @@ class Caller:
 
     def stream(self, tracers: Sequence[Tracer], feeds: Sequence[Sequence[Any]]) -> None:
         """Call the model once for each feed, with the state that it keeps."""
-        with self._from_the_start():
+        with self._from_the_start(tracers[0]):
             for tracer, feed in zip(tracers, feeds):
                 self._trace(tracer, feed)
                 for link in self._links.values():  # to the next call, these are plain values
@@ -53,12 +54,14 @@ class Caller:
                             vars(link)[attribute] = chainer.Variable(np.array(value.data.values))
 
     @contextlib.contextmanager
-    def _from_the_start(self) -> Iterator[Snapshot]:
+    def _from_the_start(self, tracer: Tracer) -> Iterator[Snapshot]:
         saved = Snapshot(self._model.link, self._model.call)
         links = self._links.values()
         unset = [(link, name) for link in links for name in link._persistent if getattr(link, name) is None]
         try:
             self._reset()
+            if tracer.followed is not None:
+                watch_tables(links)
             yield saved
         finally:
             late = [(link, name, getattr(link, name)) for link, name in unset]  # sized by this first call
@@ -88,6 +91,8 @@ class Caller:
                 outputs = self._name_results(tracer, result)
         except (Exception, SystemExit) as error:
             failure = self._source.explain(error, "running the model")
+            if labels:  # they are made up, and may not suit a loss that is written by hand
+                failure.report["methods"] = self._arguments.methods
             # After an escape the code sees blank values, and may well fail.
             if not tracer.escapes or failure.report["code"] == "write_refused":
                 raise failure from None

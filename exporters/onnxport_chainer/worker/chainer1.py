@@ -13,6 +13,7 @@ from chainer.utils import argument
 
 from . import modes
 from .failures import calling_file
+from .function_set import FunctionSet
 
 _GONE = ("test", "train", "use_cudnn", "wscale", "bias", "deterministic")
 """`wscale` and `bias` only set initial values."""
@@ -80,7 +81,7 @@ def install() -> None:
             setattr(owner, name, _adapted(getattr(owner, name), path, same, names.split()))
     for name in _WERE_FUNCTIONS:
         vars(F).setdefault(name, getattr(L, name))
-    vars(chainer).update(FunctionSet=chainer.Chain, ON=True, OFF=False, AUTO="auto")
+    vars(chainer).update(FunctionSet=FunctionSet, ON=True, OFF=False, AUTO="auto")
     chainer.Variable.volatile = False
     _let_gru_be_stateless()
     _let_variables_pass_for_arrays()

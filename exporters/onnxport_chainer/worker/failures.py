@@ -47,6 +47,11 @@ def _users_file(path: str) -> Optional[str]:
     return path[len(_HERE) :] if path.startswith(_HERE) else path.rpartition("site-packages" + os.sep)[2]
 
 
+def is_users_file(path: str) -> bool:
+    """Whether this is the user's code or a library of models, and not Chainer's, NumPy's, Python's or ours."""
+    return _users_file(path) is not None
+
+
 def is_project_file(path: Optional[str]) -> bool:
     """Whether this is the user's own code, and not an installed library."""
     return bool(path and "-packages" not in path and _users_file(path))

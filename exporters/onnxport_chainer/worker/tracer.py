@@ -31,14 +31,22 @@ class _NotPlainArithmetic(BaseException):
 class Tracer:
     """With `keep`, the run is real, and keeps the values of those tensors and names. Else most values are blank.
 
-    `converted` names the functions for which the user has a converter.
+    `converted` names the functions for which the user has a converter. `followed` has the lines at which work on
+    constants is traced: see `sized.py`.
     """
 
     active: Optional["Tracer"] = None
 
     def __init__(
-        self, constants: Constants, converted: Collection[str], keep: Optional[Collection[str]] = None
+        self,
+        constants: Constants,
+        converted: Collection[str],
+        keep: Optional[Collection[str]] = None,
+        followed: Optional[Collection[str]] = None,
     ) -> None:
+        self.followed = followed
+        self.done_at: Dict[str, List[str]] = {}
+        """What each line did with constants, if there are `followed` lines or they are sought."""
         self.nodes: List[Dict[str, Any]] = []
         self.shapes: Dict[str, Sequence[int]] = {}
         self.inputs: Dict[str, Optional[str]] = {}
@@ -91,6 +99,13 @@ class Tracer:
             self.kept[name] = np.array(plain(array))
         return name
 
+    def follows_here(self, work: Any) -> bool:
+        """Note what the running line does with constants, and tell whether that is to be traced."""
+        line = None if self.followed is None or self.is_inside_function else current_line()
+        if line:
+            self.done_at.setdefault(line, []).append(_summary(work))
+        return line in (self.followed or ())
+
     def escaped(self, where: Optional[str]) -> None:
         if self.is_inside_function:
             raise _NotPlainArithmetic
@@ -118,7 +133,8 @@ class Tracer:
         if kind == "GetItem":
             function.slices = tuple(map(_with_plain_ends, function.slices))
         settings, held = read_attributes(function, len(arrays))
-        if not any(isinstance(array, Traced) for array in arrays + held):
+        is_constant = not any(isinstance(array, Traced) for array in arrays + held)
+        if is_constant and not self.follows_here([settings, *arrays, *held]):
             return self._apply_to_constants(node, arrays)
         if kind == "GetItem" and any(isinstance(index, Traced) and index.dtype == bool for index in held):
             self.escaped(current_line())  # the result's shape depends on the mask's values
@@ -201,8 +217,17 @@ class Tracer:
             return [blank(self.scoring.prediction(arrays).shape if is_elementwise(function) else (), np.float32)]
 
 
+def _summary(work: Any) -> str:
+    """Of an array, its shape and its first values."""
+    if isinstance(work, np.ndarray):
+        return repr((work.shape, np.asarray(work).flat[:4].tolist()))
+    return repr([_summary(part) for part in work]) if isinstance(work, (list, tuple)) else repr(work)
+
+
 def _with_plain_ends(index: Any) -> Any:
-    """A computed end of a slice decides a shape, so reading it is an escape."""
+    """A computed end of a slice decides a shape, so reading it is an escape. A list of numbers is an array."""
+    if isinstance(index, (list, range)) and len(index) and all(type(item) is int for item in index):
+        return np.array(index)
     if not isinstance(index, slice):
         return index
     return slice(*(int(end) if isinstance(end, Traced) else end for end in (index.start, index.stop, index.step)))

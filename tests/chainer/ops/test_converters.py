@@ -3,15 +3,16 @@ from contextlib import chdir
 import pytest
 
 import onnxport
-from onnxport.testing import assert_reproduces
+from onnxport.testing import assert_reproduces, supported_opsets
 from onnxport_chainer.ops import ops
 from tests.chainer.cases import CASES as FUNCTIONS
 from tests.chainer.numpy_cases import CASES as NUMPY
+from tests.chainer.size_cases import CASES as SIZES
 from tests.support.running import TARGETS
 
 pytestmark = [pytest.mark.live("chainer"), pytest.mark.usefixtures("chainer")]
 
-CASES = FUNCTIONS + NUMPY
+CASES = FUNCTIONS + NUMPY + SIZES
 ONLY_IN_OLDER_CHAINER = {"MaxPooling2D"}
 NEWEST_WITH_REGIONS = 21
 """ONNX Runtime has no later kernel for them."""
@@ -28,6 +29,13 @@ def test_computes_what_chainer_does(fixture, target, tmp_path):
         assert f"--opset {NEWEST_WITH_REGIONS} or older" in fixture.export(tmp_path, **target).problems[0].message
         target = {"opset": NEWEST_WITH_REGIONS}
     assert_reproduces(fixture, **target, state="reset")
+
+
+@pytest.mark.parametrize("case", SIZES, ids=lambda case: case.name)
+def test_arrays_made_from_sizes_verify_and_hold_at_every_opset(case, tmp_path):
+    fixture = case.fixture()
+    assert fixture.export(tmp_path, verify="require").raise_for_status().verification.reference == "framework"
+    assert_reproduces(fixture, opsets=[opset for opset in supported_opsets() if opset not in (9, 13, 18)])
 
 
 def test_every_converter_has_a_case(tmp_path):

@@ -65,3 +65,11 @@ def test_is_refused_with_the_reason(export, inputs, result, reason):
     report = export(f"return {result}", inputs)
     assert report.status == "unsupported"
     assert reason in report.problems[0].message
+
+
+@pytest.mark.parametrize("label", ["t", "heatmaps"])
+def test_where_the_call_is_a_loss_forward_is_offered(export, label):
+    loss = f"    def __call__(self, x, {label}):\n        return F.sum(self.forward(x) * {label}[:, None])\n"
+    code = model_code("return self.a(x)", a="L.Linear(4, 2)") + loss
+    assert "export net.py:Net.forward instead" in export(code).problems[0].message
+    assert export(code, source="net.py:Net.forward").ok

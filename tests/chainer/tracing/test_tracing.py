@@ -141,7 +141,7 @@ def test_noise_is_not_baked_in(export, code, inputs):
     [
         ("return x * 2 if len(x) > 3 else x + 2", "unsupported"),
         ("return x * min(len(x), 5)", "unsupported"),
-        ("return x + np.arange(len(x))[:, None]", "unsupported"),
+        ("return x + np.array([[i * i] for i in range(len(x))])", "unsupported"),
         ("return x.reshape(2, 2, 2)", "usage"),
     ],
 )

@@ -4,6 +4,7 @@ import os
 import sys
 from dataclasses import replace
 
+import numpy as np
 import pytest
 
 import onnxport
@@ -112,3 +113,26 @@ def test_an_interpreter_that_is_too_old_gets_advice(script, words, tmp_path):
     assert (report.status, codes(report.problems)) == ("unavailable", ["framework_too_old"])
     assert words in report.problems[0].message
     assert "Leave out --python" in report.problems[0].message
+
+
+FUNCTION_SET = """
+import chainer, chainer.functions as F, numpy as np
+
+class Net(chainer.FunctionSet):
+    def __init__(self):
+        super(Net, self).__init__(second=F.Linear(2, 1))
+        self.first = F.Linear(4, 2)
+        for array in self.parameters:
+            array.fill(0.5)
+        self.parameters = (*self.parameters[:2], np.float32([[1, 10]]), np.float32([100]))
+
+    def __call__(self, x):
+        return self.second(self.first(x))
+"""
+
+
+def test_a_function_set_has_its_parameters_in_the_order_of_their_names(export):
+    report = export(FUNCTION_SET, weights=None).raise_for_status()
+    assert_computes(
+        report.output, [{"inputs": {"x": np.ones((1, 4), np.float32)}, "outputs": {"y": np.float32([[127.5]])}}]
+    )

@@ -155,6 +155,13 @@ def reshapes_across_steps(m):
     return [C.reshape(padded, (-1,)), C.reshape(padded, (2, C.FreeDimension)), sequence.future_value(halves)]
 
 
+@case()
+def regrouped_steps(m):
+    """Its transposes cancel, so the output is also an inner tensor, whose axes have another order."""
+    padded = sequence.unpack(C.times(m.sequence(4), m.weight(4, 6)), 0, no_mask_output=True)
+    return [C.to_sequence(C.reshape(padded, (-1, 3)))]
+
+
 def continued(m):
     x, earlier = m.sequence(2), m.sequence(2, sequence_axis=C.Axis("other"))
     state = layers.Recurrence(C.plus)(earlier)
