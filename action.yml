@@ -50,6 +50,8 @@ runs:
         ENVIRONMENTS: ${{ inputs.environments }}
         REQUIREMENTS: ${{ inputs.requirements }}
       run: |
+        # In a container job this Python is not at the path that it was built for, and would not find its library.
+        export LD_LIBRARY_PATH="${PYTHON%/bin/*}/lib${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}"
         venv="$RUNNER_TEMP/onnxport"
         "$PYTHON" -m venv "$venv"
         read -ra words <<< "${EXTRAS//[,$'\n']/ }"
@@ -63,6 +65,7 @@ runs:
     - name: Run the smoke test
       shell: bash
       env:
+        PYTHON: ${{ steps.python.outputs.python-path }}
         MANIFEST: ${{ inputs.manifest }}
         SELECT: ${{ inputs.select }}
         SHARD: ${{ inputs.shard }}
@@ -70,6 +73,7 @@ runs:
         OUT_DIR: ${{ inputs.out-dir }}
         JUNIT: ${{ inputs.junit }}
       run: |
+        export LD_LIBRARY_PATH="${PYTHON%/bin/*}/lib${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}"
         summary=$(mktemp "$RUNNER_TEMP/summary.XXXXXX")
         # The runner must not take a model's name or message for a workflow command.
         token=$(od -An -N16 -tx1 /dev/urandom | tr -d ' \n')

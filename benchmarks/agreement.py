@@ -1,6 +1,7 @@
 """Export two full-size networks with --portable and compare all seven runtimes: python -m benchmarks.agreement
 
-Needs the `pytorch` extra and `onnxport env install caffe2 cntk mxnet openvino tensorflow tvm`. The weights are seeded.
+Needs the `pytorch` extra and `onnxport env install caffe2 cntk mxnet opencv openvino tensorflow tvm`.
+The weights are seeded.
 Prints a Markdown table, and exits 1 unless every runtime agrees on both.
 """
 
@@ -11,7 +12,7 @@ from pathlib import Path
 import onnxport
 from benchmarks.cases import caffe2
 
-RUNTIMES = ("onnxruntime", "openvino", "tensorflow", "tvm", "mxnet", "caffe2", "cntk")
+RUNTIMES = ("onnxruntime", "opencv", "openvino", "tensorflow", "tvm", "mxnet", "caffe2", "cntk")
 TIME_LIMIT = 1800  # TVM's untuned convolutions are slow
 
 

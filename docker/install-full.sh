@@ -9,7 +9,7 @@ trap 'rm -rf "$XDG_CACHE_HOME"' EXIT
 # pip's PyTorch for Linux brings gigabytes of CUDA, so onnxport moves in with conda-forge's CPU build.
 /opt/onnxport/bin/python -I - <<'END'
 from pathlib import Path
-from onnxport._runtime.envs import conda
+from onnxport._process.envs import conda
 
 conda.create(Path("/opt/pytorch"), ["python=3.11", "pip", "pytorch-cpu>=2.13", "torchvision>=0.28"], [])
 END
@@ -17,5 +17,5 @@ END
 ln -sf /opt/pytorch/bin/onnxport /usr/local/bin/onnxport
 rm -rf /opt/onnxport
 
-onnxport env install caffe caffe2 chainer cntk
+onnxport env install caffe caffe2 chainer cntk mxnet
 chown -R onnxport:onnxport "$ONNXPORT_HOME"

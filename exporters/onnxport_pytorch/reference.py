@@ -7,7 +7,6 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from functools import partial
-from importlib import import_module
 from pathlib import Path
 
 import torch
@@ -26,6 +25,7 @@ from onnxport.plugin import (
     UnavailableError,
     UsageError,
 )
+from onnxport_pytorch.gpu_timing import timed_on_gpu
 from onnxport_pytorch.libraries import TORCH_LOCK, cause_of
 from onnxport_pytorch.loading.loaded_model import LoadedModel
 from onnxport_pytorch.tracing.inputs import bind
@@ -147,16 +147,14 @@ class Eager(Reference):
         flat = self._flat_for(feed)
         module = copy.deepcopy(flat.model) if self._loaded.borrowed or on_gpu else flat.model
         module = module.eval().to(device)
-        arguments, keywords = flat.signature.arrange([tensor.to(device) for tensor in flat.tensors(feed)])
+        tensors = flat.tensors(feed)
         if on_gpu:
-            mark_modules(module)
+            return timed_on_gpu(module, lambda: flat.signature.arrange([tensor.to(device) for tensor in tensors]))
+        arguments, keywords = flat.signature.arrange(tensors)
 
         def forward() -> object:
             with torch.inference_mode():
-                result = module(*arguments, **keywords)
-            if on_gpu:
-                torch.cuda.synchronize()
-            return result
+                return module(*arguments, **keywords)
 
         return forward
 
@@ -188,25 +186,3 @@ def nudged_weights(module: torch.nn.Module, nudge: Nudge) -> Iterator[None]:
         finally:
             for name, data in kept.items():
                 floats[name].data = data
-
-
-def mark_modules(module: torch.nn.Module) -> None:
-    """Wrap each submodule's call in an NVTX range of its path, if `nvtx` is installed, for Nsight to show."""
-    try:
-        nvtx = import_module("nvtx")
-    except ImportError:
-        return
-
-    def mark(part: torch.nn.Module, path: str) -> None:
-        def enter(*_: object) -> None:
-            nvtx.push_range(path)
-
-        def leave(*_: object) -> None:
-            nvtx.pop_range()
-
-        part.register_forward_pre_hook(enter)
-        part.register_forward_hook(leave, always_call=True)
-
-    for path, part in module.named_modules():
-        if not isinstance(part, torch.jit.ScriptModule):
-            mark(part, path or type(part).__name__)

@@ -75,6 +75,8 @@ class NodeRun:
     device: str
     start: float
     duration: float
+    run: int = 0
+    """Which of the profiled runs it belongs to, or -1 for one that was not recorded to its end."""
 
 
 class _Reply(TypedDict, total=False):

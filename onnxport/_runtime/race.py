@@ -7,7 +7,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from onnxport._base.problems import OnnxportError, Progress, Report, UnavailableError, add_new
+from onnxport._base.problems import OnnxportError, Problem, Progress, Report, UnavailableError, add_new
 from onnxport._base.specs import Arrays, TensorSpec
 from onnxport._formats.onnx_file import OnnxFile
 from onnxport._runtime.execution import BUILT_IN, RuntimeFailed, TimeLimits, blamed, numeric_outputs, run_model
@@ -106,7 +106,11 @@ class Race:
             outputs=self.wanted,
             time_limits=self.time_limits,
         )
-        report.layers = layer_times(done.profile or [], runs)
+        recorded = {node.run for node in done.profile or []}
+        if -1 in recorded:
+            message = "one run has more nodes than ONNX Runtime's profiler records, so the layers cover only its start."
+            report.warnings.append(Problem("profile_cut_short", f"{message} Profile a shorter input, with --dim."))
+        report.layers = layer_times(done.profile or [], max(len(recorded), 1))
         write_trace(done.profile or [], f"{self.file.path.name} in ONNX Runtime, optimiser off", trace)
         report.trace = trace
 

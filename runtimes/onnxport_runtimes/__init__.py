@@ -13,6 +13,7 @@ ONNXRUNTIME = Runtime(
     devices=("cpu", "cuda"),
     known_cause=causes.in_onnxruntime,
 )
+OPENCV = Runtime(environment="opencv", worker=_WORKERS / "in_opencv.py")
 OPENVINO = Runtime(environment="openvino", worker=_WORKERS / "in_openvino.py")
 TENSORFLOW = Runtime(environment="tensorflow", worker=_WORKERS / "in_tensorflow.py", known_cause=causes.in_tensorflow)
 TVM = Runtime(environment="tvm", worker=_WORKERS / "in_tvm.py")

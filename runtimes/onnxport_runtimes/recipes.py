@@ -11,6 +11,13 @@ MXNET = Recipe(
     platforms=("linux-x86_64",),
 )
 
+OPENCV = Recipe(
+    title="OpenCV",
+    probe="import cv2; cv2.dnn, cv2.Mat, cv2.utils.logging; version = cv2.__version__",
+    module="cv2",
+    pip=("opencv-python-headless==5.1.0.95", "numpy==2.4.6"),
+)
+
 # Importing openvino imports its converter tool, which sends telemetry.
 _OPENVINO_PROBE = """
 import sys

@@ -1,3 +1,6 @@
+import json
+from types import SimpleNamespace
+
 import numpy as np
 import onnx
 import onnxruntime
@@ -5,6 +8,7 @@ import pytest
 
 from onnxport._base.problems import UnavailableError, UsageError
 from onnxport._runtime.execution import RuntimeFailed, parse_runtimes, run_model
+from onnxport_runtimes.worker import in_onnxruntime
 from tests.runtimes.networks import network, padded_average_pool, save
 from tests.support.running import codes
 
@@ -74,3 +78,12 @@ def test_a_run_wholly_on_the_cpu_is_not_passed_off_as_cuda(add_runtime, model):
     add_runtime("gpu", extra=PROFILE.format([("first", "cpu")]), devices=("cpu", "cuda"))
     with pytest.raises(UnavailableError, match="ran no node"):
         run_model("gpu", model, FEED, device="cuda")
+
+
+@pytest.mark.parametrize(("kept", "runs"), [(9, [0, 0, 1, 1]), (8, [0, 0]), (4, [0, 0]), (1, [-1])])
+def test_a_profile_that_is_cut_off_gives_the_runs_that_are_whole(monkeypatch, tmp_path, kept, runs):
+    node = {"name": "a_kernel_time", "ts": 5, "dur": 1, "args": {"op_name": "Relu", "provider": "CPUExecutionProvider"}}
+    (tmp_path / "profile.json").write_text(json.dumps(([node, node, {"name": "model_run"}] * 3)[:kept]))
+    session = SimpleNamespace(run=lambda *_: None, end_profiling=lambda: tmp_path / "profile.json")
+    monkeypatch.setattr(in_onnxruntime, "_session", lambda *_, **__: session)
+    assert [node["run"] for node in in_onnxruntime.profile({"outputs": [], "feed": {}}, 2)] == runs

@@ -16,9 +16,9 @@ ACTION = yaml.safe_load((Path(__file__).parents[2] / "action.yml").read_text())
 INSTALL, SMOKE = (step for step in ACTION["runs"]["steps"] if "run" in step)
 
 
-def run_step(step, temp, **inputs):
+def run_step(step, temp, python="python", **inputs):
     values = {name: spec["default"] for name, spec in ACTION["inputs"].items()} | inputs
-    values["steps.python.outputs.python-path"] = "python"
+    values["steps.python.outputs.python-path"] = python
     variables = {key: values[text.strip("${ }").removeprefix("inputs.")] for key, text in step["env"].items()}
     runner = {"RUNNER_TEMP": str(temp), "GITHUB_STEP_SUMMARY": "summary.md", "GITHUB_ACTION_PATH": "/the action"}
     command = [BASH, "--noprofile", "--norc", "-eo", "pipefail", "-c", step["run"]]
@@ -52,6 +52,25 @@ def test_the_install_step_passes_its_inputs_on(tmp_path, monkeypatch, inputs, wo
     done = run_step(INSTALL, tmp_path, **inputs)
     assert done.returncode == 0, done.stderr
     assert done.stdout.partition("--quiet\n")[2].splitlines() == words
+
+
+@pytest.mark.parametrize("step", [INSTALL, SMOKE], ids=["install", "smoke"])
+def test_python_finds_its_library_where_a_container_has_it(step, tmp_path, monkeypatch):
+    for path in ("tools/x64/bin/python", "onnxport/bin/python", "onnxport/bin/onnxport"):
+        program(tmp_path / path, 'echo "libraries $LD_LIBRARY_PATH"')
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("LD_LIBRARY_PATH", "/theirs")
+    said = run_step(step, tmp_path, python=str(tmp_path / "tools/x64/bin/python")).stdout
+    assert {line for line in said.splitlines() if "libraries" in line} == {
+        f"libraries {tmp_path}/tools/x64/lib:/theirs"
+    }
+
+
+def test_the_full_image_imports_what_exists_and_has_every_original_framework():
+    script = (Path(__file__).parents[2] / "docker/install-full.sh").read_text()
+    imports = [line for line in script.splitlines() if line.startswith("from ")]
+    subprocess.run([sys.executable, "-c", "\n".join([*imports, "conda.create"])], check=True)
+    assert "env install caffe caffe2 chainer cntk mxnet\n" in script
 
 
 def test_a_failing_model_fails_the_step_and_reaches_the_summary(manifest, tmp_path):

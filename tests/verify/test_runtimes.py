@@ -11,7 +11,7 @@ from tests.support.running import cli, cli_json, codes
 
 pytestmark = pytest.mark.slow
 
-SIX = ("caffe2", "cntk", "mxnet", "openvino", "tensorflow", "tvm")
+OTHERS = ("caffe2", "cntk", "mxnet", "opencv", "openvino", "tensorflow", "tvm")
 WRONG_FROM_POOL = 'outputs = {n: a + 1 if n in ("pool", "conv2", "y") else a for n, a in outputs.items()}'
 
 
@@ -153,10 +153,19 @@ def test_tensorflow_takes_the_names_in_a_portable_file(tmp_path):
     assert statuses(onnxport.compare(tmp_path / "model.onnx", runtimes="tensorflow")) == {"tensorflow": "matches"}
 
 
-@pytest.mark.live(*SIX)
+@pytest.mark.live(*OTHERS)
 @pytest.mark.parametrize("build", [small_caffenet, small_vgg])
-def test_a_portable_network_agrees_in_all_seven(build, tmp_path):
+def test_a_portable_network_agrees_in_every_runtime(build, tmp_path):
     save_portable(build(), tmp_path / "model.onnx")
     report = onnxport.compare(tmp_path / "model.onnx")
-    assert statuses(report) == dict.fromkeys(("onnxruntime", *SIX), "matches")
+    assert statuses(report) == dict.fromkeys(("onnxruntime", *OTHERS), "matches")
     assert report.warnings == []
+
+
+@pytest.mark.live("opencv")
+def test_opencv_takes_any_rank_and_several_inputs_and_names_what_it_refuses(tmp_path):
+    model = network("y = Sub(x, z)", "float[2,3,4] x, float[4] z", opset=18)
+    assert statuses(onnxport.compare(save(model, tmp_path / "a.onnx"), runtimes="opencv")) == {"opencv": "matches"}
+    model = network("y = Upsample(x, s)", s=np.float32([1, 1, 2, 2]))
+    (row,) = onnxport.compare(save(model, tmp_path / "b.onnx"), runtimes="opencv").runtimes
+    assert (row.status, "Upsample" in row.error) == ("cannot_load", True), row.error

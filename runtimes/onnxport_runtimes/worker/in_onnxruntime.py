@@ -2,6 +2,7 @@
 
 import json
 import os
+import time
 from typing import Any, Callable, Dict, List, Optional
 
 import onnxruntime
@@ -11,6 +12,8 @@ onnxruntime.disable_telemetry_events()
 FOLLOWS_FEED = True
 _PROVIDERS = {"cpu": "CPUExecutionProvider", "cuda": "CUDAExecutionProvider"}
 _KERNEL_EVENT = "_kernel_time"
+_PROFILED_SECONDS = 10
+"""Recording as many events as the profiler keeps takes about this long."""
 
 
 def version() -> str:
@@ -54,23 +57,40 @@ def device_obstacle(task: Dict[str, Any]) -> Optional[str]:
 
 
 def profile(task: Dict[str, Any], repeats: int) -> List[Dict[str, Any]]:
-    """The nodes of `repeats` runs. One run before them is left out, because it allocates."""
+    """The nodes of up to `repeats` runs. One run before them is left out, because it allocates.
+
+    The profiler stops recording at a million events, which a long loop reaches. Then the runs that it recorded whole
+    are given, or else the first, or else what there is of it, with -1 as the run's number.
+    """
     session = _session(task, profiled=True)
-    for _ in range(1 + max(1, repeats)):
-        session.run(task["outputs"], task["feed"])
+    deadline = time.monotonic() + _PROFILED_SECONDS
+    for done in range(1 + max(1, repeats)):
+        if done < 2 or time.monotonic() < deadline:
+            session.run(task["outputs"], task["feed"])
     with open(session.end_profiling(), encoding="utf-8", errors="replace") as file:
-        events = json.load(file, strict=False)
-    first_run = next(event for event in events if event["name"] == "model_run")
-    warm = first_run["ts"] + first_run["dur"]
+        events = json.load(file, strict=False, object_hook=_only_what_is_read)
     devices = {provider: device for device, provider in _PROVIDERS.items()}
+    runs: List[List[Dict[str, Any]]] = [[]]
+    for event in events:  # each is recorded when it ends, so a run follows its nodes
+        if event["name"] == "model_run":
+            runs.append([])
+        elif event["name"].endswith(_KERNEL_EVENT):
+            runs[-1].append(event)
+    kept = list(enumerate(runs[1:-1] or runs[:-1])) or [(-1, runs[0])]
+    start = min((event["ts"] for event in kept[0][1]), default=0)
     return [
         {
             "name": event["name"][: -len(_KERNEL_EVENT)],
             "op": event["args"]["op_name"],
             "device": devices[event["args"]["provider"]],
-            "start": event["ts"] - warm,
+            "start": event["ts"] - start,
             "duration": event["dur"],
+            "run": number,
         }
-        for event in events
-        if event["name"].endswith(_KERNEL_EVENT) and event["ts"] > warm
+        for number, run in kept
+        for event in run
     ]
+
+
+def _only_what_is_read(entry: Dict[str, Any]) -> Dict[str, Any]:
+    return {key: entry[key] for key in ("name", "ts", "dur", "args", "op_name", "provider") if key in entry}
