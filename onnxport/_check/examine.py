@@ -132,7 +132,7 @@ def _runs_anyway(file: OnnxFile, walk: Walk) -> bool:
     except OrtError:
         return False
     trials.run()
-    return bool(trials.successes)
+    return bool(trials.tried.successes)
 
 
 def _load(file: OnnxFile, walk: Walk, findings: Findings) -> Session | None:
@@ -166,6 +166,6 @@ def _run(
     axes = {axis.removeprefix("?"): axis for axis in dynamic_axes(input_specs(file.model))}
     trials = Trials(file, session, walk.visits, {axes[name]: dims[name] for name in dims if name in axes}, findings)
     trials.run()
-    if successes := trials.successes:
+    if successes := trials.tried.successes:
         result.runs = len(successes)
         result.sizes = {name: [*dict.fromkeys(run.sizes[axis] for run in successes)] for name, axis in axes.items()}

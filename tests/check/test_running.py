@@ -56,8 +56,9 @@ def test_a_shape_that_reads_only_the_batch_from_the_input_pins_the_rest(tmp_path
     assert (problem.where, "'h', 'w'" in problem.message) == ("#3 (y)", True)
 
 
-def test_a_length_that_runs_into_the_batch_is_a_fault(tmp_path):
-    result = examined(tmp_path, reshape("float[batch, time, 4] x", [-1, 5, 4], "float[batch, 5, 4] y"))
+@pytest.mark.parametrize("batch", ["batch", 1])
+def test_a_length_that_runs_into_the_batch_is_a_fault(tmp_path, batch):
+    result = examined(tmp_path, reshape(f"float[{batch}, time, 4] x", [-1, 5, 4], f"float[{batch}, 5, 4] y"))
     assert only_fault(result, "baked_size").where == "reshape"
 
 
@@ -107,6 +108,7 @@ def test_model_that_can_never_run(tmp_path):
         "g (float[2, 3] x, int64[2] s) => (float[?, ?] y) { y = Reshape(x, s) }",
         "g (float[4] x, int64 i) => (float y) { c = Constant <value_int = 100> () j = Sub(i, c) y = Gather(x, j) }",
         reshape("float[1, samples] x", [-1, 1001], "float[?, 1001] y"),
+        "g (float[1, n] x, float[m, 1001] z) => (float[?, ?] y) { s = Shape(z) y = Reshape(x, s) }",
         "g (float[1, n] x, float[1001, 2] w) => (float[1, 2] y) { y = MatMul(x, w) }",
         'g (float[1, n] x, float[1001, 2] w) => (float[1, 2] y) { y = Einsum <equation = "ab,bc->ac"> (x, w) }',
         "g (float[1, n] x) => (float[1] y) { i = Constant <value_int = 999> () y = Gather <axis = 1> (x, i) }",
