@@ -227,8 +227,8 @@ def test_the_exporter_example(checkout, monkeypatch):
 
 
 def test_the_builders_reference_is_complete():
-    page = (ROOT / "docs" / "plugins.md").read_text()
-    assert [name for name in dir(Builder) if name[0] != "_" and not re.search(rf"`{name}[`(]", page)] == []
+    page = builder_reference.PAGE.read_text()
+    assert [name for name in dir(Builder) if name[0] != "_" and not re.search(rf"\b{name}\b", page)] == []
 
 
 @pytest.mark.parametrize("page", PAGES, ids=name_of)

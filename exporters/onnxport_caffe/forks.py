@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 
 from onnxport.graph import listing, needed
-from onnxport.plugin import Job, Problem
+from onnxport.plugin import Job, Problem, UsageError
 from onnxport_caffe.reader import Layer
 
 MISFIT = "do not fit together"
@@ -13,29 +13,38 @@ MISFIT = "do not fit together"
 _RESIZING = ("Interp", "Upsample", "Unpooling", "PriorBox", "PriorBoxClustered", "Reorg", "NdPooling", "Pooling3D")
 
 
-def choose_by_shapes(layers: Sequence[Layer], job: Job, misfits: Callable[[], int]) -> None:
-    """Take the rarer reading of a layer if the user asks, or if the network's shapes fit only with it."""
+def choose_by_shapes(layers: Sequence[Layer], job: Job, misfits: Callable[[], int]) -> list[UsageError]:
+    """Take the rarer reading of a layer if the user asks, or if the shapes fit only with it. Returns what is open."""
 
-    def choose(kind: Sequence[Layer], key: str, asked: bool | None, could_be: bool, note: str) -> None:
+    def choose(kind: Sequence[Layer], key: str, asked: bool | None, could_be: bool, note: str) -> bool:
+        """Whether both readings fit."""
+
         def read(rare: bool) -> None:
             for layer in kind:
                 layer.reading[key] = rare
 
         read(bool(asked))
-        if asked is None and could_be and (before := misfits()):
-            read(True)
-            if misfits() < before:
-                job.warn("fork_inferred", note, op=kind[0].type)
-            else:
-                read(False)
+        if asked is not None or not could_be:
+            return False
+        before = misfits()
+        read(True)
+        after = misfits()
+        read(after < before)
+        if after < before:
+            job.warn("fork_inferred", note, op=kind[0].type)
+        return before == after == 0
 
+    questions = []
     if priors := [layer for layer in layers if layer.type == "PriorBox"]:
         style = job.setting("priors", "", ("truncated", "fractional", "dense"))
         for layer in priors:
             layer.reading["fractional"] = style == "fractional"
         could_be = any(layer.attributes.get("min_size") == [32, 64, 128] for layer in priors)
         note = "the shapes fit only FaceBoxes' PriorBox, which has 21 boxes for the sizes 32, 64 and 128. It was used."
-        choose(priors, "dense", style == "dense" if style else None, could_be, note)
+        if choose(priors, "dense", style == "dense" if style else None, could_be, note):
+            question = "a PriorBox has FaceBoxes' sizes, and no other layer shows whether it makes 21 boxes or 3."
+            readings = {"For FaceBoxes' 21": ["--arg", "priors=dense"], "For SSD's 3": ["--arg", "priors=truncated"]}
+            questions.append(job.ask("missing_setting", question, readings, where=priors[0].where))
     if zooms := [layer for layer in layers if layer.type == "Interp" and "zoom_factor" in layer.attributes]:
         style = job.setting("interp", "", ("deeplab", "multiplied"))
         could_be = not any("shrink_factor" in layer.attributes for layer in layers)
@@ -43,9 +52,13 @@ def choose_by_shapes(layers: Sequence[Layer], job: Job, misfits: Callable[[], in
         choose(zooms, "multiplies", style == "multiplied" if style else None, could_be, note)
     if pools := [layer for layer in layers if _is_like_darknets(layer)]:
         style = job.setting("pooling", "", ("caffe", "darknet"))
-        could_be = any(layer.type == "Upsample" for layer in layers)
         note = "the shapes fit only if 2x2 pooling with a stride of 1 keeps the size, as in Darknet, so it does."
+        could_be = any(layer.type == "Upsample" for layer in layers)
         choose(pools, "keeps_size", style == "darknet" if style else None, could_be, note)
+        if not style and not pools[0].reading["keeps_size"]:
+            note = "2x2 pooling with a stride of 1 loses a row and a column, as in Caffe. In the tiny YOLOs' forks it"
+            job.warn("fork_possible", f"{note} keeps the size: --arg pooling=darknet.", op="Pooling")
+    return questions
 
 
 def _is_like_darknets(layer: Layer) -> bool:

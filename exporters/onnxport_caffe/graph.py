@@ -81,7 +81,7 @@ class CaffeGraph(SourceGraph):
         )
         align_crops(layers, self.net.version == "V1", job)
         forks.choose_by_company(self.net.layers, job)
-        forks.choose_by_shapes(layers, job, lambda: self._count_misfits(layers))
+        self._open_forks = forks.choose_by_shapes(layers, job, lambda: self._count_misfits(layers))
 
     def _count_misfits(self, layers: list[Layer]) -> int:
         """In the whole network, at the prototxt's own sizes, so that no option changes which fork it seems to be."""
@@ -175,7 +175,7 @@ class CaffeGraph(SourceGraph):
         ]
 
     def questions(self, walker: Walker) -> list[UsageError]:
-        return [*self._open_stages, *self._context.questions[:1]]
+        return [*self._open_stages, *self._open_forks, *self._context.questions[:1]]
 
     def count_parameters(self, walker: Walker) -> int | None:
         if all(walker.values[name].known for layer in self.layers for name in layer.outputs):

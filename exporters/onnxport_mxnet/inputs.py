@@ -9,6 +9,7 @@ import numpy as np
 from onnxport.graph import BATCH, MAX_RANK, Dim, Value
 from onnxport.plugin import Role, SourceInput
 from onnxport_mxnet.nodes import MxnetNode
+from onnxport_mxnet.outputs import descendants
 from onnxport_mxnet.params import DTYPES
 from onnxport_mxnet.symbol import Node
 
@@ -18,6 +19,7 @@ _KEEP_VALUES = (
 )
 _EMBEDDINGS = ("Embedding", "_contrib_SparseEmbedding")
 _TAKE_LENGTHS = ("SequenceMask", "SequenceLast", "SequenceReverse")
+_SOFTMAXES = ("softmax", "log_softmax", "softmin")
 
 
 def declared_shape(variable: Node) -> tuple[int, ...] | None:
@@ -62,21 +64,34 @@ def find_role(
         operands = [values[tensor] for tensor in node.inputs if tensor in values and values[tensor].known]
         if len(operands) != len(node.inputs):
             continue
-        axis = node.attributes.get("axis", 0)
         if node.type in _EMBEDDINGS and slot == 0:
             return _index(operands[1].shape[0])
         if node.type == "one_hot":
             return _index(node.attributes["depth"])
         if node.type == "take" and slot == 1:
-            return _index(operands[0].shape[axis])
+            return _index(operands[0].shape[node.attributes.get("axis", 0)])
         if node.type in ("ROIPooling", "_contrib_ROIAlign") and slot == 1:
             return Role("boxes")
-        if node.type in _TAKE_LENGTHS and slot == 1:
-            steps = operands[0].shape[axis]
-            for other in inputs:
-                if other.name != name and steps in other.shape:
-                    return Role("lengths", of=other.name, axis=other.shape.index(steps))
-            return Role("lengths")
+    return _lengths(name, nodes, values, inputs)
+
+
+def _lengths(
+    name: str, nodes: Sequence[MxnetNode], values: Mapping[str, Value], inputs: Sequence[Value]
+) -> Role | None:
+    """An input that decides an operator's lengths and not its data. MXNet reads out of bounds if one is too long."""
+    made = {name, *descendants(nodes, [name])}
+    is_direct = {id(node) for node, _ in _uses(name, nodes)}
+    for node in nodes:
+        if node.type not in (*_TAKE_LENGTHS, *_SOFTMAXES) or [x in made for x in node.inputs] != [False, True]:
+            continue
+        data = values.get(node.inputs[0])
+        if data is None or not data.known or not (id(node) in is_direct or values[name].rank == 1):
+            continue
+        steps = data.shape[node.attributes.get("axis", -1 if node.type in _SOFTMAXES else 0)]
+        for other in inputs:
+            if other.name != name and isinstance(steps, str) and steps in other.shape:
+                return Role("lengths", of=other.name, axis=other.shape.index(steps))
+        return Role("lengths", steps if isinstance(steps, int) else None)
     return None
 
 

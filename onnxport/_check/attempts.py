@@ -16,7 +16,7 @@ from onnxport._check.nodes import Visit
 from onnxport._formats.metadata import read_metadata
 from onnxport._formats.onnx_file import OnnxFile, input_specs
 from onnxport._inputs.made_up import Style, made_up_value
-from onnxport._inputs.sizes import batch_axes
+from onnxport._inputs.sizes import batch_axes, batch_positions
 from onnxport._runtime.ort import OrtError, Session
 
 Sizes = Mapping[str, int]
@@ -44,6 +44,9 @@ class Attempts:
         self._inputs = {info.name: info.type for info in model.graph.input if info.name in names}
         channels = channel_sizes(specs, visits)
         self.batch = batch_axes(specs)
+        positions = batch_positions(specs)
+        self.state_axes = [str(s.shape[positions[str(s.name)]]) for s in specs if s.shape and s.name in positions]
+        """The axis of each input that is likeliest to be its batch."""
         axes = dynamic_axes(specs)
         self.others = [axis for axis in axes if axis not in self.batch and axis not in channels]
         chosen = {**dict.fromkeys(self.batch, 2), **channels, **read_metadata(model).sizes, **dims}

@@ -5,10 +5,12 @@ The runtime's optimiser fuses and renames nodes, so a failure is repeated on the
 
 from __future__ import annotations
 
+import math
 import re
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from fractions import Fraction
 from functools import cached_property
 
 import numpy as np
@@ -23,6 +25,7 @@ from onnxport._formats.onnx_file import LARGE, OnnxFile, graphs
 from onnxport._runtime.ort import OrtError, Session
 
 _FAILING_NODE = re.compile(r"Non-zero status code returned while running (\w+) node\. Name:'(.*?)' Status Message: ")
+_BROADCASTING = ("Add", "And", "Div", "Equal", "Greater", "Less", "Max", "Min", "Mul", "Or", "Pow", "Sub", "Where")
 
 
 @dataclass(frozen=True)
@@ -114,3 +117,14 @@ def fixed_count(visit: Visit) -> int | None:
         return None
     given = [*shapes_of(visit)[0], *[1] * len(target)]
     return int(np.prod([size or given[axis] or 0 for axis, size in enumerate(target)]))
+
+
+def misfit(visit: Visit) -> dict[int, Fraction]:
+    """The proportion of sizes that must be equal and are not: a Reshape's two counts, or each axis of a broadcast."""
+    shapes = [[size or 0 for size in fixed_shape(visit.types[name])] for name in visit.node.input if name]
+    pairs = []
+    if (count := fixed_count(visit)) is not None:
+        pairs = [(math.prod(shapes[0]), count)]
+    elif visit.node.op_type in _BROADCASTING:
+        pairs = [(1, 1) if 1 in pair else pair for pair in zip(shapes[0][::-1], shapes[-1][::-1], strict=False)]
+    return {axis: Fraction(one, other) for axis, (one, other) in enumerate(pairs) if other and one != other}

@@ -110,6 +110,10 @@ def _try_runtimes(result: FileCheck, names: Sequence[str], time_limit: float, pr
     from onnxport._verify.results import CompareReport
     from onnxport._verify.runtimes import compare_runtimes
 
+    if any(warning.code == "made_up_input_failed" for warning in result.warnings):
+        message = "no runtime was tried, since no made-up input ran. Give --dim, or use `onnxport compare --data`."
+        result.status, result.problems = "usage", [Problem("unproven", message, result.file)]
+        return
     sizes = {axis: tried[0] for axis, tried in result.sizes.items()}
     with reporting(found := CompareReport(model=result.file)):
         compare_runtimes(found, {"dims": sizes}, names, None, TimeLimits(time_limit), progress)

@@ -93,6 +93,8 @@ def find_schema(visit: Visit, findings: Findings, *, will_run: bool) -> OpSchema
     if (domain, op) in _runtime_operators():
         if not domain:
             text = f"ONNX Runtime has this operator, but opset {version} has not, so other tools may refuse the model."
+            if later := [s.since_version for s in _history() if s.name == op and s.since_version > version]:
+                text += f" The standard has it from opset {min(later)}."
             findings.warn("nonstandard_operator", text, at)
     elif domain in _STANDARD_DOMAINS:
         findings.fault("unknown_operator", _why_unknown(op, version, domain, removed=schema is not None), at)

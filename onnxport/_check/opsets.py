@@ -28,7 +28,7 @@ def check_other_opsets(model: onnx.ModelProto, walk: Walk, findings: Findings) -
     likely = [opset for opset in opsets if suspects and all(_is_sound(visit, opset) for visit in suspects)]
     for opset in likely[:_MOST_WALKS]:
         Walk(model, trial := Findings(), will_run=False, opset=opset)
-        if not trial.blocking & _OF_DEFINITIONS:
+        if not trial.blocking & _OF_DEFINITIONS and not trial.has("nonstandard_operator"):
             text = (
                 f"the file says opset {stamped}, but its nodes are sound in opset {opset}, so it may only be stamped"
                 f" wrongly. Export it again at a chosen opset, or set the version in opset_import to {opset} and"

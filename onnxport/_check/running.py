@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from itertools import chain
 
 from onnxport._base.problems import MEMORY_ADVICE, InvalidError, UsageError
 from onnxport._base.specs import show_shape
 from onnxport._check.attempts import Attempt, Attempts, Sizes, doubled, names_of, resized, shown
-from onnxport._check.blame import Failure, fixed_count, is_valid, shapes_of
+from onnxport._check.blame import Failure, fixed_count, is_valid, misfit, shapes_of
 from onnxport._check.findings import Findings
 from onnxport._check.input_needs import Influence, likely_sizes
 from onnxport._check.nodes import Visit
@@ -17,6 +18,9 @@ from onnxport._runtime.ort import Session
 
 _USUAL_SIZES = (32, 224, 256, 360)
 """Between them, they are multiples of every number up to 10."""
+_LONG = 1024
+"""For a window of sound."""
+_MOST_DOUBLINGS = 8
 
 
 class Trials:
@@ -39,7 +43,7 @@ class Trials:
             if working is None:
                 self._never_ran()
                 return
-            self._vary_batch(working)
+            working = self._vary_batch(working)
             self._vary_others(working)
         except (InvalidError, UsageError) as error:  # no input could be made up
             self._findings.warn("not_run", f"the model loads, but it was not run: {error.cause}.")
@@ -56,25 +60,34 @@ class Trials:
         ]
         candidates += [resized(start, self.tried.batch, size) for size in (3, 4, *self._hints)]
         candidates += [resized(start, self.tried.others, size) for size in (*self._hints, *_USUAL_SIZES)]
-        return self.tried.first_working(candidates)
+        candidates += [resized(sizes, self.tried.state_axes, 2) for sizes in candidates]
+        candidates.append(resized(single, self.tried.others, _LONG))
+        return self.tried.first_working(chain(candidates, self._until_filled(candidates[-1])))
 
-    def _vary_batch(self, working: Sizes) -> None:
+    def _until_filled(self, sizes: Sizes) -> Iterator[Sizes]:
+        """Larger sizes, for as long as a Reshape fails for want of elements. The model may cut its input short."""
+        for _ in range(_MOST_DOUBLINGS if self.tried.others else 0):
+            node = self.tried.given(self.tried.located(self.tried.at(sizes)), sizes)
+            if node is None or fixed_count(node) is None or min(misfit(node).values(), default=1) >= 1:
+                return
+            sizes = doubled(sizes, self.tried.others)
+            yield sizes
+
+    def _vary_batch(self, working: Sizes) -> Sizes:
+        """Returns sizes that work, in which all that turned out to be batch axes have one size."""
         if not self.tried.batch:
-            return
+            return working
         size = working[self.tried.batch[0]]
         attempts = [self.tried.at(resized(working, self.tried.batch, other)) for other in (2, 3, 1) if other != size]
         failures = [attempt for attempt in attempts if attempt.error]
         if not failures or self._lacked_memory(failures[0]):
-            return
+            return working
+        if joined := self._join_batch(working):
+            return self._vary_batch(joined)
         others = [resized(working, self.tried.batch, other) for other in (1, 2, 3, size * 2) if other != size]
         if self.tried.first_working(others):
             self._some_sizes_fail(failures[0], self.tried.batch)
-            return
-        # A state may have the batch under another name.
-        twins = [axis for axis in self.tried.others if working[axis] == size]
-        groups = [[*self.tried.batch, *axes] for axes in (*zip(twins), twins)]
-        if self.tried.first_working(resized(working, axes, size + 1) for axes in groups):
-            return
+            return working
         failure = self.tried.located(failures[0])
         text = (
             f"the batch size {size} is baked in, though the axis {names_of(self.tried.batch)} is declared dynamic. At"
@@ -82,6 +95,19 @@ class Trials:
             " and a dynamic batch axis, or declare the axis fixed."
         )
         self._findings.fault("baked_batch", text, failure.place)
+        return working
+
+    def _join_batch(self, working: Sizes) -> Sizes | None:
+        """A recurrent state may have the batch under another name, or none. Its axis is then a batch axis too."""
+        batch, others = self.tried.batch, self.tried.others
+        twins = [axis for axis in others if working[axis] == working[batch[0]]]
+        states = [axis for axis in self.tried.state_axes if axis in others]
+        for axes in filter(None, (*zip(twins), *zip(states), twins, states)):
+            sizes = [resized(working, [*batch, *axes], size) for size in (2, 3)]
+            if not any(self.tried.at(each).error for each in sizes):
+                self.tried.batch, self.tried.others = [*batch, *axes], [axis for axis in others if axis not in axes]
+                return sizes[0]
+        return None
 
     def _vary_others(self, working: Sizes) -> None:
         if not self.tried.others:
@@ -90,6 +116,11 @@ class Trials:
         if self.tried.first_working([grown, doubled(working, self.tried.others)]) or self._lacked_memory(
             self.tried.at(grown)
         ):
+            return
+        shrunk = {**working, **{axis: max(3 * working[axis] // 4, 1) for axis in self.tried.others}}
+        raised = {**working, **{axis: 5 * working[axis] // 4 for axis in self.tried.others}}
+        if self.tried.first_working(sizes for sizes in (shrunk, raised) if sizes != working):  # a range of sizes
+            self._some_sizes_fail(self.tried.at(grown), self.tried.others)
             return
         failure = self.tried.located(self.tried.at(grown))
         if not self._report_pinned(failure, self.tried.at(grown)):
@@ -149,7 +180,8 @@ class Trials:
         alike = [(other, its) for other, its in failures if other.place == failure.place]
         if self.tried.others and self._report_pinned(failure, attempt):
             return
-        if failure.place and not self._influence.could_fail(failure.position) and self._fails_at_any_size(alike):
+        is_certain = failure.place and not self._influence.could_fail(failure.position)
+        if is_certain and (self._fails_at_any_size(alike) or self._misfits_at_any_size(failure, alike[-1][1].sizes)):
             sizes = " at every size tried," if self.tried.start else ""
             text = (
                 f"it fails{sizes} whatever the input's values ({failure.cause}). Change it, or export the model again."
@@ -179,3 +211,12 @@ class Trials:
             return False
         small, large = self.tried.given(failure, smallest.sizes), self.tried.given(failure, largest)
         return bool(small and large and (is_valid(large) or shapes_of(small) == shapes_of(large)))
+
+    def _misfits_at_any_size(self, failure: Failure, sizes: Sizes) -> bool:
+        """Whether the node's shapes are out of step by a proportion that no axis changes, as 10 is with 3 times 3."""
+        before = self.tried.given(failure, sizes)
+        if before is None or not misfit(before):
+            return False
+        groups = [self.tried.others, *zip(self.tried.start)]
+        after = [self.tried.given(failure, doubled(sizes, axes)) for axes in groups]
+        return after[0] is not None and all(misfit(node) == misfit(before) for node in after if node)

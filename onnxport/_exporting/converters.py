@@ -8,9 +8,9 @@ import traceback
 from collections.abc import Sequence
 from typing import Any
 
-from onnxport._base.problems import InvalidError, OnnxportError, UsageError
+from onnxport._base.problems import InvalidError, OnnxportError, Problem, UsageError
 from onnxport._formats.sniff import require_file
-from onnxport.graph import Builder, Converter, InvalidNode, Op, Registry, Unsupported, Value
+from onnxport.graph import BadAttribute, Builder, Converter, InvalidNode, Op, Registry, Unsupported, Value
 
 HOW_TO_ADD = "you can supply a missing converter with --converters FILE.py, as docs/plugins.md shows."
 
@@ -66,6 +66,15 @@ def _blame_if_built(error: InvalidNode, file: str) -> None:
     if lines and frames[-1].filename not in (file, inspect.getfile(Op)):
         error.args, error.converter = (f"the converter fails at line {lines[-1]}: {error}",), file
         error.advice = "Compare that call with docs/builder.md. If it is right, the model or its --input is wrong."
+    elif lines and isinstance(error, BadAttribute):
+        error.advice = f"Line {lines[-1]} of {file} reads it. Correct that line, or the model's file."
+
+
+def blame_converters(error: OnnxportError, files: Sequence[str]) -> None:
+    """A result that onnx or ONNX Runtime refuses is likelier to be the fault of the user's converters than of ours."""
+    if files and error.problems[0].code in ("checker_failed", "does_not_load", "does_not_run"):
+        message = "a converter in this file may have made that node. Compare its arguments with docs/builder.md."
+        error.problems += [Problem("converter_suspected", message, file) for file in files]
 
 
 def converter_failure(file: str, what: str, error: BaseException) -> InvalidError:

@@ -24,6 +24,7 @@ from onnxport._base.specs import TensorSpec, dynamic_axes
 from onnxport._base.staging import writing
 from onnxport._exporting.choosing import choose_exporter, refuse_unused_settings
 from onnxport._exporting.contract import Conversion, Exporter
+from onnxport._exporting.converters import blame_converters
 from onnxport._exporting.settings_files import settings_files
 from onnxport._exporting.watching import Watch
 from onnxport._formats.metadata import Metadata, write_metadata
@@ -160,6 +161,7 @@ class Pipeline(ABC):
         try:
             self.attempt(graphs, stage)
         except OnnxportError as error:
+            blame_converters(error, self.job.converters)
             return error
         return None
 

@@ -215,6 +215,7 @@ class ShapeSearch:
         has_depth = any(keys[0][1] == "DEPTH" for keys in unknowns)  # it trades against the sides
         is_square = _SIDES not in unknowns or (sides is not None and not has_depth)
         is_open = any(not any(word.isupper() for word in text.split(",")) for text in guess.templates.values())
+        is_open |= any(key[1] == "STEPS" and guess[key] == 1 for keys in unknowns for key in keys)  # it may be no axis
         is_only = is_square and not is_open and all(map(self._misfit, others))
         return replace(found, shapes=guess.shapes, is_only=is_only, sides=sides)
 

@@ -60,7 +60,8 @@ def fitted(arrays: Mapping[str, Array], specs: Sequence[TensorSpec], file: StrPa
     for spec in specs:
         name = str(spec.name)
         if name not in found:
-            message = f"has no array for the input {name!r}, only for {listing(arrays) or 'none'}. Add 'in/{name}'."
+            message = f"has no array for the input {name!r}, only for {listing(arrays) or 'none'}. Add 'in/{name}'"
+            message += "." if spec.shape is None else f", of the shape {show_shape(spec.shape)}."
             raise UsageError("data_does_not_fit", message, file=file)
         if spec.shape is not None and not _fits(found[name].shape, spec.shape):
             message = (

@@ -55,7 +55,7 @@ class RuntimeFailed(UnsupportedError):
             "timed_out": ("did not finish", "Raise --time-limit, or use a smaller input."),
         }[kind]
         if name == BUILT_IN and kind != "timed_out":
-            advice = "Run `onnxport check` on it."
+            advice = "Run `onnxport check` on it. If it passes, give one of the sizes that it lists with --dim."
         if is_too_new(reason):
             what, advice = "is too old for it", "Upgrade it, or export at an older opset."
         if lacks_memory(reason):

@@ -110,7 +110,7 @@ class _Table:
         try:
             return self._outputs(BUILT_IN, None, optimise=False)
         except RuntimeFailed as error:
-            message = f"there is no reference: {error.problems[0].message} Or give --data with out/NAME arrays."
+            message = f"there is no reference: {error.problems[0].message}"
             raise InvalidError("reference_failed", message, file=self.file.path) from None
 
     def add(self, name: str, *, required: bool) -> None:

@@ -40,6 +40,8 @@ from onnxport._verify.suppression import with_inner_tensors
 
 _CALLS = 3
 
+_IF_THE_SOURCE_FAILS = " Give it inputs that it takes, with --input or --data, or pass --expect IO.npz instead."
+
 
 class Verifier:
     """Verifies one written file. `result` holds what was found so far, also after `verify` has raised.
@@ -116,7 +118,7 @@ class Verifier:
             self._require_agreement(runs if source else self._once_unoptimised(runs), None)
             with differing(self.result):
                 replay.require_same_inner_tensors(self._file, self._comparison.tolerance)
-        advice = advice[:1].upper() + advice[1:] + " Pass --expect IO.npz instead." * bool(self._hints.reference)
+        advice = advice[:1].upper() + advice[1:] + _IF_THE_SOURCE_FAILS * bool(self._hints.reference)
         if required and not (source or recorded):
             raise UnavailableError("no_reference", f"--verify require has nothing to compare with. {advice}")
         for feed in () if source else self.runner.run_alone(self._plan, self._real, self._valid):

@@ -20,7 +20,7 @@ from onnxport.graph._arithmetic import Reduction, Softmax
 from onnxport.graph._builder import Builder
 from onnxport.graph._finish import Names
 from onnxport.graph._ops import Converter, Op, Registry, SourceNode
-from onnxport.graph._values import InvalidNode, Maker, UnknownShape, Unsupported, Value, WrongSize
+from onnxport.graph._values import BadAttribute, InvalidNode, Maker, UnknownShape, Unsupported, Value, WrongSize
 from onnxport.graph._walker import Origin, Walker, needed, require_outputs
 from onnxport.graph._windows import Window
 
@@ -31,6 +31,7 @@ __all__ = [
     "MAX_RANK",
     "Array",
     "Arrays",
+    "BadAttribute",
     "Builder",
     "Converter",
     "Dim",

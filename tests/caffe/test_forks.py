@@ -64,6 +64,25 @@ def test_the_shapes_reveal_faceboxes_even_beyond_the_chosen_output(export):
     assert "FaceBoxes" in warning(report, "fork_inferred")
 
 
+def test_faceboxes_sizes_are_asked_about_if_no_shape_decides(export):
+    text = declare(x=(1, 1, 2, 2)) + layer("PriorBox", "min_size: [32, 64, 128]", "x x", "p")
+    assert_refused(export(text), "usage", "missing_setting", "priors=dense", "priors=truncated")
+    assert shapes(export(text, args={"priors": "truncated"}).raise_for_status().outputs) == {"p": (1, 2, 48)}
+
+
+@pytest.mark.parametrize(
+    ("kind", "settings", "bottoms", "lacking"),
+    [
+        ("Pooling", "", "x", "kernel_size"),
+        ("DeformableConvolution", "num_output: 4 kernel_size: 1", "x moves", "deformable_group"),
+    ],
+)
+def test_a_missing_setting_is_named_and_the_weights_are_not_blamed(export, kind, settings, bottoms, lacking):
+    report = export(declare(x=(1, 4, 3, 3), moves=(1, 2, 3, 3)) + layer(kind, settings, bottoms), weights="none")
+    assert f"{lacking} is missing" in report.problems[0].message
+    assert "weights" not in report.problems[0].message
+
+
 @pytest.mark.parametrize(("size", "is_inferred"), [((7, 15), False), ((8, 16), True), ((9, 9), None)])
 def test_the_shapes_decide_how_interp_zooms(export, size, is_inferred):
     text = declare(x=(1, 2, 4, 8), skip=(1, 2, *size)) + layer("Interp", "zoom_factor: 2", tops="a")
@@ -143,7 +162,9 @@ def test_whose_roi_align_it_is(export, settings, after, args, side):
 
 def test_the_shapes_reveal_darknets_pooling(export):
     text = declare(x=(1, 1, 3, 3)) + layer("Pooling", "pool: MAX kernel_size: 2 stride: 1 pad: 0", tops="p")
-    assert shapes(export(text).raise_for_status().outputs) == {"p": ("batch", 1, 2, 2)}
+    report = export(text).raise_for_status()
+    assert shapes(report.outputs) == {"p": ("batch", 1, 2, 2)}
+    assert "pooling=darknet" in warning(report, "fork_possible")
     report = export(text + layer("Upsample", "scale: 1", "p", "u") + layer("Concat", "", "u x")).raise_for_status()
     assert "Darknet" in warning(report, "fork_inferred")
 

@@ -56,8 +56,18 @@ CASES = [
             "F.matmul(h, h, transb=True) * (np.arange(t)[:, None] >= np.arange(t)).astype('f')",
             "F.matmul(h, h, transb=True) * np.tril(np.ones((t, t), 'f'))",
             "F.matmul(h, h, transb=True) + np.triu(np.full((t, t), -9, 'f'), 1)",
+            "F.matmul(np.triu(np.tril(np.ones((t, t), 'f')), -2), h[0])",
             "F.matmul(h, h, transb=True) + np.eye(t, k=-1, dtype='f') * np.tri(t, dtype='f')",
         ],
+        11,
+    ),
+    Case(
+        "an array of a dynamic size that is filled",
+        WORDS,
+        ["h + waves"],
+        LINKS,
+        f"{START}; waves = np.empty((t, 4), 'f'); angles = np.arange(t)[:, None] * np.array([1, 0.1])"
+        "; waves[:, 0::2] = np.sin(angles); waves[:, 1::2] = np.cos(angles)",
         11,
     ),
     sized(

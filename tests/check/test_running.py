@@ -74,6 +74,40 @@ def test_a_batch_that_a_state_has_under_another_name_is_not_called_baked(tmp_pat
     assert result.problems == []
 
 
+@pytest.mark.parametrize("join", ["Add(x, h)", "Concat <axis = 1> (x, h)"])
+def test_a_state_with_a_nameless_batch_axis_runs_at_the_batch_size(tmp_path, join):
+    text = f"g (float[?, 4] x, float[2, ?, 4] s) => (float[?, ?] y) {{ h = Gather(s, zero) y = {join} }}"
+    result = examined(tmp_path, text, zero=np.int64(0))
+    assert_clean(result)
+    assert {1, 2, 3} <= set(result.sizes["x.0"])
+
+
+def test_a_range_of_sizes_before_a_reshape_is_not_a_pinned_size(tmp_path):
+    text = """g (float[b, 1, h, w] x) => (float[b, 4] y) {
+        p = MaxPool <kernel_shape = [32, 32], strides = [32, 32]> (x) y = Reshape(p, s) }"""
+    only_warning(examined(tmp_path, text, s=np.array([0, 4])), "size_not_accepted")
+
+
+@pytest.mark.parametrize("length", [500, 5000])
+def test_an_input_that_is_cut_short_before_a_reshape_is_not_pinned(tmp_path, length):
+    text = "g (float[1, n] x) => (float[?, 50] y) { c = Slice(x, zero, end, one) y = Reshape(c, s) }"
+    bounds = {"zero": np.array([0]), "end": np.array([length]), "one": np.array([1])}
+    assert_clean(examined(tmp_path, text, s=np.array([length // 50, 50]), **bounds))
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "s = Constant <value_ints = [0, 0, 3, 3]> () r = Reshape(x, s) y = Flatten(r)",
+        "s = Shape(x) o = Constant <value_ints = [0, 0, 1]> () t = Add(s, o) r = Reshape(x, t) y = Flatten(r)",
+        "a = Concat <axis = 1> (x, x, x) c = Concat <axis = 1> (x, x) r = Add(a, c) y = Flatten(r)",
+    ],
+)
+def test_sizes_that_are_out_of_step_at_every_length_are_a_fault(tmp_path, body):
+    result = examined(tmp_path, f"g (float[b, n, 10] x) => (float[b, ?] y) {{ {body} }}")
+    assert only_fault(result, "run_failed").where.endswith("(r)")
+
+
 DILATED = 'c = Conv <auto_pad = "SAME_UPPER", dilations = [2, 2]> (x, k)'
 
 
@@ -111,7 +145,7 @@ def test_model_that_can_never_run(tmp_path):
         "g (float[1, n] x, float[m, 1001] z) => (float[?, ?] y) { s = Shape(z) y = Reshape(x, s) }",
         "g (float[1, n] x, float[1001, 2] w) => (float[1, 2] y) { y = MatMul(x, w) }",
         'g (float[1, n] x, float[1001, 2] w) => (float[1, 2] y) { y = Einsum <equation = "ab,bc->ac"> (x, w) }',
-        "g (float[1, n] x) => (float[1] y) { i = Constant <value_int = 999> () y = Gather <axis = 1> (x, i) }",
+        "g (float[1, n] x) => (float[1] y) { i = Constant <value_int = 9999> () y = Gather <axis = 1> (x, i) }",
         "g (float[1, 1, h, w] x) => (float[1, ?, ?, ?] y) { y = SpaceToDepth <blocksize = 11> (x) }",
     ],
 )

@@ -126,3 +126,19 @@ def test_a_mistake_in_a_converters_file_is_located(code, problem, words):
     (found,) = onnxport.export("net.pbtxt", inputs="x=1,3", converters="mine.py").problems
     assert (found.code, found.file) == (problem, "mine.py")
     assert words in found.message
+
+
+@pytest.mark.parametrize(
+    "factor",
+    [
+        "b.op('Relu', op.inputs[0], shape=[3, 3])",
+        "b.op('Pad', op.inputs[0], b.ints([0] * 4), mode='replicate')",
+        "b.gather(op.inputs[0], b.ints([9]), 1)",
+        "op.number('sharpness')",
+    ],
+)
+def test_a_mistake_that_shows_later_names_the_converters_file(factor):
+    Path("net.pbtxt").write_text('op { input: "x" output: "y" type: "Times" } external_output: "y"')
+    Path("mine.py").write_text(SCALING.format("Times", factor))
+    report = onnxport.export("net.pbtxt", inputs="x=1,3", converters="mine.py")
+    assert any("mine.py" in f"{problem.file} {problem.message}" for problem in report.problems)

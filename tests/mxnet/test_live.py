@@ -51,6 +51,13 @@ def test_same_pooling_verifies_with_the_one_pad_that_older_versions_took():
     assert_verified(export(inputs=["batch,2,steps"], verify="require"))
 
 
+@pytest.mark.parametrize("steps", ["steps", 2])
+def test_lengths_are_made_up_within_their_axis_though_they_pass_through_arithmetic(steps):
+    nodes = [("_mul_scalar same lengths", {"scalar": 1}), ("Cast whole same", {"dtype": "int32"})]
+    save(*nodes, ("softmax weights data whole", {"use_length": True}), weights=None)
+    assert_verified(export(inputs=[f"data=batch,{steps}", "lengths=batch"], verify="require"))
+
+
 def test_the_names_of_mxnet_2_verify():
     save(("_npi_sum total data", {"axis": [1]}), weights=None, version=20000)
     assert_verified(export(verify="require"))

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from onnxport.graph import Builder, InvalidNode, Message, Op, Unsupported, Value, Window, require_size
+from onnxport.graph import BadAttribute, Builder, InvalidNode, Message, Op, Unsupported, Value, Window, require_size
 from onnxport_caffe.ops.table import image, learned, ops, require_same
 
 
@@ -134,6 +134,9 @@ def deformable(b: Builder, op: Op) -> Value:
     window, inputs = geometry.window(x), x.size(1)
     if groups < 1 or inputs % groups or outputs % groups:
         raise InvalidNode(f"{inputs} input and {outputs} output channels do not divide into {groups} groups")
+    taps = math.prod(window.kernel)
+    if not op.has("deformable_group") and offsets.size(1) != 2 * parts * taps:
+        raise BadAttribute(f"deformable_group is missing, and its default of 4 does not fit the offsets {offsets}")
     blobs = learned(b, op, weight=[outputs, inputs // groups, *window.kernel], bias=[outputs] if has_bias else None)
     operands = x, blobs["weight"], blobs.get("bias"), window, offsets
     return b.deform_conv(*operands, groups=groups, offset_groups=parts, hard_edges=True)

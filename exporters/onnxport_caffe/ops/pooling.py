@@ -6,7 +6,7 @@ import math
 
 import numpy as np
 
-from onnxport.graph import Builder, InvalidNode, Op, Unsupported, Value, Window
+from onnxport.graph import BadAttribute, Builder, InvalidNode, Op, Unsupported, Value, Window
 from onnxport_caffe.ops.convolution import per_axis, window_settings
 from onnxport_caffe.ops.table import choice, image, ops, reading_of
 
@@ -38,6 +38,8 @@ def pooling(b: Builder, op: Op) -> list[Value]:
     reading_of(op)["per_axis"] = is_fork
     if is_global and (any(kernel) or any(pads)):
         raise InvalidNode("global pooling takes no kernel and no pad")
+    if not is_global and not all(kernel):
+        raise BadAttribute("its kernel_size is missing")
     if is_global and not wants_mask:
         return [b.op("GlobalMaxPool" if maximum else "GlobalAveragePool", x)]
     window = Window(x.sizes(2) if is_global else kernel, strides, pads, pads)

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from onnxport.graph import Array, Builder, Dim, InvalidNode, Op, Unsupported, Value, listing
-from onnxport.plugin import Job
+from onnxport.plugin import Job, UsageError
 from onnxport_caffe.ops.detection import best_of, survivors
 from onnxport_caffe.ops.priors import on_grid
 from onnxport_caffe.ops.table import Context, counting, image, one_image, ops, reading_of, require_same
@@ -124,7 +124,10 @@ def _from_python(op: Op, defaults: dict[str, float]) -> _Proposals:
 
 def _asked(job: Job, key: str) -> list[float]:
     value = job.setting(key, None)
-    return [] if value is None else _numbers(str(value), f"--arg {key}")
+    try:
+        return [] if value is None else _numbers(str(value), f"--arg {key}")
+    except Unsupported as error:
+        raise UsageError("bad_arg", f"{error}.") from None
 
 
 def _read_param_str(text: str) -> dict[str, list[float]]:

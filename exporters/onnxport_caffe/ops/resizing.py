@@ -38,7 +38,9 @@ def upsample(b: Builder, op: Op) -> Value:
         return _unpool(b, op)
     scale = op.number("scale", 0)
     if scale < 1 or not scale.is_integer():
-        raise Unsupported("forks agree only on a scale that is given, and is a whole number")
+        raise Unsupported(
+            "forks agree only on a scale that is given, and is a whole number: add upsample_param { scale: N }"
+        )
     return b.resize(image(op), "nearest", "asymmetric", scales=[scale, scale])
 
 

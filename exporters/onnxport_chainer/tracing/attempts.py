@@ -244,6 +244,12 @@ class _Export:
         untrained = [name for name in reply["untrained"] if name in used or None in used]
         if untrained:
             yield about_weights(job, untrained, was_training_skipped=reply["was_training_skipped"])
+        first = reply["traces"][0]
+        is_number = not any(first["shapes"].get(first["names"][name], [1]) for name in first["results"])
+        if reply["methods"] and first["results"] and is_number and not job.outputs:
+            message = f"the model returns a single number.{self._session.other_methods(reply['methods'])}"
+            advice = f"To export that number, add --output {first['results'][0]}."
+            yield UsageError("output_is_loss", message, advice=advice, file=job.source)
         if axes := self._branches_together:
             message = f"the model applies other functions when the axes {listing(axes)} are all large."
             advice = "Give them fixed sizes in --input."

@@ -145,7 +145,7 @@ def _is_another_way(model: Model, name: str, function: Any, count: int) -> bool:
     if not inspect.ismethod(method) or method == function:
         return False
     named = [p for p in inspect.signature(method).parameters.values() if p.kind in _NAMED]
-    return sum(p.default is p.empty for p in named) <= count <= len(named)
+    return bool(named) and sum(p.default is p.empty for p in named) <= count
 
 
 def _function_of(model: Model) -> Any:

@@ -154,6 +154,20 @@ def install() -> None:
     for name in ("asarray", "array", "ascontiguousarray"):
         setattr(np, name, _passing(getattr(np, name), copies=name == "array"))
     _follow_concat_examples()
+    chainer.Variable.__array_function__ = _on_arrays
+
+
+def _on_arrays(_: Any, function: Any, types: Any, args: Sequence[Any], kwargs: Keywords) -> Any:
+    """Code that gives an input to NumPy was written for arrays, though the model is called with Variables."""
+    if hasattr(chainer.Variable, function.__name__):  # NumPy leaves these to the Variable
+        return function._implementation(*args, **kwargs)
+    return function(*_without_variables(args), **{key: _without_variables(value) for key, value in kwargs.items()})
+
+
+def _without_variables(item: Any) -> Any:
+    if isinstance(item, (list, tuple)):
+        return (list if isinstance(item, list) else tuple)(map(_without_variables, item))
+    return item.data if isinstance(item, chainer.Variable) else item
 
 
 def _passing(convert: Callable[..., Any], copies: bool) -> Callable[..., Any]:

@@ -14,9 +14,11 @@ import chainer.functions as F
 import numpy as np
 
 from .failures import is_project_file, is_users_file
-from .traced import stand_ins
+from .traced import Traced, stand_ins
 from .tracer import Tracer
 
+_MAKERS = {"empty": "zeros", "arange": "arange", "zeros": "zeros", "ones": "ones", "full": "full"}
+"""What makes each function's result where it is traced."""
 _DIAGONALS = {"tri": np.less_equal, "tril": np.less_equal, "triu": np.greater_equal, "eye": np.equal}
 
 
@@ -62,18 +64,26 @@ def _is_users_call() -> bool:
 
 def install() -> None:
     arange = np.arange
-
-    @functools.wraps(arange)
-    def counting(*args: Any, **kwargs: Any) -> Any:
-        result, tracer = arange(*args, **kwargs), Tracer.active
-        return _traced(tracer, result) if tracer and _is_users_call() and tracer.follows_here(result) else result
-
-    np.arange = counting
+    for name, maker in _MAKERS.items():
+        setattr(np, name, _making(getattr(np, name), getattr(np, maker)))
     for name, relation in _DIAGONALS.items():
         setattr(np, name, _by_diagonals(getattr(np, name), relation, arange))
     for name in {"data", "array"} & set(dir(chainer.Parameter)):
-        plain = getattr(chainer.Parameter, name)
-        setattr(chainer.Parameter, name, plain.getter(_giving_tables(plain.fget)))
+        usual = getattr(chainer.Parameter, name)
+        setattr(chainer.Parameter, name, usual.getter(_giving_tables(usual.fget)))
+
+
+def _making(usual: Callable[..., Any], make: Callable[..., Any]) -> Callable[..., Any]:
+    @functools.wraps(usual)
+    def making(*args: Any, **kwargs: Any) -> Any:
+        tracer = Tracer.active
+        if not (tracer and _is_users_call()):
+            return usual(*args, **kwargs)
+        result = make(*args, **kwargs)
+        is_plain = type(result) is np.ndarray and result.dtype.kind in "biuf"
+        return _traced(tracer, result) if is_plain and tracer.follows_here(result) else result
+
+    return making
 
 
 def _by_diagonals(make: Callable[..., Any], relation: Any, arange: Callable[..., Any]) -> Callable[..., Any]:
@@ -81,13 +91,17 @@ def _by_diagonals(make: Callable[..., Any], relation: Any, arange: Callable[...,
 
     @functools.wraps(make)
     def masking(*args: Any, **kwargs: Any) -> Any:
-        result, tracer = make(*args, **kwargs), Tracer.active
-        if not (tracer and _is_users_call() and type(result) is np.ndarray and tracer.follows_here(result.shape)):
+        tracer, is_traced = Tracer.active, bool(args) and isinstance(args[0], Traced) and args[0].ndim > 1
+        result = make(args[0].values, *args[1:], **kwargs) if tracer and is_traced else make(*args, **kwargs)
+        if not tracer or type(result) is not np.ndarray:
+            return result
+        if not is_traced and not (_is_users_call() and tracer.follows_here(result.shape)):
             return result
         given: Dict[str, Any] = dict(inspect.signature(make).bind(*args, **kwargs).arguments)
         rows, columns = (_traced(tracer, arange(size)) for size in result.shape[-2:])
         kept = relation(columns - rows[:, None], given.get("k", 0))
-        return np.where(kept, np.asarray(given.get("m", 1), result.dtype), result.dtype.type(0))
+        made: Any = np.where(kept, np.asarray(given.get("m", 1), result.dtype), result.dtype.type(0))
+        return made.with_values(result)
 
     return masking
 

@@ -6,7 +6,7 @@ import itertools
 from typing import Literal
 
 from onnxport.graph import Builder, Dim, InvalidNode, Op, Unsupported, Value, require_nodes
-from onnxport_mxnet.ops.table import at_least_1d, choice, ops, per_axis, require_rank, stretched
+from onnxport_mxnet.ops.table import Context, at_least_1d, choice, ops, per_axis, require_rank, stretched
 
 _PAD_MODES: tuple[Literal["constant", "edge", "reflect"], ...] = ("constant", "edge", "reflect")
 
@@ -44,6 +44,20 @@ def _equal_parts(b: Builder, x: Value, count: int, axis: int) -> list[Value]:
     return b.multi("Split", count, x, axis=x.axis(axis), num_outputs=count if b.opset >= 18 else None)
 
 
+def _nearly_equal_parts(b: Builder, op: Op, count: int, axis: int) -> list[Value]:
+    """As NumPy's `array_split`: the first parts are one longer. Outside NumPy mode, models mean equal parts."""
+    require_nodes(count)
+    x = op.inputs[0]
+    size, shares = x.shape[x.axis(axis)], range(count - 1, -1, -1)
+    if count > 1 and isinstance(size, int):
+        return b.split(x, [(size + share) // count for share in shares], axis)
+    if count > 1 and (b.opset >= 13 or op.context(Context).is_numpy):
+        b.require_opset(13, "splitting a dynamic axis into parts that may differ")
+        sizes = b.div(b.add(b.shape_tensor([size]), b.ints(list(shares))), count)
+        return b.multi("Split", count, x, sizes, axis=x.axis(axis))
+    return _equal_parts(b, x, count, axis)
+
+
 @ops.register("SliceChannel", "split", "_split_v2", "_npi_hsplit")
 def split(b: Builder, op: Op) -> list[Value]:
     axis, squeezes = op.integer("axis", 1), op.flag("squeeze_axis", False)
@@ -54,8 +68,10 @@ def split(b: Builder, op: Op) -> list[Value]:
         axis = min(x.rank - 1, 1)
     if squeezes:
         x.size(axis)  # the number of parts fixes it
-    if count or not starts:
+    if op.type in ("SliceChannel", "split"):
         parts = _equal_parts(b, x, count, axis)
+    elif count or not starts:
+        parts = _nearly_equal_parts(b, op, count, axis)
     else:
         parts = [b.slice(x, {axis: slice(start, end)}) for start, end in itertools.pairwise([*starts, None])]
     return [at_least_1d(b, b.squeeze(part, [axis])) for part in parts] if squeezes else parts

@@ -73,3 +73,16 @@ def test_where_the_call_is_a_loss_forward_is_offered(export, label):
     code = model_code("return self.a(x)", a="L.Linear(4, 2)") + loss
     assert "export net.py:Net.forward instead" in export(code).problems[0].message
     assert export(code, source="net.py:Net.forward").ok
+
+
+def test_code_that_gives_its_input_to_numpy_is_followed(export):
+    code = model_code("return self.a(x) * np.broadcast_to(np.concatenate([x, x])[:1], x.shape)", a="L.Linear(4, 4)")
+    assert export(code).raise_for_status().verification.verdict == "agrees"
+
+
+def test_a_loss_that_needs_no_label_is_not_exported_unasked(export):
+    loss = "    def __call__(self, x):\n        return F.sum((self.forward(x) - x) ** 2) / len(x)\n"
+    code = model_code("return self.a(x)", a="L.Linear(4, 4)") + loss
+    (problem,) = export(code).problems
+    assert (problem.code, "export net.py:Net.forward instead" in problem.message) == ("output_is_loss", True)
+    assert export(code, outputs=["y"]).ok

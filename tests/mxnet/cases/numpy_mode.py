@@ -73,6 +73,8 @@ CASES = [
     Case("NumPy's roll of a dynamic axis", "np.roll(x, 2, 1)", "x=batch,seq,2", 11),
     Case("NumPy's broadcast_to", "[np.broadcast_to(x, (2, -2, 3, 4)), np.broadcast_to(y, (2, 4))]", "x=batch,1,4 y=4"),
     functions("joins", "concatenate stack vstack column_stack", "[x, x * 2]", "x=batch,3"),
+    Case("NumPy's uneven split", "np.array_split(x, 3, 1)", "x=batch,7"),
+    Case("NumPy's uneven split of a dynamic axis", "np.array_split(np.concatenate([x] * 4, 1), 3, 1)", "x=2,seq", 13),
     Case("NumPy's splits", "[*np.split(x, 2, 2), *np.split(x, [1], 1), *np.hsplit(x, 3)]"),
     Case("NumPy's indexing", "[x[:, 1], x[:, 1:, ::2], np.take(x, small, 2)]", "x=batch,3,4 small=5:int32"),
     Case(
