@@ -1,4 +1,4 @@
-"""Export two full-size networks with --portable and compare all seven runtimes: python -m benchmarks.agreement
+"""Export two full-size networks with --portable and compare all eight runtimes: python -m benchmarks.agreement
 
 Needs the `pytorch` extra and `onnxport env install caffe2 cntk mxnet opencv openvino tensorflow tvm`.
 The weights are seeded.

@@ -54,13 +54,11 @@ def _as_it_was(node: Node, symbol: Symbol) -> Iterator[tuple[str, object]]:
         """Since the early layout, MXNet has always stated its version. Another tool's file counts as recent."""
         return node.is_early or UNVERSIONED < symbol.version < version
 
+    has_one_pad_of_0 = node.attributes.get("pad", 0) in (0, [0])
     match node.op.removeprefix("_contrib_"):
         case "BatchNorm" | "CuDNNBatchNorm" if predates("fix_gamma"):
             yield "fix_gamma", False
-        case "Pooling" if node.attributes.get("pooling_convention") == "same" and node.attributes.get("pad", 0) in (
-            0,
-            [0],
-        ):
+        case "Pooling" if node.attributes.get("pooling_convention") == "same" and has_one_pad_of_0:
             yield "pad", [0, 0, 0]  # MXNet 1.9.1 reads three pads, although `same` takes one axis
         case "Pooling" if predates("pooling_convention"):  # `rounding.py` decides which way it rounds
             yield WINDOWS_START_INSIDE, True

@@ -12,11 +12,8 @@ from onnxport_caffe.ops.table import Context, image, ops, reading_of
 @ops.register("ROIAlign", "RoIAlign")
 def roi_align(b: Builder, op: Op) -> Value:
     """Cascade R-CNN's, or Detectron's at opsets 10 to 21. [Export may ask](../caffe.md#what-the-files-do-not-say)."""
-    size, scale, reading = (
-        [op.integer("pooled_h"), op.integer("pooled_w")],
-        op.number("spatial_scale", 1),
-        reading_of(op),
-    )
+    size, scale = [op.integer("pooled_h"), op.integer("pooled_w")], op.number("spatial_scale", 1)
+    reading = reading_of(op)
     if min(size) < 1 or not scale > 0:
         raise InvalidNode("its pooled_h, pooled_w and spatial_scale must be positive")
     if not reading.get("style"):

@@ -70,9 +70,8 @@ def load(model: Dict[str, Any]) -> Callable[[Dict[str, Any], List[Any]], List[An
         inputs.update({name: mx.nd.array(array, dtype=array.dtype) for name, array in feed.items()})
         try:
             if str(keys) not in symbols:
-                text = json.dumps(
-                    dict(document, heads=follow(moved, keys)), ensure_ascii=False
-                )  # it reads no \\u escape
+                # MXNet's JSON reader knows no escapes for characters outside ASCII.
+                text = json.dumps(dict(document, heads=follow(moved, keys)), ensure_ascii=False)
                 symbols[str(keys)] = mx.sym.load_json(text)
             outputs = bind(symbols[str(keys)], dict(weights, **inputs)).forward(is_train=False)
             return [output.asnumpy() for output in outputs]
