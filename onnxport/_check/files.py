@@ -110,15 +110,14 @@ def _try_runtimes(result: FileCheck, names: Sequence[str], time_limit: float, pr
     from onnxport._verify.results import CompareReport
     from onnxport._verify.runtimes import compare_runtimes
 
-    if any(warning.code == "made_up_input_failed" for warning in result.warnings):
-        message = "no runtime was tried, since no made-up input ran. Give --dim, or use `onnxport compare --data`."
-        result.status, result.problems = "usage", [Problem("unproven", message, result.file)]
-        return
     sizes = {axis: tried[0] for axis, tried in result.sizes.items()}
     with reporting(found := CompareReport(model=result.file)):
         compare_runtimes(found, {"dims": sizes}, names, None, TimeLimits(time_limit), progress)
     if [problem.code for problem in found.problems] == ["unproven"]:  # `check` takes no data, and asks less
         found = replace(found, status="ok", problems=[], warnings=found.warnings + found.problems)
+    elif not result.runs and [problem.code for problem in found.problems] == ["reference_failed"]:
+        message = "no runtime was tried, since no made-up input ran. Give --dim, or use `onnxport compare --data`."
+        found = replace(found, status="usage", problems=[Problem("unproven", message)])
     result.status, result.runtimes = found.status, found.runtimes
     result.problems += [replace(problem, file=result.file) for problem in found.problems]
     result.warnings += [replace(warning, file=result.file) for warning in found.warnings]

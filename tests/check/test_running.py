@@ -6,6 +6,7 @@ import numpy as np
 import onnx
 import pytest
 
+import onnxport
 from onnxport._check.examine import examine
 from tests.check.models import BAKED, RELU, assert_clean, examined, only_fault, only_warning, save
 from tests.support.running import codes
@@ -158,6 +159,13 @@ def test_dim_gives_a_size_that_works(tmp_path):
     result = examine(str(path), dims={"samples": 1001})
     assert_clean(result)
     assert result.sizes == {"samples": [1001, 2002]}
+
+
+def test_runtimes_need_a_size_that_works(tmp_path):
+    path = save(tmp_path / "model.onnx", reshape("float[1, samples] x", [-1, 1001], "float[?, 1001] y"))
+    report = onnxport.check(path, runtimes=["onnxruntime"])
+    assert (report.status, codes(report.problems)) == ("usage", ["unproven"])
+    assert onnxport.check(path, runtimes=["onnxruntime"], dims={"samples": 1001}).ok
 
 
 def test_batch_of_pairs_is_not_called_baked(tmp_path):
