@@ -228,7 +228,7 @@ def test_the_exporter_example(checkout, monkeypatch):
 
 def test_the_builders_reference_is_complete():
     page = builder_reference.PAGE.read_text()
-    assert [name for name in dir(Builder) if name[0] != "_" and not re.search(rf"\b{name}\b", page)] == []
+    assert [name for name in dir(Builder) if name[0] != "_" and not re.search(rf"(?m)^b\.{name}[( ]", page)] == []
 
 
 @pytest.mark.parametrize("page", PAGES, ids=name_of)

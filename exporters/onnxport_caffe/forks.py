@@ -16,8 +16,10 @@ _RESIZING = ("Interp", "Upsample", "Unpooling", "PriorBox", "PriorBoxClustered",
 def choose_by_shapes(layers: Sequence[Layer], job: Job, misfits: Callable[[], int]) -> list[UsageError]:
     """Take the rarer reading of a layer if the user asks, or if the shapes fit only with it. Returns what is open."""
 
-    def choose(kind: Sequence[Layer], key: str, asked: bool | None, could_be: bool, note: str) -> bool:
-        """Whether both readings fit."""
+    def choose(
+        kind: Sequence[Layer], key: str, asked: bool | None, could_be: bool, note: str, *, seeks_tie: bool = False
+    ) -> bool:
+        """Whether both readings fit. If the usual one does, the other is tried only with `seeks_tie`."""
 
         def read(rare: bool) -> None:
             for layer in kind:
@@ -26,7 +28,8 @@ def choose_by_shapes(layers: Sequence[Layer], job: Job, misfits: Callable[[], in
         read(bool(asked))
         if asked is not None or not could_be:
             return False
-        before = misfits()
+        if not (before := misfits()) and not seeks_tie:
+            return False
         read(True)
         after = misfits()
         read(after < before)
@@ -41,7 +44,7 @@ def choose_by_shapes(layers: Sequence[Layer], job: Job, misfits: Callable[[], in
             layer.reading["fractional"] = style == "fractional"
         could_be = any(layer.attributes.get("min_size") == [32, 64, 128] for layer in priors)
         note = "the shapes fit only FaceBoxes' PriorBox, which has 21 boxes for the sizes 32, 64 and 128. It was used."
-        if choose(priors, "dense", style == "dense" if style else None, could_be, note):
+        if choose(priors, "dense", style == "dense" if style else None, could_be, note, seeks_tie=True):
             question = "a PriorBox has FaceBoxes' sizes, and no other layer shows whether it makes 21 boxes or 3."
             readings = {"For FaceBoxes' 21": ["--arg", "priors=dense"], "For SSD's 3": ["--arg", "priors=truncated"]}
             questions.append(job.ask("missing_setting", question, readings, where=priors[0].where))

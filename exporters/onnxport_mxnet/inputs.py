@@ -79,7 +79,7 @@ def _lengths(
     name: str, nodes: Sequence[MxnetNode], values: Mapping[str, Value], inputs: Sequence[Value]
 ) -> Role | None:
     """An input that decides an operator's lengths and not its data. MXNet reads out of bounds if one is too long."""
-    made = {name, *descendants(nodes, [name])}
+    made = descendants(nodes, [name])
     is_direct = {id(node) for node, _ in _uses(name, nodes)}
     for node in nodes:
         if node.type not in (*_TAKE_LENGTHS, *_SOFTMAXES) or [x in made for x in node.inputs] != [False, True]:

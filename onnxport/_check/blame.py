@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from fractions import Fraction
-from functools import cached_property
+from functools import cached_property, lru_cache
 
 import numpy as np
 import onnx
@@ -39,6 +39,7 @@ class Failure:
 class Blame:
     def __init__(self, file: OnnxFile, visits: Sequence[Visit]) -> None:
         self._file, self._visits = file, visits
+        self._before = lru_cache(maxsize=1)(self._load_before)  # one node is asked about at many sizes
 
     @cached_property
     def _model(self) -> onnx.ModelProto:
@@ -56,6 +57,15 @@ class Blame:
 
     def _load(self, model: onnx.ModelProto) -> Session:
         return Session(model.SerializeToString(), optimise=False, folder=self._file.folder, frugal=True)
+
+    def _load_before(self, index: int, wanted: tuple[str, ...]) -> Session | None:
+        """The main graph up to a node, giving those of `wanted` that it makes. None if it makes none of them."""
+        model = onnx.ModelProto()
+        model.CopyFrom(self._model)
+        del model.graph.node[index:], model.graph.output[:]
+        made = {name for node in model.graph.node for name in node.output}
+        model.graph.output.extend(onnx.ValueInfoProto(name=name) for name in wanted if name in made)
+        return self._load(model) if model.graph.output else None
 
     def locate(self, feed: Arrays, error: str) -> Failure:
         """The innermost node that fails on this feed. `error` is that of the optimised graph."""
@@ -81,13 +91,10 @@ class Blame:
         index = next((at for at, node in enumerate(self._model.graph.node) if node.name == where), None)
         if index is None or failure.position < 0:
             return None
-        visit, model = self._visits[failure.position], onnx.ModelProto()
-        model.CopyFrom(self._model)
-        del model.graph.node[index:], model.graph.output[:]
-        made = {name for node in model.graph.node for name in node.output}
-        model.graph.output.extend(onnx.ValueInfoProto(name=name) for name in visit.types if name in made)
+        visit = self._visits[failure.position]
         try:
-            found = feed | (self._load(model).run(feed) if model.graph.output else {})
+            session = self._before(index, tuple(visit.types))
+            found = feed | (session.run(feed) if session else {})
         except OrtError:
             return None
         arrays = {name: x for name, x in found.items() if name in visit.types and isinstance(x, np.ndarray)}

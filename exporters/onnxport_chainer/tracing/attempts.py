@@ -83,15 +83,15 @@ class _Export:
         if session.source.kind == "vision" and not given:  # these are known to treat every batch size alike
             del self._probes[2:]
         axes = {dim for spec in specs for dim in spec.shape or () if isinstance(dim, str)}
-        self._reply: Traces = session.ask("trace", sizes=[_with_sums(sizes, axes) for _, sizes in self._probes])
+        self._asked = [_with_sums(sizes, axes) for _, sizes in self._probes]
+        self._reply: Traces = session.ask("trace", sizes=self._asked)
         self.keeps_state = self._reply["keeps_state"]
         far = list(self._beyond_thresholds(specs))
         self._branches_together = self._branches_when_all_grow(specs, axes, far)
         if far:
             self._probes += far
-            sizes = [_with_sums(sizes, axes) for _, sizes in self._probes]
-            self._reply = session.ask("trace", sizes=sizes)
-        self._asked = [_with_sums(sizes, axes) for _, sizes in self._probes]
+            self._asked += [_with_sums(sizes, axes) for _, sizes in far]
+            self._reply = session.ask("trace", sizes=self._asked)
         if not self._job.wants_reference and not self.keeps_state:
             session.close()
         self._inputs = [

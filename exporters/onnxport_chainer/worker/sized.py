@@ -17,8 +17,6 @@ from .failures import is_project_file, is_users_file
 from .traced import Traced, stand_ins
 from .tracer import Tracer
 
-_MAKERS = {"empty": "zeros", "arange": "arange", "zeros": "zeros", "ones": "ones", "full": "full"}
-"""What makes each function's result where it is traced."""
 _DIAGONALS = {"tri": np.less_equal, "tril": np.less_equal, "triu": np.greater_equal, "eye": np.equal}
 
 
@@ -64,8 +62,9 @@ def _is_users_call() -> bool:
 
 def install() -> None:
     arange = np.arange
-    for name, maker in _MAKERS.items():
-        setattr(np, name, _making(getattr(np, name), getattr(np, maker)))
+    vars(np)["empty"] = _making(np.empty, np.zeros)  # its contents must be the same in each trace
+    for name in ("arange", "zeros", "ones", "full"):
+        setattr(np, name, _making(getattr(np, name), getattr(np, name)))
     for name, relation in _DIAGONALS.items():
         setattr(np, name, _by_diagonals(getattr(np, name), relation, arange))
     for name in {"data", "array"} & set(dir(chainer.Parameter)):
