@@ -9,9 +9,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
-from onnxport.graph import require_nesting, require_nodes
+from onnxport.graph import require_nodes, require_shallow_json
 from onnxport.plugin import InvalidError
 
 Port = tuple[int, int]
@@ -23,7 +21,6 @@ _BOOKKEEPING = re.compile(r"__.*__|cudnn_.*|ctx_group|.*lr_mult|.*wd_mult|force_
 _OF_VARIABLES = ("__shape__", "__dtype__", "__lr_mult__")
 _WORDS = {"true": True, "false": False, "none": None}
 _INTEGER = re.compile(r"[-+]?[0-9]{1,19}L?")
-_STRING = re.compile(r'"(?:[^"\\]++|\\.)*+"?', re.DOTALL)
 _NONE_MATTERS = ("sort", "argsort", "topk", "_npi_concatenate")
 """For these, an `axis` of None is not the default."""
 
@@ -64,7 +61,8 @@ def read_symbol(content: memoryview, path: Path) -> Symbol:
     try:
         raw = bytes(content)
         text = raw.decode(json.detect_encoding(raw))
-        _require_modest(text, path)
+        require_nodes(text.count('"inputs"'), path)  # parsed JSON takes many times the memory of its text
+        require_shallow_json(text, path)
         document = json.loads(text)
         symbol = _parse(document, _note(document, "mxnet_version", UNVERSIONED), path)
         return replace(symbol, text=text, is_numpy=bool(_note(document, "is_np_shape", 0)))
@@ -73,15 +71,6 @@ def read_symbol(content: memoryview, path: Path) -> Symbol:
     except ValueError as error:
         cause = f"this is not an MXNet symbol file: {error}."
     raise InvalidError("bad_symbol", cause, advice="Pass the model's -symbol.json file, whole.", file=path)
-
-
-def _require_modest(text: str, path: Path) -> None:
-    """Parsed JSON takes many times the memory of its text, so the limits are checked first."""
-    require_nodes(text.count('"inputs"'), path)
-    outside_strings = np.frombuffer(_STRING.sub("", text).encode(errors="replace"), np.uint8)
-    brackets = outside_strings[np.isin(outside_strings, list(b"[]{}"))]
-    steps = np.isin(brackets, list(b"[{")).astype(np.int8) * 2 - 1
-    require_nesting(int(steps.cumsum(dtype=np.int32).max(initial=0)), path)
 
 
 def _note(document: Any, key: str, default: int) -> int:

@@ -2,6 +2,7 @@
 
 import math
 import os
+import re
 from collections.abc import Sequence
 
 from onnxport._base.problems import InvalidError, StrPath, UsageError
@@ -18,10 +19,21 @@ MAX_UNTRAINED_ELEMENTS = 2**29
 MAX_PIXELS = 2**28
 _FREE_BYTES, _MOST_GROWTH = 2**28, 100
 """An archive may unpack to so many bytes, plus so many times its own size."""
+_JSON_STRING = re.compile(r'"(?:[^"\\]++|\\.)*+"?', re.DOTALL)
 
 
 def require_nesting(depth: int, file: StrPath | None = None) -> None:
     _require(depth, MAX_NESTING, "levels of nesting", file)
+
+
+def require_shallow_json(text: str, file: StrPath | None = None) -> None:
+    """Check the nesting before the text is parsed."""
+    import numpy as np
+
+    outside_strings = np.frombuffer(_JSON_STRING.sub("", text).encode(errors="replace"), np.uint8)
+    brackets = outside_strings[np.isin(outside_strings, list(b"[]{}"))]
+    steps = np.isin(brackets, list(b"[{")).astype(np.int8) * 2 - 1
+    require_nesting(int(steps.cumsum(dtype=np.int32).max(initial=0)), file)
 
 
 def require_nodes(count: int, file: StrPath | None = None) -> None:

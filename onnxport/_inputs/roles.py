@@ -31,16 +31,20 @@ class Role:
     - `lengths`: how many steps of each sequence are valid, up to `limit` or to the size of `axis` in the input `of`.
     - `segments`: lengths that add up to the number of rows of the input `of`.
     - `mask`: ones for valid steps and zeros for padding, along the last axis.
+    - `padded`: any numbers, but some steps along axis 1 hold only `padding`. An `index` input may have that too.
     - `markers`: zeros where a sequence starts, as it does at the first step. The steps are the first axis, unless
       `limit` gives their number.
 
     `of` names the ONNX input that this one describes. By default it is the nearest suitable one before it.
     """
 
-    kind: Literal["image", "index", "one_hot", "boxes", "image_info", "lengths", "segments", "mask", "markers"]
+    kind: Literal[
+        "image", "index", "one_hot", "boxes", "image_info", "lengths", "segments", "mask", "markers", "padded"
+    ]
     limit: float | None = None
     of: str | None = None
     axis: int = 1
+    padding: float | None = None
 
 
 def guess_roles(graph: onnx.GraphProto, specs: Sequence[TensorSpec]) -> dict[str, Role]:
@@ -81,6 +85,11 @@ def _table_sizes(graph: onnx.GraphProto) -> dict[str, int]:
 def valid_values(name: str, role: Role, shapes: Shapes, rng: np.random.Generator) -> Array | None:
     """Values for the input `name`, given the shapes of all inputs. None means that any numbers will do."""
     shape = shapes[name]
+    if role.padding is not None and len(shape) > 1:
+        values = (
+            rng.integers(0, max(1, int(role.limit or 2)), shape) if role.kind == "index" else rng.normal(size=shape)
+        )
+        return np.where(_padding_mask("steps", shape[:2], rng).T, values.T, role.padding).T
     if role.kind == "index":
         return np.asarray(rng.integers(0, max(1, int(role.limit or 2)), shape))
     if role.kind == "mask" and shape:

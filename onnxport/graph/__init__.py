@@ -6,6 +6,7 @@ from onnxport._base.limits import (
     MAX_RANK,
     require_nesting,
     require_nodes,
+    require_shallow_json,
     require_size,
     require_unpacked,
     require_untrained,
@@ -13,7 +14,7 @@ from onnxport._base.limits import (
 from onnxport._base.problems import StrPath, counted, did_you_mean, listing
 from onnxport._base.shell import shell_words
 from onnxport._base.specs import BATCH, DTYPES, Array, Arrays, match_inputs, show_shape
-from onnxport._formats import textproto, wire
+from onnxport._formats import hdf5, textproto, wire
 from onnxport._formats.sniff import head, map_file, require_file
 from onnxport._formats.textproto import Message
 from onnxport.graph._arithmetic import Reduction, Softmax
@@ -54,6 +55,7 @@ __all__ = [
     "WrongSize",
     "counted",
     "did_you_mean",
+    "hdf5",
     "head",
     "listing",
     "map_file",
@@ -63,6 +65,7 @@ __all__ = [
     "require_nesting",
     "require_nodes",
     "require_outputs",
+    "require_shallow_json",
     "require_size",
     "require_unpacked",
     "require_untrained",

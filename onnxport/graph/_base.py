@@ -29,6 +29,7 @@ class GraphBase:
         self._infer = Inference(opset)
         self._nodes = 0
         self._small: dict[object, Value] = {}
+        self._transposed: dict[tuple[Body, Value, tuple[int, ...]], Value] = {}
         self._axes: dict[str, tuple[Value, int]] = {}
         self._computed_sizes: dict[str, Value] = {}
 

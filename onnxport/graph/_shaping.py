@@ -112,7 +112,11 @@ class Shaping(GraphBase):
             x, order = x._producer.inputs[0], [earlier[axis] for axis in order]
         if order == sorted(order):
             return x
-        return self.folded(x, x.array.transpose(order)) if x.is_constant else self.op("Transpose", x, perm=order)
+        if x.is_constant:
+            return self.folded(x, x.array.transpose(order))
+        if (key := (self._body, x, tuple(order))) not in self._transposed:
+            self._transposed[key] = self.op("Transpose", x, perm=order)
+        return self._transposed[key]
 
     def move_axis(self, x: Value, source: int, destination: int) -> Value:
         order = [axis for axis in range(x.rank) if axis != x.axis(source)]

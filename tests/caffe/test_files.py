@@ -1,6 +1,5 @@
 """The forms in which a Caffe model is published."""
 
-import sys
 from pathlib import Path
 
 import h5py
@@ -88,12 +87,7 @@ def test_hdf5_does_not_lead_to_other_files(export):
     write_hdf5("other.h5", SMALL_BLOBS)
     with h5py.File("net.caffemodel.h5", "w") as file:
         file["data"] = h5py.ExternalLink("other.h5", "data")
-    assert_refused(export(SMALL), "invalid", "missing_weights")
-
-
-def test_hdf5_without_its_extra(export, monkeypatch):
-    monkeypatch.setitem(sys.modules, "h5py", None)
-    assert_refused(export(SMALL, b"\x89HDF\r\n\x1a\n"), "unavailable", "missing_dependency", "onnxport[hdf5]")
+    assert_refused(export(SMALL), "invalid", "outside_data")
 
 
 def test_c3d_numbers_its_blobs_fields_differently(export):

@@ -123,9 +123,13 @@ def _build(prefix: Path, recipe: Recipe, extras: Sequence[str], progress: Progre
     if recipe.build_tools:
         # Only a recent pip can pin the tools of an isolated build, and a new venv may have an old one.
         run("pip", [*pip, *recipe.build_tools], settings)
+    pinned = [*pip, *(["--no-build-isolation"] if recipe.build_tools else [])]
     if recipe.pip:
         progress(f"installing {listing(recipe.pip, 3)} with pip")
-        run("pip", [*pip, *(["--no-build-isolation"] if recipe.build_tools else []), *recipe.pip], settings)
+        run("pip", [*pinned, *recipe.pip], settings)
+    for folder, packages in recipe.pip_apart.items():
+        progress(f"installing {listing(packages, 3)} with pip")
+        run("pip", [*pinned, "--no-deps", "--target", str(prefix / "apart" / folder), *packages], settings)
     if extras:
         progress(f"installing {listing(extras, 3)} with pip")
         run("pip", [*pip, *recipe.pip, *extras], settings)  # the pins are repeated, so that no extra can move them

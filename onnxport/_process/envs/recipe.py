@@ -28,6 +28,11 @@ class Recipe:
     build_tools: tuple[str, ...] = ()
     """Installed first, and used to build the `pip` packages that have no wheel."""
     pip: tuple[str, ...] = ()
+    pip_apart: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
+    """Packages for folders under the environment's `apart`, such as other versions of the framework.
+
+    Their dependencies are not installed. A script adds the folder that it needs to `sys.path`.
+    """
     links: Mapping[str, str] = field(default_factory=dict)
     """Symbolic links to make: a path in the environment, and its target."""
     library_folder: str | None = None
@@ -42,4 +47,5 @@ class Recipe:
     def contents(self) -> list[str]:
         """What decides whether an installed environment is out of date."""
         links = [f"{path} -> {target}" for path, target in self.links.items()]
-        return [*self.conda, *self.conda_unsolved, *self.build_tools, *self.pip, *links]
+        apart = [f"{package} in {folder}" for folder, packages in self.pip_apart.items() for package in packages]
+        return [*self.conda, *self.conda_unsolved, *self.build_tools, *self.pip, *apart, *links]

@@ -1,0 +1,1 @@
+"""Keras model files of every version. See docs/keras.md."""

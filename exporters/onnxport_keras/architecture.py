@@ -1,0 +1,192 @@
+"""Reading the JSON of a model, from any version of Keras."""
+
+from __future__ import annotations
+
+import re
+from collections import Counter
+from dataclasses import replace
+from typing import Any
+
+from onnxport.graph import require_nodes
+from onnxport.plugin import UsageError
+from onnxport_keras.calls import Malformed, decoded, read_call, read_node_def
+from onnxport_keras.classes import is_custom, snake_case
+from onnxport_keras.layers import Call, Layer, Model, Ref, found_in, mapped
+from onnxport_keras.sources import Source
+from onnxport_keras.upgrades import upgrade_config
+from onnxport_keras.writer import Writer
+
+TRAINING_ONLY = re.compile(r"\w*(initializer|regularizer|constraint)|(\w+_)?init")
+_BOOKKEEPING = re.compile(r"name|trainable|autocast|dtype|input_(dtype|shape)|batch_(input_)?shape|dynamic")
+_PARTS = {"layer", "backward_layer", "cell"}
+
+
+def read_architecture(source: Source, writer: Writer) -> tuple[Layer, Model]:
+    """The whole model as a layer, and what is in it. Raises `Malformed`."""
+    root = _Reader(writer).layer(source.document)
+    if root.model is None:
+        cause = f"the model is a Python class, {root.kind!r:.60}, so its file does not say how its layers connect."
+        advice = "Call those layers on a `keras.Input`, and save the result as `keras.Model(inputs, outputs)`."
+        raise UsageError("no_graph", cause, advice=advice, file=source.path)
+    return root, root.model
+
+
+class _Reader:
+    def __init__(self, writer: Writer) -> None:
+        self._writer = writer
+        self._count = 0
+        self._inputs: Counter[str] = Counter()
+
+    def layer(self, entry: Any) -> Layer:
+        self._count += 1
+        require_nodes(self._count)
+        saved_class, saved = _class_and_config(entry)
+        name = entry.get("name", saved.get("name", snake_case(saved_class)))
+        if not isinstance(name, str) or not name or re.search("[\0\ud800-\udfff]", name):
+            raise Malformed(f"{name!r:.60} is not the name of a layer")
+        layer = Layer(saved_class, name, {}, entry, is_trainable=saved.get("trainable") is not False)
+        if "input_layers" in saved:
+            layer.kind, layer.model = "Functional", self._functional(saved)
+        elif saved_class in ("Sequential", "Pipeline"):
+            layer.model = self._sequential(layer, saved)
+        else:
+            self._read_settings(layer, saved)
+        return layer
+
+    def _read_settings(self, layer: Layer, saved: dict[str, Any]) -> None:
+        kept = (key for key in saved if not TRAINING_ONLY.fullmatch(key) and not _BOOKKEEPING.fullmatch(key))
+        layer.config = {key: decoded(saved[key]) for key in kept}
+        layer.is_custom = is_custom(layer.entry, self._writer)
+        if layer.is_custom:
+            return
+        if layer.kind in ("TFOpLambda", "SlicingOpLambda"):
+            layer.kind = f"tf.{layer.config.pop('function', '')}"
+        elif layer.kind == "TensorFlowOpLayer" and isinstance(node := saved.get("node_def"), dict):
+            layer.kind, layer.config = f"tf.raw_ops.{node.get('op')}", {}
+        elif self._writer.generation == "keras3" and "trainable" not in saved and layer.kind != "InputLayer":
+            layer.kind = f"ops.{layer.kind}"
+            layer.config |= {"dtype": saved["dtype"]} if "dtype" in saved else {}
+        upgrade_config(layer, self._writer)
+        for key in _PARTS & layer.config.keys():
+            del layer.config[key]
+        self._read_parts(layer, saved)
+
+    def _read_parts(self, layer: Layer, saved: dict[str, Any]) -> None:
+        if layer.kind == "Bidirectional":
+            forward, backward = (
+                self.layer(saved.get("layer")),
+                self.layer(saved.get("backward_layer") or saved["layer"]),
+            )
+            backward.config["go_backwards"] = not forward.config.get("go_backwards")
+            layer.parts = {"forward_layer": forward, "backward_layer": backward}
+        elif layer.kind in ("TimeDistributed", "SpectralNormalization"):
+            layer.parts = {"layer": self.layer(saved.get("layer"))}
+        elif layer.kind == "RNN":
+            layer.parts = {"cell": self.layer(saved.get("cell"))}
+        elif layer.kind == "StackedRNNCells":
+            layer.config.pop("cells", None)
+            layer.parts = {f"cells/{index}": self.layer(cell) for index, cell in enumerate(_list(saved, "cells"))}
+
+    def _functional(self, saved: dict[str, Any], model: Model | None = None) -> Model:
+        """A `model` that is given gains the layers, and its inputs and outputs become these."""
+        model = model or Model(is_sequential=False)
+        layers = [self.layer(entry) for entry in _list(saved, "layers")]
+        names = {layer.name for layer in layers}
+        if len(names) < len(layers):
+            raise Malformed("two layers of one model have the same name")
+        for layer in layers:
+            calls = [read_call(node, names) for node in _list(layer.entry, "inbound_nodes")]
+            if layer.kind.startswith("tf.raw_ops."):
+                settings = layer.saved
+                tensors = (found_in(call.arguments, Ref) for call in calls)
+                calls = [read_node_def(settings["node_def"], settings.get("constants") or {}, own) for own in tensors]
+            model.layers[layer.name], model.calls[layer.name] = layer, calls
+        inputs, outputs = (found_in(decoded(saved.get(key), names), Ref) for key in ("input_layers", "output_layers"))
+        if not inputs or not outputs:
+            raise Malformed("a model has no inputs or no outputs")
+        model.inputs, model.outputs = [*model.inputs, *inputs], outputs
+        _count_calls_from_zero(model, names)
+        return model
+
+    def _sequential(self, layer: Layer, saved: dict[str, Any]) -> Model:
+        model = Model(is_sequential=True)
+        model.outputs = [self._chain(model, _list(saved, "layers"))]
+        first = model.layers[model.inputs[0].layer]
+        match saved.get("build_input_shape"), layer.entry.get("build_config"):
+            case (None, {"input_shape": shape}) | (shape, _) if first.config.get("shape") is None:
+                first.config["shape"] = decoded(shape)
+        return model
+
+    def _chain(self, model: Model, entries: list[Any]) -> Ref:
+        """Add layers that each take the one before, and return the last one's result."""
+        if not entries:
+            raise Malformed("a Sequential model has no layers")
+        last: Any = None
+        for entry in entries:
+            layer = self.layer(entry)
+            if last is None and layer.kind == "InputLayer":
+                model.layers[layer.name], model.calls[layer.name] = layer, []
+                model.inputs.append(last := Ref(layer.name))
+                continue
+            if last is None and "layers" in layer.config and not layer.is_custom:
+                del layer.config["layers"]
+                last = [self._branch(model, branch) for branch in _list(entry["config"], "layers")]
+            elif last is None:
+                last = self._implied_input(model, layer)
+            model.layers.setdefault(layer.name, layer)
+            model.calls.setdefault(layer.name, []).append(Call([last]))
+            last = Ref(layer.name, len(model.calls[layer.name]) - 1)
+        return Ref(last.layer, last.call)
+
+    def _branch(self, model: Model, entry: Any) -> Ref:
+        """One of the models that an old Merge layer joins. Their layers count as the outer model's."""
+        saved_class, saved = _class_and_config(entry)
+        if "input_layers" in saved:
+            return self._functional(saved, model).outputs[0]
+        return self._chain(model, _list(saved, "layers") if saved_class == "Sequential" else [entry])
+
+    def _implied_input(self, model: Model, first: Layer) -> Ref:
+        """The input that Keras makes for a first layer, under the name that it gives it."""
+        name = f"{first.name}_input"
+        if self._writer.generation == "keras1":
+            self._inputs[prefix := f"{first.entry['class_name'].lower()}_input_"] += 1
+            name = f"{prefix}{self._inputs[prefix]}"
+        if name in model.layers:  # a layer that two branches share
+            name = f"{name}_{len(model.inputs)}"
+        holder = first.model.layers[first.model.inputs[0].layer] if first.model else first
+        layer = Layer("InputLayer", name, {"is_implied": True}, holder.entry)
+        upgrade_config(layer, self._writer)
+        model.layers[name], model.calls[name] = layer, []
+        model.inputs.append(Ref(name))
+        return Ref(name)
+
+
+def _count_calls_from_zero(model: Model, names: set[str]) -> None:
+    """Most nested models' calls are numbered from 1. Every call is read by something, so the lowest number tells."""
+    calls = [call for name in names for call in model.calls[name]]
+    for ref in found_in([model.outputs, *([call.arguments, call.keywords] for call in calls)], Ref):
+        if model.layers[ref.layer].model:
+            model.first_calls[ref.layer] = min(ref.call, model.first_calls.get(ref.layer, 1))
+
+    def renumbered(item: Any) -> Any:
+        return mapped(item, Ref, lambda ref: replace(ref, call=ref.call - model.first_calls.get(ref.layer, 0)))
+
+    for call in calls:
+        call.arguments, call.keywords = renumbered(call.arguments), renumbered(call.keywords)
+    model.outputs = renumbered(model.outputs)
+
+
+def _class_and_config(entry: Any) -> tuple[str, dict[str, Any]]:
+    """Up to Keras 2.2, a Sequential model's config is the bare list of its layers."""
+    match entry:
+        case {"class_name": "Sequential", "config": list(layers)}:
+            return "Sequential", {"layers": layers}
+        case {"class_name": str(name), "config": dict(config)}:
+            return name, config
+    raise Malformed(f"{entry!r:.60} does not describe a Keras model or layer")
+
+
+def _list(owner: dict[str, Any], key: str) -> list[Any]:
+    if not isinstance(found := owner.get(key), list):
+        raise Malformed(f"{owner.get('name', 'a layer')!r:.60} has no list of {key}")
+    return found

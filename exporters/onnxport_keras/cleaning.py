@@ -1,0 +1,110 @@
+"""The architecture that the real Keras is given.
+
+Keras runs a Lambda's code when it loads a model, and imports whatever an architecture names. So it is given only layers
+that were converted, without their initialisers and other objects, and with the steps read from each Lambda in place of
+its code. It still connects the layers and reads the weights itself.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any
+
+from onnxport.graph import Dim, Value
+from onnxport.plugin import ReferenceFailed
+from onnxport_keras.architecture import TRAINING_ONLY
+from onnxport_keras.calls import function_name
+from onnxport_keras.classes import KERAS_MODULE
+from onnxport_keras.lambdas.reading import Result
+from onnxport_keras.layers import Layer, mapped
+from onnxport_keras.ops.activations import ACTIVATION_LAYERS
+from onnxport_keras.ops.table import Context
+from onnxport_keras.upgrades import policy_name
+
+_VALUES = ("__tuple__", "__keras_tensor__", "__slice__", "__ellipsis__", "__tensor__", "__numpy__", "TensorShape")
+_RATES = ("rate", "dropout", "recurrent_dropout")
+_ENTRY_KEYS = ("class_name", "name", "inbound_nodes", "config")
+
+
+class Cleaner:
+    def __init__(self, root: Layer, context: Context, inputs: Mapping[Layer, Value]) -> None:
+        self._context, self._layers = context, {}
+        for layer in root.with_inner():
+            if not layer.config.get("is_implied"):
+                self._layers[id(layer.entry)] = layer
+        self._inputs = {id(layer.entry): value for layer, value in inputs.items()}
+
+    def cleaned(self, item: Any) -> Any:
+        if isinstance(item, list):
+            return [self.cleaned(part) for part in item]
+        if not isinstance(item, dict):
+            return item
+        if "class_name" in item and item["class_name"] not in _VALUES:
+            return self._entry(item)
+        return {key: self.cleaned(part) for key, part in item.items() if key != "module"}
+
+    def _entry(self, entry: dict[str, Any]) -> dict[str, Any]:
+        layer, saved = self._layers.get(id(entry)), entry.get("config")
+        if layer is None and entry["class_name"] not in (*ACTIVATION_LAYERS, "Sequential", "Model", "Functional"):
+            raise ReferenceFailed(f"Keras would have to load the object {entry['class_name']!r:.60}.")
+        result = {key: entry[key] for key in _ENTRY_KEYS if key in entry}
+        if KERAS_MODULE.fullmatch(str(entry.get("module"))):
+            result["module"] = entry["module"]
+        if isinstance(saved, dict):
+            result["config"] = self._settings(entry, saved, layer)
+        if layer in self._context.programs:
+            result["class_name"] = "PlainArithmetic"
+            result.pop("module", None)
+        elif str(entry["class_name"]).startswith("CuDNN"):  # it runs only on a GPU, but Keras converts its weights
+            result["class_name"] = entry["class_name"].removeprefix("CuDNN")
+            result["config"] |= {"recurrent_activation": "sigmoid"} | (
+                {"reset_after": True} if "GRU" in result["class_name"] else {}
+            )
+        return {key: part if key == "class_name" else self.cleaned(part) for key, part in result.items()}
+
+    def _settings(self, entry: dict[str, Any], saved: dict[str, Any], layer: Layer | None) -> dict[str, Any]:
+        config = {key: value for key, value in saved.items() if not TRAINING_ONLY.fullmatch(key)}
+        config.pop("build_input_shape", None)
+        if layer in self._context.programs:
+            program, result = self._context.programs[layer]
+            steps = mapped(mapped([list(step) for step in program.steps], Result, _as_json), slice, _as_json)
+            config = {key: config[key] for key in ("name", "batch_input_shape") if key in config}
+            config |= {"steps": mapped(steps, type(...), _as_json), "result": program.result.number}
+            config["output_shape"] = _open(result.shape[1:])
+        for key in config.keys() & {"activation", "recurrent_activation", "inner_activation"}:
+            config[key] = function_name(config[key]) or config[key]
+        for key in config.keys() & {"dtype", "input_dtype"}:
+            if config[key] is not None:
+                config[key] = "float32" if "float" in (name := policy_name(config[key])) else name
+        if "dropout" in self._context.job.args:
+            config |= dict.fromkeys(config.keys() & set(_RATES), 0.0)
+        if (x := self._inputs.get(id(entry))) is not None:
+            key = "batch_shape" if self._context.writer.generation == "keras3" else "batch_input_shape"
+            config[key] = ["batch", *_open(x.shape[1:])]
+            config["input_dtype" if self._context.writer.generation == "keras1" else "dtype"] = x.dtype.name
+        return config
+
+
+def with_only(document: dict[str, Any], kept: Collection[str], inputs: Sequence[str], outputs: Sequence[Any]) -> Any:
+    """The outermost model with only these layers. A functional model also gets these inputs and outputs."""
+    saved = document["config"]
+    entries = saved if isinstance(saved, list) else saved["layers"]
+    layers = [entry for entry in entries if entry.get("name", _own_name(entry)) in kept]
+    if isinstance(saved, list):
+        return document | {"config": layers}
+    ends = {"input_layers": [[name, 0, 0] for name in inputs], "output_layers": list(outputs)}
+    return document | {"config": saved | {"layers": layers} | (ends if "input_layers" in saved else {})}
+
+
+def _own_name(entry: dict[str, Any]) -> Any:
+    return entry["config"].get("name") if isinstance(entry["config"], dict) else "sequential"
+
+
+def _open(shape: Sequence[Dim]) -> list[int | None]:
+    return [size if isinstance(size, int) else None for size in shape]
+
+
+def _as_json(item: Any) -> Any:
+    if isinstance(item, slice):
+        return {"slice": [item.start, item.stop, item.step]}
+    return {"result": item.number} if isinstance(item, Result) else "..."

@@ -1,0 +1,1 @@
+"""Reading a Lambda layer's function from its bytecode, without running it."""

@@ -1,0 +1,142 @@
+"""Turning a model, with all that is nested in it, into one list of nodes in the order in which they run."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from graphlib import CycleError, TopologicalSorter
+from typing import Any
+
+from onnxport.graph import Names, SourceNode, require_nodes
+from onnxport_keras.calls import Malformed
+from onnxport_keras.layers import Call, Layer, Model, Ref, found_in, mapped
+
+UNFOLD = "TimeDistributed (end)"
+"""The type of the node that gives a TimeDistributed layer's result its two leading axes back."""
+_MOST_OUTPUTS = 2**12
+
+
+@dataclass(frozen=True)
+class Slot:
+    """Stands for one of a node's inputs, within its arguments."""
+
+    index: int
+
+
+@dataclass(frozen=True)
+class Tensor:
+    name: str
+
+
+@dataclass(kw_only=True)
+class KerasNode(SourceNode):
+    layer: Layer
+    arguments: list[Any] = field(default_factory=list)
+    keywords: dict[str, Any] = field(default_factory=dict)
+    is_training: bool = False
+    """Whether the model calls the layer with `training=True` even when it predicts."""
+    path: tuple[str, ...] = ()
+    """The names of the layers from the outermost one down to this one."""
+
+
+@dataclass(frozen=True)
+class _Place:
+    prefix: str = ""
+    path: tuple[str, ...] = ()
+    is_training: bool = False
+
+
+class Nodes:
+    def __init__(self, model: Model) -> None:
+        self.nodes: list[KerasNode] = []
+        self._names = Names()
+        self.inputs = [self._names.claim(ref.layer) for ref in model.inputs]
+        self.outermost: dict[str, Ref] = {}
+        """The tensors that the outermost layers make, which the real Keras can be asked for."""
+        self.outputs = dict(zip(_output_names(model), self._expand(model, self.inputs, _Place()), strict=True))
+        """The tensor of each output, by the name that Keras gives it."""
+
+    def _expand(self, model: Model, inputs: Sequence[str], place: _Place) -> list[str]:
+        made = {(ref.layer, 0): [name] for ref, name in zip(model.inputs, inputs, strict=True)}
+        calls = {(name, index): call for name, own in model.calls.items() for index, call in enumerate(own)}
+        sources = {key: found_in([call.arguments, call.keywords], Ref) for key, call in calls.items()}
+        counts: Counter[tuple[str, int]] = Counter()
+        for ref in [*model.outputs, *(ref for refs in sources.values() for ref in refs)]:
+            key = ref.layer, ref.call
+            if (key not in calls and key not in made) or not 0 <= ref.output < _MOST_OUTPUTS:
+                raise Malformed(f"the model reads a result of {ref.layer!r} that no call of it makes")
+            counts[key] = max(counts[key], ref.output + 1)
+
+        def tensor(ref: Ref) -> Tensor:
+            if ref.output >= len(names := made[ref.layer, ref.call]):
+                raise Malformed(f"the model reads output {ref.output} of {ref.layer!r}, which has {len(names)}")
+            return Tensor(names[ref.output])
+
+        for key in (key for key in _in_order(sources) if key not in made):
+            (name, index), call = key, calls[key]
+            call = Call(mapped(call.arguments, Ref, tensor), mapped(call.keywords, Ref, tensor))
+            label = f"{place.prefix}{name}" + (f".call{index + 1}" if index else "")
+            is_training = place.is_training if (asked := call.keywords.pop("training", None)) is None else asked is True
+            here = _Place(label, (*place.path, name), is_training)
+            made[key] = self._call(model.layers[name], call, here, max(counts[key], 1))
+            if not place.path:
+                self.outermost |= {own: Ref(name, index, output) for output, own in enumerate(made[key])}
+        return [tensor(ref).name for ref in model.outputs]
+
+    def _call(self, layer: Layer, call: Call, place: _Place, count: int) -> list[str]:
+        tensors = found_in(call.arguments, Tensor)
+        if layer.model:
+            return self._nested(layer.model, tensors, call.keywords.get("mask"), place)
+        if layer.kind != "TimeDistributed":
+            return self._add(layer.kind, layer, call, place, count)
+        (inner,), within = layer.inner, _Place(f"{place.prefix}/steps", place.path, place.is_training)
+        folded = self._add(layer.kind, layer, call, within, len(tensors))
+        inside = _Place(f"{place.prefix}/{inner.name}", (*place.path, inner.name), place.is_training)
+        results = self._call(inner, Call([[Tensor(name) for name in folded]]), inside, count)
+        return self._add(
+            UNFOLD, layer, Call([[*tensors[:1], *map(Tensor, results)]], call.keywords), place, len(results)
+        )
+
+    def _nested(self, model: Model, tensors: list[Tensor], mask: Any, place: _Place) -> list[str]:
+        if len(tensors) != len(model.inputs):
+            raise Malformed(f"{place.prefix!r} is given {len(tensors)} tensors, and has {len(model.inputs)} inputs")
+        masks = mask if isinstance(mask, list) else [mask]
+        inputs = []
+        for index, (ref, x) in enumerate(zip(model.inputs, tensors, strict=True)):
+            keywords = {"mask": masks[index]} if index < len(masks) and masks[index] else {}
+            here = _Place(f"{place.prefix}/{ref.layer}", (*place.path, ref.layer))
+            inputs += self._add("InputLayer", model.layers[ref.layer], Call([x], keywords), here, 1)
+        return self._expand(model, inputs, _Place(f"{place.prefix}/", place.path, place.is_training))
+
+    def _add(self, kind: str, layer: Layer, call: Call, place: _Place, count: int) -> list[str]:
+        require_nodes(len(self.nodes) + count)
+        inputs: list[str] = []
+
+        def slot(tensor: Tensor) -> Slot:
+            inputs.append(tensor.name)
+            return Slot(len(inputs) - 1)
+
+        arguments, keywords = mapped([call.arguments, call.keywords], Tensor, slot)
+        name = place.prefix
+        outputs = [self._names.claim(f"{name}.{index}" if index else name) for index in range(count)]
+        settings = {key: value for key, value in (layer.config | keywords).items() if value is not None}
+        node = KerasNode(kind, name, inputs, outputs, settings, layer=layer, arguments=arguments, keywords=keywords)
+        node.is_training, node.path = place.is_training, place.path
+        self.nodes.append(node)
+        return outputs
+
+
+def _in_order(sources: dict[tuple[str, int], list[Ref]]) -> list[tuple[str, int]]:
+    try:
+        return list(
+            TopologicalSorter({key: [(x.layer, x.call) for x in refs] for key, refs in sources.items()}).static_order()
+        )
+    except CycleError as error:
+        raise Malformed(f"the layer {error.args[1][0][0]!r} depends on its own result") from None
+
+
+def _output_names(model: Model) -> list[str]:
+    """Those of their layers. A layer's further outputs get `_1`, `_2` and so on."""
+    names = Names()
+    return [names.claim(ref.layer) for ref in model.outputs]

@@ -1,0 +1,100 @@
+"""What Keras saves in an HDF5 file."""
+
+from __future__ import annotations
+
+import itertools
+import re
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, BinaryIO
+
+import numpy as np
+
+from onnxport.graph import Array, hdf5, require_nodes
+from onnxport.plugin import InvalidError
+
+Named = list[tuple[str, Array]]
+
+
+@dataclass
+class Stored:
+    path: Path
+    architecture: str | None = None
+    """As JSON, if the file is a whole model."""
+    version: str | None = None
+    backend: str | None = None
+    lists: dict[str, Named] | None = None
+    """The weights of each outermost layer, by its name. That is the layout of every file but Keras 3's own."""
+    tree: dict[str, Array] = field(default_factory=dict)
+    """The weights by paths like `layers/dense_1/vars/0`, in a `.keras` or `.weights.h5` file."""
+
+    @property
+    def is_from_keras_1(self) -> bool:
+        """Keras 1 wrote no version beside weights alone, and no backend at all."""
+        return self.lists is not None and (self.version or "1").startswith("1") and self.backend is None
+
+    @property
+    def evident_backend(self) -> str | None:
+        """TensorFlow's names for weights end in `:0`, and Theano's do not."""
+        names = [name for named in (self.lists or {}).values() for name, _ in named]
+        if not names or not self.is_from_keras_1:
+            return self.backend
+        return "tensorflow" if any(name.endswith(":0") for name in names) else "theano"
+
+
+def read_stored(path: Path, member: BinaryIO | None = None, *, with_arrays: bool = True) -> Stored:
+    with hdf5.opened(path, member) as contents:
+        root = contents.groups[""].attrs
+        stored = Stored(path, *(_text(root[key]) if key in root else None for key in _ROOT_ATTRIBUTES))
+        if "nb_layers" in root:
+            cause = "these weights were saved by Keras 0.x, whose files onnxport does not read."
+            advice = "Load them into the model in Keras 1.2, and save that with `model.save`."
+            raise InvalidError("too_old", cause, advice=advice, file=path)
+        top = "model_weights" if "model_weights" in contents.groups else ""
+        if not with_arrays:
+            return stored
+        if (layers := _names(contents.groups[top].attrs, "layer_names")) is not None:
+            stored.lists = _read_lists(contents, top, layers)
+        else:
+            paths = [key for key in contents.datasets if not key.startswith("optimizer")]
+            stored.tree = {_plain_path(key): array for key, array in contents.arrays(paths).items()}
+        return stored
+
+
+_ROOT_ATTRIBUTES = ("model_config", "keras_version", "backend")
+
+
+def _read_lists(contents: hdf5.Contents, top: str, layers: list[str]) -> dict[str, Named]:
+    paths: dict[str, list[tuple[str, str]]] = {}
+    for layer in layers:
+        folder = _joined(top, layer)
+        names = _names(contents.groups[folder].attrs, "weight_names") or []
+        paths[layer] = [(name, _joined(folder, name)) for name in names]
+    require_nodes(sum(map(len, paths.values())), contents.file)
+    arrays = contents.arrays(dict.fromkeys(key for named in paths.values() for _, key in named))
+    return {layer: [(name, arrays[key]) for name, key in named] for layer, named in paths.items()}
+
+
+def _joined(folder: str, name: str) -> str:
+    """As HDF5 reads a path."""
+    return "/".join(part for part in (name if name.startswith("/") else f"{folder}/{name}").split("/") if part)
+
+
+def _plain_path(path: str) -> str:
+    """TensorFlow 2.13 to 2.15 wrote backslashes on Windows, and underscores in front of some parts."""
+    return re.sub(r"(^|/)_", r"\1", path.replace("\\", "/")).replace("layer_checkpoint_dependencies", "layers")
+
+
+def _names(attributes: Any, key: str) -> list[str] | None:
+    """A long list is split into `KEY0`, `KEY1` and so on."""
+    numbered = itertools.takewhile(attributes.__contains__, (f"{key}{index}" for index in itertools.count()))
+    keys = [key] if key in attributes else list(numbered)
+    return [_text(name) for part in keys for name in np.ravel(attributes[part])] if keys else None
+
+
+def _text(value: object) -> str:
+    if isinstance(value, bytes):
+        return value.decode()
+    if not isinstance(value, str):
+        raise ValueError(f"an attribute is {value!r:.40}, where text belongs")
+    return value

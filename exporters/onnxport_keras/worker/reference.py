@@ -1,0 +1,98 @@
+"""Runs a model in the real Keras."""
+
+import functools
+import json
+from typing import Any, Callable, Dict, List, Optional
+
+import numpy as np
+
+from .loading import build
+from .releases import import_keras
+
+_loaded: Dict[str, Any] = {}
+
+
+def version() -> str:
+    keras = _loaded["keras"]
+    return str(keras.__version__) + (" on Theano" if keras.backend.backend() == "theano" else "")
+
+
+def load(request: Dict[str, Any]) -> Callable[[Dict[str, Any], List[Any]], List[Any]]:
+    keras = _loaded["keras"] = import_keras(request["release"], request["backend"])
+    is_stateful = '"stateful": true' in request["architecture"]  # such a model is built for one size of batch
+
+    @functools.lru_cache(maxsize=2)
+    def built(batch: Optional[int]) -> Any:
+        return build(keras, request, batch)
+
+    @functools.lru_cache(maxsize=4)
+    def giving(batch: Optional[int], keys: str) -> Any:
+        model = built(batch)
+        return keras.models.Model(model.inputs, [_tensor(model, key) for key in json.loads(keys)])
+
+    def run(feed: Dict[str, Any], keys: List[Any]) -> List[Any]:
+        batch = len(next(iter(feed.values())))
+        arrays = [feed.get(name, np.zeros([batch, *shape[1:]], dtype)) for name, shape, dtype in request["inputs"]]
+        size, tensors = batch if is_stateful else None, [key for key in keys if "state" not in key]
+        model = built(size)
+        for layer in _recurrent_layers(model) if is_stateful else ():
+            for state in _flattened(layer.states):
+                _assign(keras, state, np.zeros(_value(keras, state).shape, "float32"))
+        states = {name: _state(model, path, place) for name, path, place in request["states"]}
+        for name, state in states.items():
+            _assign(keras, state, feed[name])
+        results = iter(_predict(keras, giving(size, json.dumps(tensors or [{"output": 0}])), arrays))
+        return [_value(keras, states[key["state"]]) if "state" in key else next(results) for key in keys]
+
+    if not is_stateful:
+        built(None)
+    return run
+
+
+def _predict(keras: Any, model: Any, arrays: List[Any]) -> List[Any]:
+    if keras.__name__ == "keras" and keras.__version__ < "2.4":
+        return _flattened(model.predict_on_batch(arrays))
+    return _flattened(model(arrays if len(arrays) > 1 else arrays[0], training=False))
+
+
+def _flattened(item: Any) -> List[Any]:
+    return [leaf for part in item for leaf in _flattened(part)] if isinstance(item, (list, tuple)) else [item]
+
+
+def _layers(model: Any) -> List[Any]:
+    return list(getattr(model, "flattened_layers", None) or getattr(model, "operations", None) or model.layers)
+
+
+def _tensor(model: Any, key: Dict[str, Any]) -> Any:
+    if "output" in key:
+        return model.outputs[key["output"]]
+    layer = next(layer for layer in _layers(model) + model.layers if layer.name == key["layer"])
+    nodes = layer._inbound_nodes if hasattr(layer, "_inbound_nodes") else layer.inbound_nodes
+    return _flattened(nodes[key["call"]].output_tensors)[key["index"]]
+
+
+def _recurrent_layers(layer: Any) -> List[Any]:
+    if hasattr(layer, "forward_layer"):
+        return _recurrent_layers(layer.forward_layer) + _recurrent_layers(layer.backward_layer)
+    if hasattr(layer, "layers"):
+        return [found for inner in _layers(layer) for found in _recurrent_layers(inner)]
+    return [layer] if getattr(layer, "stateful", False) and hasattr(layer, "states") else []
+
+
+def _state(model: Any, path: List[str], place: List[Any]) -> Any:
+    layer = model
+    for name in path:
+        layer = next(inner for inner in _layers(layer) if inner.name == name)
+    direction, index = place
+    return _flattened((getattr(layer, direction + "_layer") if direction else layer).states)[index]
+
+
+def _assign(keras: Any, variable: Any, array: Any) -> None:
+    if keras.__version__ >= "3":
+        variable.assign(array)
+    else:
+        keras.backend.set_value(variable, array)
+
+
+def _value(keras: Any, variable: Any) -> Any:
+    return variable.numpy() if keras.__version__ >= "3" else keras.backend.get_value(variable)

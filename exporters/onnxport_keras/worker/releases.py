@@ -1,0 +1,81 @@
+"""Importing the release of Keras that a file needs.
+
+The old ones run on today's Python, NumPy, h5py and TensorFlow. They are given back the names that those have dropped,
+and nothing that they compute is changed.
+"""
+
+import collections
+import collections.abc
+import functools
+import importlib.util
+import inspect
+import os
+import sys
+import tempfile
+from typing import Any
+
+SCRATCH = tempfile.TemporaryDirectory()
+"""Also the home folder. Keras and Theano read and write settings there, and the user's own must play no part."""
+
+
+def import_keras(release: str, backend: str = "tensorflow") -> Any:
+    """`release` names a folder of the environment's recipe, or is `newest`. Another interpreter gives what it has."""
+    os.environ.update(HOME=SCRATCH.name, KERAS_HOME=SCRATCH.name, KERAS_BACKEND=backend, CUDA_VISIBLE_DEVICES="")
+    os.environ["THEANO_FLAGS"] = "cxx=,optimizer=None,floatX=float32,blas.ldflags=,base_compiledir=" + SCRATCH.name
+    folder = os.path.join(sys.prefix, "apart", release)
+    if os.path.isdir(folder):
+        sys.path.insert(0, folder)
+        if release.startswith(("1.", "2.")):
+            _restore_for_keras()
+            (_restore_for_theano if backend == "theano" else _restore_tensorflow_1)()
+    if release != "tf_keras":
+        return importlib.import_module("keras")
+    if importlib.util.find_spec("tf_keras") is None:
+        return importlib.import_module("tensorflow.keras")
+    os.environ.update(TF_USE_LEGACY_KERAS="1", TF_ENABLE_ONEDNN_OPTS="1")  # only oneDNN has channels first on a CPU
+    return importlib.import_module("tf_keras")
+
+
+def _restore_for_keras() -> None:
+    import h5py
+    import numpy as np
+
+    vars(np).update(string_=np.bytes_, Inf=np.inf)
+    vars(collections).update(Iterable=collections.abc.Iterable)
+    signature: Any = collections.namedtuple("signature", "args varargs keywords defaults")
+    vars(inspect).update(getargspec=lambda function: signature(*inspect.getfullargspec(function)[:4]))
+    read = h5py.AttributeManager.__getitem__
+
+    def read_as_bytes(attributes: Any, name: str) -> Any:
+        value = read(attributes, name)
+        if isinstance(value, np.ndarray) and not value.size:
+            return []
+        if isinstance(value, np.ndarray) and value.dtype == object:
+            return np.array([item.encode() if isinstance(item, str) else item for item in value])
+        return value.encode() if isinstance(value, str) else value
+
+    h5py.AttributeManager.__getitem__ = read_as_bytes
+
+
+def _restore_for_theano() -> None:
+    import numpy as np
+    from scipy.signal import _signaltools, _sigtools
+
+    casts = {name: functools.partial(np.asarray, dtype=name) for name in np.sctypeDict}
+    vars(np).update(float=float, complex=complex, MAXDIMS=32, product=np.prod, cast=casts)
+    vars(np).update(ComplexWarning=np.exceptions.ComplexWarning)
+    sys.modules.update({"scipy.signal.signaltools": _signaltools, "scipy.signal.sigtools": _sigtools})
+    importlib.import_module("theano.ifelse")  # Theano 0.9 imported it itself
+
+
+def _restore_tensorflow_1() -> None:
+    import tensorflow.compat.v1 as tf
+    from tensorflow.python.framework import ops
+    from tensorflow.python.ops import control_flow_ops
+
+    tf.disable_v2_behavior()
+    sys.modules["tensorflow"] = tf
+    for name in [name for name in sys.modules if name.partition(".")[0] == "keras"]:
+        del sys.modules[name]
+    vars(control_flow_ops).update(while_loop=tf.while_loop, cond=tf.cond)
+    vars(ops).update(_TensorLike=tf.SparseTensor, is_dense_tensor_like=tf.is_tensor)
