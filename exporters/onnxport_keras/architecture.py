@@ -35,13 +35,15 @@ class _Reader:
     def __init__(self, writer: Writer) -> None:
         self._writer = writer
         self._count = 0
-        self._inputs: Counter[str] = Counter()
+        self._numbers: Counter[str] = Counter()
 
     def layer(self, entry: Any) -> Layer:
         self._count += 1
         require_nodes(self._count)
         saved_class, saved = _class_and_config(entry)
-        name = entry.get("name", saved.get("name", snake_case(saved_class)))
+        if (name := entry.get("name", saved.get("name"))) is None:
+            name = f"{snake_case(saved_class)}_{self._numbers[saved_class]}"
+            self._numbers[saved_class] += 1
         if not isinstance(name, str) or not name or re.search("[\0\ud800-\udfff]", name):
             raise Malformed(f"{name!r:.60} is not the name of a layer")
         layer = Layer(saved_class, name, {}, entry, is_trainable=saved.get("trainable") is not False)
@@ -63,7 +65,7 @@ class _Reader:
             layer.kind = f"tf.{layer.config.pop('function', '')}"
         elif layer.kind == "TensorFlowOpLayer" and isinstance(node := saved.get("node_def"), dict):
             layer.kind, layer.config = f"tf.raw_ops.{node.get('op')}", {}
-        elif self._writer.generation == "keras3" and "trainable" not in saved and layer.kind != "InputLayer":
+        elif self._writer.generation == "keras3" and _is_operator(layer):
             layer.kind = f"ops.{layer.kind}"
             layer.config |= {"dtype": saved["dtype"]} if "dtype" in saved else {}
         upgrade_config(layer, self._writer)
@@ -105,7 +107,7 @@ class _Reader:
         if not inputs or not outputs:
             raise Malformed("a model has no inputs or no outputs")
         model.inputs, model.outputs = [*model.inputs, *inputs], outputs
-        _count_calls_from_zero(model, names)
+        _count_calls_from_zero(model, names, self._writer)
         return model
 
     def _sequential(self, layer: Layer, saved: dict[str, Any]) -> Model:
@@ -149,8 +151,8 @@ class _Reader:
         """The input that Keras makes for a first layer, under the name that it gives it."""
         name = f"{first.name}_input"
         if self._writer.generation == "keras1":
-            self._inputs[prefix := f"{first.entry['class_name'].lower()}_input_"] += 1
-            name = f"{prefix}{self._inputs[prefix]}"
+            self._numbers[prefix := f"{first.entry['class_name'].lower()}_input_"] += 1
+            name = f"{prefix}{self._numbers[prefix]}"
         if name in model.layers:  # a layer that two branches share
             name = f"{name}_{len(model.inputs)}"
         holder = first.model.layers[first.model.inputs[0].layer] if first.model else first
@@ -161,12 +163,16 @@ class _Reader:
         return Ref(name)
 
 
-def _count_calls_from_zero(model: Model, names: set[str]) -> None:
-    """Most nested models' calls are numbered from 1. Every call is read by something, so the lowest number tells."""
-    calls = [call for name in names for call in model.calls[name]]
+def _count_calls_from_zero(model: Model, names: set[str], writer: Writer) -> None:
+    """Most nested models' calls are numbered from 1. Every call is read by something, so the lowest number tells.
+
+    Keras 3 numbers a nested functional model's from 1 among the outputs, and from 0 everywhere else.
+    """
+    calls = [call for name in names for call in model.calls[name] if writer.generation != "keras3"]
     for ref in found_in([model.outputs, *([call.arguments, call.keywords] for call in calls)], Ref):
-        if model.layers[ref.layer].model:
-            model.first_calls[ref.layer] = min(ref.call, model.first_calls.get(ref.layer, 1))
+        if inner := model.layers[ref.layer].model:
+            lowest = min(ref.call, model.first_calls.get(ref.layer, 1))
+            model.first_calls[ref.layer] = int(not inner.is_sequential) if writer.generation == "keras3" else lowest
 
     def renumbered(item: Any) -> Any:
         return mapped(item, Ref, lambda ref: replace(ref, call=ref.call - model.first_calls.get(ref.layer, 0)))
@@ -174,6 +180,13 @@ def _count_calls_from_zero(model: Model, names: set[str]) -> None:
     for call in calls:
         call.arguments, call.keywords = renumbered(call.arguments), renumbered(call.keywords)
     model.outputs = renumbered(model.outputs)
+
+
+def _is_operator(layer: Layer) -> bool:
+    """Of Keras 3, where `x + y` is the class `Add` too. In HDF5 only the lack of a layer's settings tells."""
+    if "module" in layer.entry:
+        return ".ops" in layer.entry["module"]
+    return "trainable" not in layer.saved and not re.match("InputLayer|SpatialDropout|Random", layer.kind)
 
 
 def _class_and_config(entry: Any) -> tuple[str, dict[str, Any]]:

@@ -123,10 +123,6 @@ def function_name(saved: Any) -> str | None:
         case str(name):
             return name.removesuffix("_v2")
         case {"class_name": "function", "config": str(name)}:
-            module = str(saved.get("module"))
-            return (
-                name.removesuffix("_v2")
-                if module.startswith(("keras", "tf_keras", "tensorflow"))
-                else f"Custom>{name.rpartition('>')[2]}"
-            )
+            is_own = str(saved.get("module")).startswith(("keras", "tf_keras", "tensorflow")) or name.endswith("_v2")
+            return name.removesuffix("_v2") if is_own else f"Custom>{name.rpartition('>')[2]}"
     return None

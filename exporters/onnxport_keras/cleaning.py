@@ -85,19 +85,14 @@ class Cleaner:
         return config
 
 
-def with_only(document: dict[str, Any], kept: Collection[str], inputs: Sequence[str], outputs: Sequence[Any]) -> Any:
-    """The outermost model with only these layers. A functional model also gets these inputs and outputs."""
-    saved = document["config"]
-    entries = saved if isinstance(saved, list) else saved["layers"]
-    layers = [entry for entry in entries if entry.get("name", _own_name(entry)) in kept]
+def without(document: dict[str, Any], left_out: Sequence[Layer], inputs: Sequence[str], outputs: Sequence[Any]) -> Any:
+    """The outermost model without these layers. A functional model also gets these inputs and outputs."""
+    saved, unwanted = document["config"], {id(layer.entry) for layer in left_out}
+    layers = [entry for entry in (saved if isinstance(saved, list) else saved["layers"]) if id(entry) not in unwanted]
     if isinstance(saved, list):
         return document | {"config": layers}
     ends = {"input_layers": [[name, 0, 0] for name in inputs], "output_layers": list(outputs)}
     return document | {"config": saved | {"layers": layers} | (ends if "input_layers" in saved else {})}
-
-
-def _own_name(entry: dict[str, Any]) -> Any:
-    return entry["config"].get("name") if isinstance(entry["config"], dict) else "sequential"
 
 
 def _open(shape: Sequence[Dim]) -> list[int | None]:

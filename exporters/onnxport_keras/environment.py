@@ -23,6 +23,7 @@ RECIPE = Recipe(
         "2.2.4": ("keras==2.2.4", "keras_applications==1.0.8", "keras_preprocessing==1.1.2"),
         "tf_keras": ("tf_keras==2.22.0",),  # it asks for TensorFlow's large GPU build, but runs on any
         "3.3.3": ("keras==3.3.3",),
+        "3.7.0": ("keras==3.7.0",),
         "3.9.2": ("keras==3.9.2",),
         "3.15.1": ("keras==3.15.1",),
     },

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from graphlib import CycleError, TopologicalSorter
 from typing import Any
 
 from onnxport.graph import Names, SourceNode, require_nodes
@@ -15,6 +14,8 @@ from onnxport_keras.layers import Call, Layer, Model, Ref, found_in, mapped
 UNFOLD = "TimeDistributed (end)"
 """The type of the node that gives a TimeDistributed layer's result its two leading axes back."""
 _MOST_OUTPUTS = 2**12
+_Key = tuple[str, int]
+"""A call: its layer, and its number among that layer's calls."""
 
 
 @dataclass(frozen=True)
@@ -61,7 +62,7 @@ class Nodes:
         made = {(ref.layer, 0): [name] for ref, name in zip(model.inputs, inputs, strict=True)}
         calls = {(name, index): call for name, own in model.calls.items() for index, call in enumerate(own)}
         sources = {key: found_in([call.arguments, call.keywords], Ref) for key, call in calls.items()}
-        counts: Counter[tuple[str, int]] = Counter()
+        counts: Counter[_Key] = Counter()
         for ref in [*model.outputs, *(ref for refs in sources.values() for ref in refs)]:
             key = ref.layer, ref.call
             if (key not in calls and key not in made) or not 0 <= ref.output < _MOST_OUTPUTS:
@@ -73,7 +74,7 @@ class Nodes:
                 raise Malformed(f"the model reads output {ref.output} of {ref.layer!r}, which has {len(names)}")
             return Tensor(names[ref.output])
 
-        for key in (key for key in _in_order(sources) if key not in made):
+        for key in (key for key in _in_order(sources, model.outputs) if key not in made):
             (name, index), call = key, calls[key]
             call = Call(mapped(call.arguments, Ref, tensor), mapped(call.keywords, Ref, tensor))
             label = f"{place.prefix}{name}" + (f".call{index + 1}" if index else "")
@@ -127,13 +128,29 @@ class Nodes:
         return outputs
 
 
-def _in_order(sources: dict[tuple[str, int], list[Ref]]) -> list[tuple[str, int]]:
-    try:
-        return list(
-            TopologicalSorter({key: [(x.layer, x.call) for x in refs] for key, refs in sources.items()}).static_order()
-        )
-    except CycleError as error:
-        raise Malformed(f"the layer {error.args[1][0][0]!r} depends on its own result") from None
+def _in_order(sources: dict[_Key, list[Ref]], outputs: Sequence[Ref]) -> list[_Key]:
+    """As Keras runs them, those furthest from an output first. That matters where a layer removes its input's mask."""
+    parents = {key: [(ref.layer, ref.call) for ref in refs] for key, refs in sources.items()}
+    finished: dict[_Key, bool] = {}
+    pending = [(key, False) for key in reversed([*((ref.layer, ref.call) for ref in outputs), *parents])]
+    order = []
+    while pending:
+        key, is_done = pending.pop()
+        if is_done:
+            finished[key] = True
+            order.append(key)
+        elif key not in finished:
+            finished[key] = False
+            pending += [(key, True), *((parent, False) for parent in reversed(parents.get(key, ())))]
+        elif not finished[key]:
+            raise Malformed(f"the layer {key[0]!r} depends on its own result")
+    depths: dict[_Key, int] = {}
+    of_layers: dict[str, int] = {}
+    for key in reversed(order):
+        depths[key] = of_layers[key[0]] = max(depths.get(key, 0), of_layers.get(key[0], 0))
+        for parent in parents.get(key, ()):
+            depths[parent] = max(depths.get(parent, 0), depths[key] + 1)
+    return sorted(depths, key=lambda key: -depths[key])
 
 
 def _output_names(model: Model) -> list[str]:

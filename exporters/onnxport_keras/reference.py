@@ -11,7 +11,7 @@ from typing import Any
 from onnxport.graph import Value, listing
 from onnxport.plugin import Probe, Reference, ReferenceFailed, WorkerReference
 from onnxport_keras.calls import function_name
-from onnxport_keras.cleaning import Cleaner, with_only
+from onnxport_keras.cleaning import Cleaner, without
 from onnxport_keras.layers import Layer, Model, Ref, found_in
 from onnxport_keras.nodes import KerasNode, Nodes
 from onnxport_keras.ops.table import Context
@@ -25,7 +25,10 @@ _RELEASES: dict[str, list[tuple[Version, str]]] = {
     "keras1": [((1, 0, 6), "1.0.6"), ((1, 99, 0), "1.2.2")],
     "keras2": [((2, 1, 4), "2.1.4"), ((2, 99, 0), "2.2.4")],
     "tf_keras": [((2, 999, 0), "tf_keras")],
-    "keras3": [((3, 3, 99), "3.3.3"), ((3, 9, 99), "3.9.2"), ((3, 15, 99), "3.15.1"), ((999, 999, 999), "newest")],
+    "keras3": [
+        *(((3, 3, 99), "3.3.3"), ((3, 7, 99), "3.7.0"), ((3, 9, 99), "3.9.2"), ((3, 15, 99), "3.15.1")),
+        ((999, 999, 999), "newest"),
+    ],
 }
 """For each generation: the last version that computes every layer as a release does, and that release."""
 
@@ -55,7 +58,7 @@ def keras_reference(
     if left_out := [layer for name, layer in model.layers.items() if name not in kept]:
         if not is_by_name and any(inner.arrays for layer in left_out for inner in layer.with_inner()):
             raise ReferenceFailed(f"Keras cannot load these weights into a part of the model. {_RECORD}")
-        document = with_only(document, kept, inputs, [_history(model, ref) for ref in wanted.values()])
+        document = without(document, left_out, inputs, [_history(model, ref) for ref in wanted.values()])
     values = {model.layers[name]: converted.values[name] for name in inputs}
     request = _settings(source, context) | {
         "architecture": json.dumps(Cleaner(converted.root, context, values).cleaned(document)),

@@ -45,7 +45,7 @@ def upgrade_config(layer: Layer, writer: Writer) -> None:
         layer.config["type"] = policy_name(saved.get("input_dtype", saved.get("dtype")))
     for pattern, name in _CLASSES.items():
         layer.kind = re.sub(f"^{pattern}$", name, layer.kind)
-    if writer.generation != "keras1":
+    if writer.generation != "keras1" and layer.kind not in ("Highway", "MaxoutDense"):
         return
     keys = _KEYS if layer.kind == "Embedding" else _KEYS | {"output_dim": "units"}
     config = layer.config = {keys.get(key, key): value for key, value in layer.config.items()}

@@ -55,7 +55,8 @@ class Matcher:
         layers = [layer for layer in root.inner if layer.kind != "InputLayer"]
         filled = {name: named for name, named in lists.items() if named}
         needy = [layer for layer in layers if any(weight_names(inner) for inner in layer.with_inner())]
-        is_by_name = {layer.name for layer in needy} <= filled.keys() <= {layer.name for layer in layers}
+        are_named = all("name" in layer.entry or "name" in layer.saved for layer in needy)
+        is_by_name = are_named and {layer.name for layer in needy} <= filled.keys() <= {layer.name for layer in layers}
         if is_by_name:
             found = {layer: filled.get(layer.name, []) for layer in layers}
         elif len(needy) == len(filled):

@@ -240,9 +240,10 @@ def s_shaped_relu(b: Builder, op: Op) -> Value:
 
     def compute(y: Value, left: Value, left_slope: Value, span: Value, right_slope: Value) -> Value:
         width, moved = b.folded(span, abs(span.array)), b.sub(y, left)
-        middle = b.sub(b.op("Relu", moved), beyond := b.op("Relu", b.sub(moved, width)))
-        sides = b.sub(b.mul(beyond, right_slope), b.mul(b.op("Relu", b.op("Neg", moved)), left_slope))
-        return b.add(b.add(middle, left), sides)
+        above, below = b.op("Relu", moved), b.mul(b.op("Relu", b.op("Neg", moved)), left_slope)
+        is_theano = writer_of(op).is_theano()  # its upper limit also holds on the left
+        start = b.minimum(b.sub(above, below), width) if is_theano else b.sub(b.minimum(above, width), below)
+        return b.add(b.add(start, left), b.mul(b.op("Relu", b.sub(moved, width)), right_slope))
 
     x = input_of(b, op)
     return each(b, compute, x, *_learned(b, op, x, "t_left", "a_left", "t_right", "a_right"))

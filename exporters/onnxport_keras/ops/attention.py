@@ -12,6 +12,7 @@ from onnxport_keras.layers import found_in
 from onnxport_keras.nodes import Slot
 from onnxport_keras.ops.activations import masked_softmax, softmax_zeroes
 from onnxport_keras.ops.core import linear
+from onnxport_keras.ops.merging import merged_masks
 from onnxport_keras.ops.table import (
     Context,
     choice,
@@ -63,7 +64,7 @@ def attention(b: Builder, op: Op) -> list[Value]:
     zeroes = zeroes and not writer.is_before((3, 16, 0), "what attention gives where all is masked")
     weights = masked_softmax(b, scores, [-1], mask, zeroes=zeroes)
     y = b.op("MatMul", weights, value)
-    give_mask(op, query_mask)
+    give_mask(op, merged_masks(b, op)[0])
     return [y if query_mask is None else b.mul(y, b.unsqueeze(floats(b, query_mask), [-1])), weights]
 
 
@@ -130,8 +131,19 @@ def _operands(b: Builder, op: Op) -> list[tuple[Value, Value | None]]:
     if writer.generation == "tf_keras" and any(carried.values()) and writer.is_before((2, 10, 0), "masked attention"):
         carried = {}
     masks = [resolved(op, op.raw(f"{role}_mask", None)) or carried.get(role) for role in _ROLES]
+    if any([*masks, *carried.values()]) and _consumes_masks(op):
+        masks[0] = carried["query"]
+        for slot in slots.values():
+            op.context(Context).masks.pop(node.inputs[slot.index], None)
     values = [floats(b, op.inputs[slots.get(role, slots["value"]).index]) for role in _ROLES]
     return list(zip(values, masks, strict=True))
+
+
+def _consumes_masks(op: Op) -> bool:
+    """From Keras 3.8 it takes the masks off its inputs, so that later layers find none there."""
+    writer = writer_of(op)
+    is_possible = writer.generation == "keras3" and op.type == "MultiHeadAttention"
+    return is_possible and not writer.is_before((3, 8, 0), "masked attention")
 
 
 def _attention_mask(b: Builder, op: Op, scores: Value, masks: list[Value | None]) -> Value | None:

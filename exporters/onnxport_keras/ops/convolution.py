@@ -28,11 +28,11 @@ class Convolver:
     def filters(self, name: str, inputs: int | str, outputs: int, kernel: Sequence[int] | None = None) -> Value:
         """A weight that Keras stores as (kernel..., inputs, outputs), as (outputs, inputs, kernel...).
 
-        Theano's convolution mirrors its kernel, and ONNX's does not.
+        Theano's convolution mirrors its kernel, and ONNX's does not. Keras undoes that for a depthwise one.
         """
         sizes = self.kernel if kernel is None else kernel
         stored = weight(self._b, self._op, name, [*sizes, inputs, outputs])
-        is_mirrored = max(sizes) > 1 and writer_of(self._op).is_theano()
+        is_mirrored = max(sizes) > 1 and "Depthwise" not in self._op.type and "depthwise" not in name and writer_of(self._op).is_theano()
         array = np.flip(stored.array, tuple(range(len(sizes)))) if is_mirrored else stored.array
         return self._b.folded(stored, np.moveaxis(array, (-1, -2), (0, 1)))
 

@@ -56,12 +56,7 @@ def einsum_dense(b: Builder, op: Op) -> Value:
         raise BadAttribute(f"{equation!r:.40} is not an equation of two operands")
     y = einsum(b, equation, [input_of(b, op), weight(b, op, "kernel", None)])
     if (bias := optional_weight(b, op, "bias", None)) is not None:
-        y = b.add(
-            y,
-            b.unsqueeze(
-                bias, range(bias.rank, bias.rank + (y.rank - len(equation.split(">")[1]) + 3) * equation.endswith("."))
-            ),
-        )
+        y = b.add(y, bias)
     return activate(y)
 
 
@@ -103,7 +98,7 @@ def highway(b: Builder, op: Op) -> Value:
 @ops.register("MaxoutDense")
 def maxout_dense(b: Builder, op: Op) -> Value:
     """Keras 1 and early Keras 2."""
-    pieces, units = op.integer("nb_feature"), op.integer("units" if op.has("units") else "output_dim")
+    pieces, units = op.integer("nb_feature"), op.integer("units")
     x = input_of(b, op, 2)
     y = b.op("MatMul", x, weight(b, op, "kernel", [pieces, x.shape[1], units]))
     bias = optional_weight(b, op, "bias", [pieces, units])

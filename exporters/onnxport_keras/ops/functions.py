@@ -61,8 +61,8 @@ _BINARY: dict[str, str] = _by_spelling(
         ("math.squared_difference", "SquaredDifference", ""): "squared_difference",
         ("math.logical_and", "LogicalAnd", "LogicalAnd"): "And",
         ("math.logical_or", "LogicalOr", "LogicalOr"): "Or",
-        ("math.equal __operators__.eq", "Equal", "Equal"): "==",
-        ("math.not_equal __operators__.ne", "NotEqual", "NotEqual"): "!=",
+        ("math.equal", "Equal", "Equal"): "==",
+        ("math.not_equal", "NotEqual", "NotEqual"): "!=",
         ("math.less", "Less", "Less"): "<",
         ("math.less_equal", "LessEqual", "LessEqual"): "<=",
         ("math.greater", "Greater", "Greater"): ">",
@@ -109,7 +109,7 @@ def arithmetic(b: Builder, kind: str, x: Any, y: Any) -> Value:
 @ops.register(*_BINARY)
 def binary(b: Builder, op: Op) -> Value:
     op.ignore("incompatible_shape_error")
-    return arithmetic(b, _BINARY[op.type], *arguments(op, "x", "y", names={"x": "x1 self", "y": "x2 other"}))
+    return arithmetic(b, _BINARY[op.type], *arguments(op, "x", "y", names={"x": "x1", "y": "x2"}))
 
 
 @operator("math.add_n", "AddN", "")

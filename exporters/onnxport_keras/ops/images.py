@@ -110,14 +110,14 @@ def resize_nearest(b: Builder, op: Op) -> Value:
     return with_channels_first(b, _image(b, x), True, lambda y: _resized(b, y, _two_sizes(b, op, size), "nearest"))
 
 
-@operator("nn.depth_to_space compat.v1.depth_to_space", "DepthToSpace", "")
+@operator("nn.depth_to_space compat.v1.nn.depth_to_space", "DepthToSpace", "")
 def depth_to_space(b: Builder, op: Op) -> Value:
     (x,), size = arguments(op, "input"), per_axis(op, "block_size", 1)[0]
     are_last = choice(op, "data_format", ("NHWC", "NCHW")) == "NHWC"
     return with_channels_first(b, _image(b, x), are_last, lambda y: b.op("DepthToSpace", y, blocksize=size))
 
 
-@operator("nn.space_to_depth compat.v1.space_to_depth", "SpaceToDepth", "")
+@operator("nn.space_to_depth compat.v1.nn.space_to_depth", "SpaceToDepth", "")
 def space_to_depth(b: Builder, op: Op) -> Value:
     (x,), size = arguments(op, "input"), per_axis(op, "block_size", 1)[0]
     are_last = choice(op, "data_format", ("NHWC", "NCHW")) == "NHWC"

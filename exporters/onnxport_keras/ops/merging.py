@@ -23,16 +23,22 @@ def _inputs(b: Builder, op: Op) -> list[Value]:
     return values if len({x.dtype for x in values}) == 1 else [floats(b, x) for x in values]
 
 
+def merged_masks(b: Builder, op: Op) -> list[Value | None]:
+    """Keras 3.0 to 3.3 dropped the masks of a list of inputs."""
+    masks, writer = masks_of(b, op), writer_of(op)
+    are_dropped = any(masks) and writer.generation == "keras3" and writer.is_before((3, 4, 0), "how masks merge")
+    return [None] * len(masks) if are_dropped else masks
+
+
 def _masks_any_input(op: Op) -> bool:
-    """Until Keras 3.4 a step counted only if it did in all inputs. Since then, one input is enough."""
-    writer = writer_of(op)
-    return writer.generation == "keras3" and not writer.is_before((3, 4, 0), "how layers merge masks")
+    """Before Keras 3 a step counts only if it does in all inputs. In Keras 3, one input is enough."""
+    return writer_of(op).generation == "keras3"
 
 
 @ops.register("Add", "Subtract", "Multiply", "Average", "Maximum", "Minimum")
 def elementwise(b: Builder, op: Op, kind: str | None = None) -> Value:
     """An input with fewer axes gains them after the batch's. Masks merge as in the file's version."""
-    kind, values, masks = kind or op.type, _inputs(b, op), masks_of(b, op)
+    kind, values, masks = kind or op.type, _inputs(b, op), merged_masks(b, op)
     rank = max(x.rank for x in values)
     values = [b.unsqueeze(x, range(1, 1 + rank - x.rank)) for x in values]
     combine = {"Subtract": b.sub, "Multiply": b.mul, "Maximum": b.maximum, "Minimum": b.minimum}.get(kind, b.add)
@@ -48,7 +54,7 @@ def elementwise(b: Builder, op: Op, kind: str | None = None) -> Value:
 def _skipping_masked(
     b: Builder, kind: str, combine: Callable[[Value, Value], Value], values: list[Value], masks: list[Value | None]
 ) -> Value:
-    """From Keras 3.4, a masked step takes no part in a product, a maximum or a minimum."""
+    """In Keras 3, a masked step takes no part in a product, a maximum or a minimum."""
     is_product = kind == "Multiply"
     y, seen = values[0] if masks[0] is None or not is_product else b.where(masks[0], values[0], 1), masks[0]
     for x, mask in zip(values[1:], masks[1:], strict=True):
@@ -60,7 +66,7 @@ def _skipping_masked(
 
 @ops.register("Concatenate")
 def concatenate(b: Builder, op: Op, key: str = "axis") -> Value:
-    axis, values, masks = op.integer(key, -1), _inputs(b, op), masks_of(b, op)
+    axis, values, masks = op.integer(key, -1), _inputs(b, op), merged_masks(b, op)
     y = joined(b, values, axis)
     if any(mask is not None for mask in masks):
         whole = [b.full(x.shape[:-1], 1, np.bool_) if m is None else m for x, m in zip(values, masks, strict=True)]

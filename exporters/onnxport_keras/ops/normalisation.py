@@ -26,13 +26,25 @@ def _axes(op: Op, x: Value) -> list[int]:
     return sorted({x.axis(axis) for axis in op.integers("axis", [-1])})
 
 
-def _scale_and_shift(b: Builder, op: Op, x: Value, axes: list[int]) -> tuple[Value, Value]:
+def _per_channel(b: Builder, op: Op, name: str, x: Value, axes: list[int], default: float) -> Value:
+    """Over several axes, some versions save it with a size of 1 for each other axis."""
     shape = [x.size(axis) for axis in axes]
-    scale, shift = (
-        optional_weight(b, op, name, None if len(axes) > 1 and node_of(op).layer.arrays else shape)
-        for name in ("gamma", "beta")
-    )
-    return b.reshape(scale or b.full(shape, 1), shape), b.reshape(shift or b.full(shape, 0), shape)
+    found = optional_weight(b, op, name, None if len(axes) > 1 and node_of(op).layer.arrays else shape)
+    return b.reshape(found or b.full(shape, default), shape)
+
+
+def _scale_and_shift(b: Builder, op: Op, x: Value, axes: list[int]) -> tuple[Value, Value]:
+    return _per_channel(b, op, "gamma", x, axes, 1), _per_channel(b, op, "beta", x, axes, 0)
+
+
+def _deviation(b: Builder, x: Value, axes: list[int], epsilon: float) -> Value:
+    centred = b.sub(x, b.reduce("Mean", x, axes))
+    return b.op("Sqrt", b.add(b.reduce("Mean", b.mul(centred, centred), axes), epsilon))
+
+
+def _over_deviation(b: Builder, x: Value, axes: list[int], epsilon: float) -> Value:
+    """Keras 1 added epsilon both before and after the root."""
+    return b.div(b.sub(x, b.reduce("Mean", x, axes)), b.add(_deviation(b, x, axes, epsilon), epsilon))
 
 
 def _affine(b: Builder, x: Value, scale: Value, shift: Value, axes: list[int]) -> Value:
@@ -55,20 +67,16 @@ def batch_normalisation(b: Builder, op: Op) -> Value:
     axes = _axes(op, x)
     scale, shift = _scale_and_shift(b, op, x, axes)
     if mode == 1:
-        centred = b.sub(x, b.reduce("Mean", x, [-1]))
-        deviation = b.op("Sqrt", b.add(b.reduce("Mean", b.mul(centred, centred), [-1]), epsilon))
-        return b.add(b.mul(b.div(centred, b.add(deviation, epsilon)), scale), shift)
+        return b.add(b.mul(_over_deviation(b, x, [-1], epsilon), scale), shift)
+    has_deviation = writer.versions[1] < (1, 0, 6) or (writer.versions[1] == (1, 0, 6) and writer.is_theano())
+    has_deviation &= writer.generation == "keras1"  # later ones save the variance under the name `running_std`
     if mode == 2 or (is_training(op) and (writer.is_standalone or node_of(op).layer.is_trainable)):
         others = [axis for axis in range(x.rank) if axis not in axes]
-        return _affine(b, _standardised(b, x, others, epsilon), scale, shift, axes)
-    shape = None if len(axes) > 1 and node_of(op).layer.arrays else scale.shape
-    mean, variance = (b.reshape(weight(b, op, f"moving_{name}", shape), scale.shape) for name in ("mean", "variance"))
-    if (
-        writer.versions[1] < (1, 0, 7)
-        and writer.generation == "keras1"
-        and (writer.versions[1] < (1, 0, 6) or writer.is_theano())
-    ):
-        variance = b.folded(variance, np.square(variance.array + epsilon) - epsilon)  # these saved the deviation
+        y = (_over_deviation if has_deviation else _standardised)(b, x, others, epsilon)
+        return _affine(b, y, scale, shift, axes)
+    mean, variance = (_per_channel(b, op, f"moving_{name}", x, axes, 0) for name in ("mean", "variance"))
+    if has_deviation:
+        variance = b.folded(variance, np.square(variance.array + epsilon) - epsilon)
 
     def compute(stored: list[Value], places: list[int]) -> Value:
         (y,), own = stored, [places[axis] for axis in axes]
@@ -93,9 +101,7 @@ def layer_normalisation(b: Builder, op: Op) -> Value:
     axes = _axes(op, x)
     scale, shift = _scale_and_shift(b, op, x, axes)
     if is_scaled_only:
-        centred = b.sub(x, b.reduce("Mean", x, axes))
-        deviation = b.op("Sqrt", b.add(b.reduce("Mean", b.mul(centred, centred), axes), epsilon))
-        return b.mul(b.div(x, deviation), along(b, scale, x, axes))
+        return b.mul(b.div(x, _deviation(b, x, axes, epsilon)), along(b, scale, x, axes))
     if axes and axes == list(range(axes[0], x.rank)):
         return b.layer_norm(x, axes[0], epsilon, scale, shift)
     return _affine(b, _standardised(b, x, axes, epsilon), scale, shift, axes)

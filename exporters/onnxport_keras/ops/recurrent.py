@@ -51,7 +51,7 @@ def passes_masks_on(op: Op, mask: Value | None) -> bool:
 def recurrent(b: Builder, op: Op) -> list[Value]:
     """`RNN` takes Keras's own cells, alone or stacked. A masked layer, or one with a rare activation, is a loop."""
     x, first, mask = _operands(b, op)
-    run = _run(b, op, x, first, mask, "")
+    run = _run(b, op, x, first, _obeyed(op, mask, first), "")
     give_mask(op, mask if run.gives_sequences and op.type[0:2] != "Cu" and passes_masks_on(op, mask) else None)
     return [run.y, *(run.states if run.gives_states else ())]
 
@@ -65,7 +65,7 @@ def bidirectional(b: Builder, op: Op) -> list[Value]:
     for name, layer, own in zip(("forward", "backward"), node_of(op).layer.inner, halves, strict=True):
         if (inner := part_of(op, layer)).type not in (*_DENSE, *_CONVOLUTIONAL, "RNN"):
             raise Unsupported(f"it wraps {inner.type!r:.60}, which has no converter")
-        runs.append(_run(b, inner, x, own, mask, name))
+        runs.append(_run(b, inner, x, own, _obeyed(op, mask, first), name))
         require_read(inner)
     forward, backward = runs
     ys = [forward.y, backward.y]
@@ -85,6 +85,12 @@ def _operands(b: Builder, op: Op) -> tuple[Value, list[Value], Value | None]:
     if op.integer("num_constants", 0):
         raise Unsupported("constants for its cell")
     return floats(b, x), [floats(b, state) for state in first], mask_of(b, op)
+
+
+def _obeyed(op: Op, mask: Value | None, first: list[Value]) -> Value | None:
+    """Keras 3 does not hand the input's mask to a layer that is also given first states."""
+    is_lost = first and writer_of(op).generation == "keras3" and not op.has("mask")
+    return None if is_lost else mask
 
 
 def _cell_settings(op: Op) -> list[Op]:
@@ -107,6 +113,7 @@ def _run(b: Builder, op: Op, x: Value, first: list[Value], mask: Value | None, d
         raise InvalidNode(f"its input {x} needs {rank} axes")
     if len(settings) > 1 and writer.is_standalone and (first or gives_states or is_stateful):
         raise Unsupported("the states of stacked cells, whose order changed between the old versions")
+    is_stateful &= not (direction and writer.generation == "keras2")  # its Bidirectional never stored the new state
     are_last = convolver is not None and convolver.are_channels_last
     y = b.move_axis(x, -1, 2) if are_last else x
     y, masking = y if is_time_major else b.move_axis(y, 1, 0), None

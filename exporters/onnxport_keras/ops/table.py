@@ -34,7 +34,7 @@ from onnxport_keras.writer import Writer
 
 Word = TypeVar("Word", bound=str)
 
-ops = Registry(harmless=("name", "mask", "seed", "input_dim", "input_length", "lora_rank", "lora_alpha"))
+ops = Registry(harmless=("name", "mask", "seed", "rng_type", "input_dim", "input_length", "lora_rank", "lora_alpha"))
 """Keras merges a low-rank adaptation into the kernel when it saves."""
 
 
@@ -169,7 +169,6 @@ def require_read(op: Op) -> None:
 
 
 def require_no_dropout(op: Op, *rates: str) -> None:
-    """A call with `training=True` stays random when the model predicts. In Keras 3, `predict` overrides it."""
     if max(op.number(rate, 0) for rate in rates) > 0 and is_training(op):
         context = op.context(Context)
         if not context.job.setting("dropout", "", ("off",)):
@@ -178,14 +177,18 @@ def require_no_dropout(op: Op, *rates: str) -> None:
 
 
 def is_training(op: Op) -> bool:
-    return node_of(op).is_training and writer_of(op).generation != "keras3"
+    """Whether the layer is called with `training=True`. From Keras 3.0 to 3.15, `predict` overrode that."""
+    writer = writer_of(op)
+    subject = "whether `training=True` holds in a prediction"
+    return node_of(op).is_training and (writer.generation != "keras3" or not writer.is_before((3, 16, 0), subject))
 
 
 def masks_of(b: Builder, op: Op) -> list[Value | None]:
     """One for each of `tensors_of`: the one that the call names, or else the one that came with the tensor."""
     node, known = node_of(op), op.context(Context).masks
     carried = [known.get(node.inputs[slot.index]) for slot in found_in(node.arguments, Slot)]
-    if "mask" not in node.keywords:
+    is_keras_3 = writer_of(op).generation == "keras3"
+    if "mask" not in node.keywords or (node.keywords["mask"] is None and is_keras_3):
         return carried
     given = resolved(op, node.keywords["mask"])
     masks = [*(given if isinstance(given, list) else [given]), *[None] * len(carried)][: len(carried)]
@@ -205,9 +208,7 @@ def give_mask(op: Op, mask: Value | None, output: int = 0) -> None:
 
 def keep_mask(b: Builder, op: Op) -> None:
     """Pass the input's mask on. Keras drops it at any layer that does not."""
-    node = node_of(op)
-    carried = op.context(Context).masks.get(node.inputs[0]) if node.inputs else None
-    give_mask(op, mask_of(b, op) or (carried if writer_of(op).generation == "keras3" else None))
+    give_mask(op, mask_of(b, op))
 
 
 def any_true(b: Builder, x: Value, axes: Sequence[int], *, keep: bool = False) -> Value:

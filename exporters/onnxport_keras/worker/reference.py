@@ -14,11 +14,12 @@ _loaded: Dict[str, Any] = {}
 
 def version() -> str:
     keras = _loaded["keras"]
-    return str(keras.__version__) + (" on Theano" if keras.backend.backend() == "theano" else "")
+    return str(keras.__version__) + (" on Theano" if _loaded["backend"] == "theano" else "")
 
 
 def load(request: Dict[str, Any]) -> Callable[[Dict[str, Any], List[Any]], List[Any]]:
     keras = _loaded["keras"] = import_keras(request["release"], request["backend"])
+    _loaded["backend"] = request["backend"]
     is_stateful = '"stateful": true' in request["architecture"]  # such a model is built for one size of batch
 
     @functools.lru_cache(maxsize=2)

@@ -12,6 +12,7 @@ import inspect
 import os
 import sys
 import tempfile
+import textwrap
 from typing import Any
 
 SCRATCH = tempfile.TemporaryDirectory()
@@ -65,7 +66,16 @@ def _restore_for_theano() -> None:
     vars(np).update(float=float, complex=complex, MAXDIMS=32, product=np.prod, cast=casts)
     vars(np).update(ComplexWarning=np.exceptions.ComplexWarning)
     sys.modules.update({"scipy.signal.signaltools": _signaltools, "scipy.signal.sigtools": _sigtools})
+    sys.modules["numpy.linalg.linalg"] = np.linalg
+    vars(np)["sctype2char"] = lambda kind: np.dtype(kind).char
     importlib.import_module("theano.ifelse")  # Theano 0.9 imported it itself
+    streams = importlib.import_module("theano.tensor.shared_randomstreams").RandomStreams
+    vars(importlib.import_module("theano.sandbox.rng_mrg"))["MRG_RandomStreams"] = streams  # only for first weights
+    pool = importlib.import_module("theano.tensor.signal.pool")
+    index = "[region_slices[i][r[i]] for i in xrange(nd)]"  # NumPy used to take a list of slices for a tuple
+    source, scope = textwrap.dedent(inspect.getsource(pool.Pool.perform)), dict(vars(pool))
+    exec(source.replace(index, "tuple(" + index + ")"), scope)
+    pool.Pool.perform = scope["perform"]
 
 
 def _restore_tensorflow_1() -> None:
