@@ -17,5 +17,5 @@ END
 ln -sf /opt/pytorch/bin/onnxport /usr/local/bin/onnxport
 rm -rf /opt/onnxport
 
-onnxport env install caffe caffe2 chainer cntk mxnet
+onnxport env install caffe caffe2 chainer cntk keras mxnet
 chown -R onnxport:onnxport "$ONNXPORT_HOME"

@@ -1,7 +1,7 @@
 """Train the example classifiers, each in its own framework, and record what they answer.
 
     pip install ".[pytorch]" scikit-learn
-    onnxport env install caffe caffe2 chainer cntk mxnet
+    onnxport env install caffe caffe2 chainer cntk keras mxnet
     python examples/train.py [FRAMEWORK...]
 
 Each folder's `train_worker.py` runs in its framework's interpreter. It is given the training batches and the test
@@ -21,7 +21,7 @@ from onnxport._process import workers
 from onnxport._process.envs import store
 
 EXAMPLES = Path(__file__).resolve().parent
-FRAMEWORKS = ("caffe", "caffe2", "chainer", "cntk", "mxnet", "pytorch")
+FRAMEWORKS = ("caffe", "caffe2", "chainer", "cntk", "keras", "mxnet", "pytorch")
 NAMES = ("zero", "one", "two", "three", "four", "five", "six", "seven", "eight", "nine")
 STEPS, BATCH, RECORDED = 1500, 32, 16
 

@@ -9,7 +9,14 @@ from pathlib import Path
 from onnxport.graph._ops import Registry
 
 FOLDER = Path(__file__).resolve().parent.parent / "docs" / "operators"
-FRAMEWORKS = {"caffe": "Caffe", "caffe2": "Caffe2", "chainer": "Chainer", "cntk": "CNTK", "mxnet": "MXNet"}
+FRAMEWORKS = {
+    "caffe": "Caffe",
+    "caffe2": "Caffe2",
+    "chainer": "Chainer",
+    "cntk": "CNTK",
+    "keras": "Keras",
+    "mxnet": "MXNet",
+}
 
 
 def _table(heading: str, notes: Iterable[tuple[str, object, str]]) -> list[str]:

@@ -14,7 +14,15 @@ from tests.support.running import assert_computes, cli_json
 
 EXAMPLES = Path(__file__).parent.parent / "examples"
 EXPORTS = re.findall(r"^onnxport (export examples/(\w+).*)", (EXAMPLES / "README.md").read_text(), re.MULTILINE)
-FRAMEWORKS = ["caffe", "caffe2", pytest.param("chainer", marks=pytest.mark.live("chainer")), "cntk", "mxnet", "pytorch"]
+FRAMEWORKS = [
+    "caffe",
+    "caffe2",
+    pytest.param("chainer", marks=pytest.mark.live("chainer")),
+    "cntk",
+    "keras",
+    "mxnet",
+    "pytorch",
+]
 LABELS = np.load(EXAMPLES / "truth.npy")
 
 
@@ -47,9 +55,9 @@ def test_the_unsupported_example_lists_both_layer_types(checkout):
 
 @pytest.mark.slow
 def test_the_manifests_legacy_models_need_no_framework(no_environments):
-    report = onnxport.smoke(EXAMPLES / "models.toml", select=["caffe", "cntk", "mxnet"])
+    report = onnxport.smoke(EXAMPLES / "models.toml", select=["caffe", "cntk", "keras", "mxnet"])
     assert [(model.outcome, model.status) for model in report.models] == [
-        *[("passed", "ok")] * 4,
+        *[("passed", "ok")] * 5,
         ("xfailed", "unsupported"),
     ]
 

@@ -7,7 +7,7 @@ its code. It still connects the layers and reads the weights itself.
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from onnxport.graph import Dim, Value
@@ -28,7 +28,7 @@ _ENTRY_KEYS = ("class_name", "name", "inbound_nodes", "config")
 
 class Cleaner:
     def __init__(self, root: Layer, context: Context, inputs: Mapping[Layer, Value]) -> None:
-        self._context, self._layers = context, {}
+        self._root, self._context, self._layers = root, context, {}
         for layer in root.with_inner():
             if not layer.config.get("is_implied"):
                 self._layers[id(layer.entry)] = layer
@@ -65,6 +65,8 @@ class Cleaner:
     def _settings(self, entry: dict[str, Any], saved: dict[str, Any], layer: Layer | None) -> dict[str, Any]:
         config = {key: value for key, value in saved.items() if not TRAINING_ONLY.fullmatch(key)}
         config.pop("build_input_shape", None)
+        if layer is self._root and self._context.writer.generation == "keras3" and "input_layers" not in saved:
+            config["build_input_shape"] = ["batch", *_open(next(iter(self._inputs.values())).shape[1:])]
         if layer in self._context.programs:
             program, result = self._context.programs[layer]
             steps = mapped(mapped([list(step) for step in program.steps], Result, _as_json), slice, _as_json)

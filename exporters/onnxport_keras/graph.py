@@ -19,6 +19,7 @@ from onnxport.plugin import (
 )
 from onnxport_keras import walking
 from onnxport_keras.architecture import read_architecture
+from onnxport_keras.axes import told_apart
 from onnxport_keras.calls import Malformed
 from onnxport_keras.classes import weight_names
 from onnxport_keras.inputs import describe_inputs
@@ -57,6 +58,7 @@ class KerasGraph(SourceGraph):
             name=source.path.stem,
             trained="untrained" if job.weights == "none" else "trained",
         )
+        self.inputs = told_apart(inputs, lambda specs: not self._walk(specs)[0].faults())
         policies = {policy_name(node.layer.saved.get("dtype")) for node in nodes.nodes if not node.layer.is_operator}
         if others := sorted(policy for policy in policies if policy.endswith(("float16", "float64"))):
             message = f"Keras computes this model in {listing(others)}. The ONNX model computes it in float32."

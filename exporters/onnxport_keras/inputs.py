@@ -1,4 +1,4 @@
-"""A model's inputs: their shapes, the names of their open axes, and what they hold."""
+"""A model's inputs: their shapes, their types, and what they hold."""
 
 from __future__ import annotations
 
@@ -6,14 +6,13 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
 
-from onnxport.graph import BATCH, DTYPES, MAX_RANK, Dim
+from onnxport.graph import BATCH, DTYPES, MAX_RANK
 from onnxport.plugin import Role, SourceInput
+from onnxport_keras.axes import named_axes
 from onnxport_keras.calls import Malformed
 from onnxport_keras.layers import Model
 from onnxport_keras.nodes import KerasNode
 
-_AXES = {2: ["steps"], 3: ["steps", "features"], 4: ["height", "width", "channels"]}
-_AXES[5] = ["depth", *_AXES[4]]
 _KEEP_VALUES = (
     *("InputLayer", "TimeDistributed", "Reshape", "Flatten", "Permute", "Identity", "Dropout", "Lambda"),
     *("tf.cast", "tf.__operators__.getitem", "tf.reshape", "ops.Cast", "ops.GetItem", "ops.Reshape"),
@@ -24,7 +23,6 @@ def describe_inputs(model: Model, nodes: Sequence[KerasNode]) -> list[SourceInpu
     """Floats of every width become float32."""
     layers = [model.layers[ref.layer] for ref in model.inputs]
     shapes = [_checked(layer.config.get("shape"), layer.name) for layer in layers]
-    are_several_open = sum(None in (shape or [])[1:] for shape in shapes) > 1
     are_channels_first = any(node.attributes.get("data_format") == "channels_first" for node in nodes)
     readers = defaultdict(list)
     for node in nodes:
@@ -34,7 +32,7 @@ def describe_inputs(model: Model, nodes: Sequence[KerasNode]) -> list[SourceInpu
         dtype = str(layer.config.get("type"))
         item = SourceInput(layer.name, None, dtype if dtype in DTYPES and "float" not in dtype else "float32")
         if shape:
-            item.shape = _named(shape, f"{layer.name}_" if are_several_open else "", are_channels_first)
+            item.shape = named_axes(shape, are_channels_first)
             item.dynamic_shape = (BATCH, *item.shape[1:])
         item.role = _role(layer.name, readers)
         found.append(item)
@@ -46,14 +44,6 @@ def _checked(shape: Any, name: str) -> list[int | None] | None:
     if shape is not None and not (is_list and all(size is None or (type(size) is int and size > 0) for size in shape)):
         raise Malformed(f"the input {name!r} cannot have the shape {shape!r:.60}")
     return shape  # type: ignore[no-any-return]
-
-
-def _named(shape: list[int | None], prefix: str, are_channels_first: bool) -> tuple[Dim, ...]:
-    words = _AXES.get(len(shape), [f"axis{number}" for number in range(1, len(shape))])
-    words = [words[-1], *words[:-1]] if are_channels_first and len(shape) > 2 else words
-    prefix = "".join(letter if letter.isascii() and letter.isalnum() else "_" for letter in prefix)
-    names = [BATCH, *(f"{prefix}{word}" for word in words)]
-    return tuple(name if size is None else size for size, name in zip(shape, names, strict=True))
 
 
 def _role(name: str, readers: dict[str, list[KerasNode]]) -> Role | None:

@@ -45,7 +45,8 @@ class Stored:
 def read_stored(path: Path, member: BinaryIO | None = None, *, with_arrays: bool = True) -> Stored:
     with hdf5.opened(path, member) as contents:
         root = contents.groups[""].attrs
-        stored = Stored(path, *(_text(root[key]) if key in root else None for key in _ROOT_ATTRIBUTES))
+        texts = {key: _text(root[key]) for key in ("model_config", "keras_version", "backend") if key in root}
+        stored = Stored(path, texts.get("model_config"), texts.get("keras_version"), texts.get("backend"))
         if "nb_layers" in root:
             cause = "these weights were saved by Keras 0.x, whose files onnxport does not read."
             advice = "Load them into the model in Keras 1.2, and save that with `model.save`."
@@ -59,9 +60,6 @@ def read_stored(path: Path, member: BinaryIO | None = None, *, with_arrays: bool
             paths = [key for key in contents.datasets if not key.startswith("optimizer")]
             stored.tree = {_plain_path(key): array for key, array in contents.arrays(paths).items()}
         return stored
-
-
-_ROOT_ATTRIBUTES = ("model_config", "keras_version", "backend")
 
 
 def _read_lists(contents: hdf5.Contents, top: str, layers: list[str]) -> dict[str, Named]:

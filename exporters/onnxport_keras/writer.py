@@ -34,7 +34,9 @@ class Writer:
         self.name = f"Keras {source.version or self._oldest[0]}"
         stated = source.document.get("backend")
         self._backend = (source.weights and source.weights.evident_backend) or stated
-        self._is_backend_doubtful = self.has_keras_1_weights and (self._backend is None or stated not in (None, self._backend))
+        self._is_backend_doubtful = self.has_keras_1_weights and (
+            self._backend is None or stated not in (None, self._backend)
+        )
 
     @property
     def is_standalone(self) -> bool:
@@ -72,7 +74,9 @@ class Writer:
     def is_theano(self) -> bool:
         """Ask only for a layer that the backends compute differently."""
         if self._is_backend_doubtful and "backend" not in self._job.args:
-            question = "Theano and TensorFlow compute some of these layers differently, and the files do not agree on one."
+            question = (
+                "Theano and TensorFlow compute some of these layers differently, and the files do not agree on one."
+            )
             readings = {"If the weights were trained on Theano": "theano", "If on TensorFlow": "tensorflow"}
             self.ask("backend", question, readings)
         return self.backend == "theano"

@@ -3,21 +3,30 @@
 A target may return or raise `OnnxportError`. Anything else is a finding.
 """
 
+import base64
 import io
+import json
 import os
+import zipfile
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
+import h5py
 import numpy as np
 
 import onnxport
 from onnxport._base.specs import parse_args, parse_dims, parse_input, spell_input
 from onnxport._formats.recording import read_recording
 from onnxport._smoke.manifest import read_manifest
+from onnxport_keras.lambdas.marshalled import NotPlain
+from onnxport_keras.lambdas.reading import read_function
 from onnxport_mxnet.params import read_params
 from onnxport_mxnet.sources import File
+from tests.keras.files import recorded
+from tests.keras.record_lambdas import RECORDED
 from tests.mxnet.files import archive, load_stored
 from tests.support.fixtures import load_fixtures
 
@@ -90,6 +99,33 @@ def inspect_as_mxnet(path):
     onnxport.inspect(path, framework="mxnet").raise_for_status()
 
 
+def keras_lambda_seeds():
+    saved = (text for functions in json.loads(RECORDED.read_text()).values() for text, _, _ in functions.values())
+    return [text.encode("raw_unicode_escape") if text[0] in "c\xe3" else base64.b64decode(text) for text in saved]
+
+
+def read_keras_lambda(data):
+    with suppress(NotPlain):
+        read_function([base64.b64encode(data).decode(), [2], [1.0, 3]], {}, 1 + len(data) % 2)
+
+
+def keras_architecture_seeds():
+    """Those of the recorded models. They are converted with untrained weights, so any size may change."""
+    seeds = []
+    for content in (next(iter(fixture.files.values())) for fixture in recorded().values()):
+        if content.startswith(b"PK"):
+            seeds.append(zipfile.ZipFile(io.BytesIO(content)).read("config.json"))
+        elif content.startswith(b"\x89HDF"):
+            with h5py.File(io.BytesIO(content)) as file:
+                version = {"keras_version": file.attrs["keras_version"]}
+                seeds.append(json.dumps(json.loads(file.attrs["model_config"]) | version).encode())
+    return [seed for seed in seeds if len(seed) < LARGEST_SEED]
+
+
+def export_as_keras(path):
+    onnxport.export(path, "model.onnx", framework="keras", weights="none", verify="off").raise_for_status()
+
+
 def parse_specs(data):
     kind, text = data[:1], data[1:].decode(errors="surrogateescape")
     if kind == b"a":
@@ -123,6 +159,9 @@ TARGETS = {
     "mxnet-symbol": model_target(["mxnet"], is_text),
     "mxnet-params": file_target(mxnet_params_seeds, lambda path: read_params(File(Path(path)).read(), Path(path))),
     "mxnet-archive": file_target(mxnet_archive_seeds, inspect_as_mxnet),
+    "keras-files": model_target(["keras"], lambda data: not is_text(data)),
+    "keras-architecture": file_target(keras_architecture_seeds, export_as_keras),
+    "keras-lambda": Target(keras_lambda_seeds, read_keras_lambda),
     "manifest": file_target(lambda: [(ROOT / "examples" / "models.toml").read_bytes()], read_manifest),
     "specs": Target(spec_seeds, parse_specs),
     "recording": file_target(recording_seeds, read_recording),

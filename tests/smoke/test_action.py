@@ -70,7 +70,7 @@ def test_the_full_image_imports_what_exists_and_has_every_original_framework():
     script = (Path(__file__).parents[2] / "docker/install-full.sh").read_text()
     imports = [line for line in script.splitlines() if line.startswith("from ")]
     subprocess.run([sys.executable, "-c", "\n".join([*imports, "conda.create"])], check=True)
-    assert "env install caffe caffe2 chainer cntk mxnet\n" in script
+    assert "env install caffe caffe2 chainer cntk keras mxnet\n" in script
 
 
 def test_a_failing_model_fails_the_step_and_reaches_the_summary(manifest, tmp_path):

@@ -159,7 +159,7 @@ def _value(variable: Any, array: Any, batch: int, lengths: Optional[Sequence[int
 
 
 def _sparse(array: Any) -> Any:
-    import scipy.sparse  # type: ignore[import-untyped]
+    import scipy.sparse
 
     return scipy.sparse.csr_matrix(array.reshape(-1, array.shape[-1]))
 

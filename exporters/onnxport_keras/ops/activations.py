@@ -25,8 +25,7 @@ from onnxport_keras.ops.table import (
 )
 
 Function = Callable[[Builder, Value], Value]
-HIDDEN = -1e9
-"""What Keras gives a masked score before a softmax."""
+_LOW = -1e9
 
 
 def _onnx(name: str, **attributes: float) -> Function:
@@ -147,9 +146,12 @@ def softmax(b: Builder, x: Value, axes: list[int], *, is_log: bool = False) -> V
 
 
 def masked_softmax(b: Builder, x: Value, axes: list[int], mask: Value | None, *, zeroes: bool) -> Value:
-    """Where all is masked the result is even, unless the masked places are set to zero afterwards."""
-    y = softmax(b, x if mask is None else b.where(mask, x, HIDDEN), axes)
-    return b.mul(y, floats(b, mask)) if mask is not None and zeroes else y
+    """Later versions replace a masked score and set its result to zero. Earlier ones only lower the score."""
+    if mask is None:
+        return softmax(b, x, axes)
+    if zeroes:
+        return b.mul(softmax(b, b.where(mask, x, _LOW), axes), floats(b, mask))
+    return softmax(b, b.add(x, b.mul(b.sub(1, floats(b, mask)), _LOW)), axes)
 
 
 def softmax_zeroes(op: Op) -> bool:

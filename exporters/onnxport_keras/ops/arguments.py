@@ -87,4 +87,4 @@ def dtype_named(name: Any) -> np.dtype[Any]:
         return np.dtype(np.float32)
     if name not in DTYPES:
         raise Unsupported(f"the type {name!r:.40}")
-    return np.dtype(name)
+    return np.dtype(str(name))

@@ -30,6 +30,7 @@ from onnxport_keras.ops.table import (
 )
 
 _ROLES = ("query", "value", "key")
+_LOWEST = -2e38
 
 
 def _causal_mask(b: Builder, queries: Dim, keys: Dim) -> Value:
@@ -60,7 +61,7 @@ def attention(b: Builder, op: Op) -> list[Value]:
         scores = b.mul(b.reduce("Sum", terms, [-1], keep=False), optional_weight(b, op, "score_weight", []) or 1)
     causal = _causal_mask(b, *scores.shape[-2:]) if is_causal else None
     mask, writer = _all_of(b, [value_mask and b.unsqueeze(value_mask, [-2]), causal]), writer_of(op)
-    zeroes = value_mask is not None and writer.generation == "keras3"
+    zeroes = mask is not None and writer.generation == "keras3"
     zeroes = zeroes and not writer.is_before((3, 16, 0), "what attention gives where all is masked")
     weights = masked_softmax(b, scores, [-1], mask, zeroes=zeroes)
     y = b.op("MatMul", weights, value)
@@ -104,8 +105,10 @@ def multi_head_attention(b: Builder, op: Op) -> list[Value]:
     scores = b.op("MatMul", b.mul(split("query", query, heads, width), 1 / math.sqrt(width)), keys)
     mask = _attention_mask(b, op, scores, [query_mask, value_mask, key_mask])
     gives_scores = op.flag("return_attention_scores", False)
-    is_fused = not op.number("dropout", 0) and not gives_scores  # Keras 3 then bypasses its Softmax layer
-    weights = masked_softmax(b, scores, [-1], mask, zeroes=mask is not None and not is_fused and softmax_zeroes(op))
+    is_fused = writer_of(op).versions[1] >= (3, 7, 0) and not op.number("dropout", 0) and not gives_scores
+    if mask is not None and is_fused:  # Keras then bypasses its Softmax layer
+        scores, mask = b.where(mask, scores, _LOWEST), None
+    weights = masked_softmax(b, scores, [-1], mask, zeroes=mask is not None and softmax_zeroes(op))
     y, sizes = b.op("MatMul", weights, split("value", value, shared, value_width)), [query.shape[n] for n in axes]
     y = b.transpose(b.reshape(y, [*y.shape[:-2], *sizes, value_width]), np.argsort(order).tolist())
     shape = op.integers("output_shape", [query.size(-1)])

@@ -70,7 +70,7 @@ class Cell(ABC):
         memory = b.add(b.mul(self._gate(f), states[1]), b.mul(self._gate(i), self._activate(c)))
         return [b.mul(self._gate(o), self._activate(memory)), memory]
 
-    def run(self, x: Value, first: Sequence[Value] | None, masking: Masking | None, *, reverse: bool) -> Run:
+    def run(self, x: Value, first: Sequence[Value], masking: Masking | None, *, reverse: bool) -> Run:
         b, projected = self._b, self.projected(x)
         shape = [projected.shape[1], projected.size(2) // self._gates, *projected.shape[3:]]
         zeros = b.full(shape, 0)
@@ -130,7 +130,7 @@ class DenseCell(Cell):
         candidate = self._activate(b.add(candidate, kept))
         return [b.add(b.mul(update, hidden), b.mul(b.sub(1, update), candidate))]
 
-    def run(self, x: Value, first: Sequence[Value] | None, masking: Masking | None, *, reverse: bool) -> Run:
+    def run(self, x: Value, first: Sequence[Value], masking: Masking | None, *, reverse: bool) -> Run:
         b, settings = self._b, self._onnx_activations()
         if masking is not None or settings is None:
             return super().run(x, first, masking, reverse=reverse)
@@ -146,7 +146,7 @@ class DenseCell(Cell):
         shapes = [[x.shape[0], 1, x.shape[1], self._units]] + [[1, x.shape[1], self._units]] * len(self.state_names)
         settings |= {"hidden_size": self._units, "direction": "reverse" if reverse else None}
         settings |= {"linear_before_reset": 1} if self._resets_after else {}
-        states = (b.unsqueeze(state, [0]) for state in first or ())
+        states = (b.unsqueeze(state, [0]) for state in first)
         y, *last = b.multi(self.kind, len(shapes), x, *weights, None, *states, shapes=shapes, **settings)
         last = [b.squeeze(state, [0]) for state in last]
         return Run(b.squeeze(y, [1]), last[0], last)

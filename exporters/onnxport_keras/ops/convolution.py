@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -32,7 +33,12 @@ class Convolver:
         """
         sizes = self.kernel if kernel is None else kernel
         stored = weight(self._b, self._op, name, [*sizes, inputs, outputs])
-        is_mirrored = max(sizes) > 1 and "Depthwise" not in self._op.type and "depthwise" not in name and writer_of(self._op).is_theano()
+        is_mirrored = (
+            max(sizes) > 1
+            and "Depthwise" not in self._op.type
+            and "depthwise" not in name
+            and writer_of(self._op).is_theano()
+        )
         array = np.flip(stored.array, tuple(range(len(sizes)))) if is_mirrored else stored.array
         return self._b.folded(stored, np.moveaxis(array, (-1, -2), (0, 1)))
 
@@ -44,6 +50,8 @@ class Convolver:
         b, window = self._b, padded_window(x, self.padding, self.kernel, self.strides, self.dilations)
         if self.padding == "same" and max(self.kernel) > 1 and writer_of(self._op).is_theano():
             window = same_from([span // 2 for span in self.spans], self.kernel, self.strides, self.dilations)
+            if self._op.type.startswith("Separable"):  # Keras cut nothing off there, so an even kernel adds a step
+                window = replace(window, end=window.begin)
         if window is None:
             return b.op(
                 "Conv", x, filters, bias, group=groups, **padded_at_run_time(self.kernel, self.strides, self.dilations)
@@ -153,7 +161,7 @@ def locally_connected(b: Builder, op: Op) -> Value:
     spatial = tuple(range(count)) if are_last else tuple(range(1, count + 1))
     if any(cells.shape[axis] < size for axis, size in zip(spatial, kernel, strict=True)):
         raise InvalidNode(f"the input {x} is smaller than the kernel {kernel}")
-    patches = np.lib.stride_tricks.sliding_window_view(cells, kernel, spatial)  # type: ignore[call-overload]
+    patches = np.lib.stride_tricks.sliding_window_view(cells, kernel, spatial)
     patches = np.moveaxis(patches, count, -1) if are_last else np.moveaxis(patches, 0, count)
     patches = patches[tuple(slice(None, None, stride) for stride in strides)]
     sizes, positions = patches.shape[:count], math.prod(patches.shape[:count])

@@ -95,8 +95,10 @@ def resize_bilinear(b: Builder, op: Op) -> Value:
     corners, centres = op.flag("align_corners", False), op.flag("half_pixel_centers", False)
 
     def compute(y: Value) -> Value:
-        coordinates = "align_corners" if corners else "half_pixel" if centres else "asymmetric"
-        return b.resize(y, "linear", coordinates, sizes=_two_sizes(b, op, size))
+        sizes = _two_sizes(b, op, size)
+        return b.resize(
+            y, "linear", "align_corners" if corners else "half_pixel" if centres else "asymmetric", sizes=sizes
+        )
 
     return with_channels_first(b, _image(b, x), True, compute)
 

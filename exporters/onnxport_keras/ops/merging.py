@@ -81,13 +81,15 @@ def dot(b: Builder, op: Op) -> Value:
     return _batch_dot(b, op, x, y, op.integers("axes"), op.flag("normalize", False))
 
 
-def _batch_dot(b: Builder, op: Op, x: Value, y: Value, axes: list[int], normalises: bool) -> Value:
+def _batch_dot(b: Builder, op: Op, x: Value, y: Value, axes: list[int], normalises: bool = False) -> Value:
+    writer = writer_of(op)
     if len(axes) not in (1, 2) or 0 in (along := [x.axis(axes[0]), y.axis(axes[-1])]):
         raise BadAttribute(f"a product cannot be taken along the axes {axes}")
-    if max(x.rank, y.rank) > 3 and (writer_of(op).is_standalone or writer_of(op).versions[0] < (2, 2, 0)):
+    if max(x.rank, y.rank) > 3 and (writer.is_standalone or writer.versions[0] < (2, 2, 0)):
         raise Unsupported("an input with more than three axes, on which the old versions disagree")
     if normalises:
-        x, y = unit_length(b, x, along[:1]), unit_length(b, y, along[1:])
+        epsilon = 1e-14 if writer.generation == "keras3" else 1e-7 if writer.backend == "theano" else 1e-12
+        x, y = unit_length(b, x, along[:1], epsilon), unit_length(b, y, along[1:], epsilon)
     x, y = b.move_axis(x, along[0], -1), b.move_axis(y, along[1], 1)
     rows = x if x.rank == 3 else b.reshape(x, [x.shape[0], -1, x.shape[-1]])
     columns = y if y.rank == 3 else b.reshape(y, [*y.shape[:2], -1])
@@ -109,5 +111,8 @@ def merge(b: Builder, op: Op) -> Value:
     x, y = (floats(b, x) for x in tensors_of(op, 2))
     if mode == "cos" and (x.rank, y.rank) != (2, 2):
         raise Unsupported("the mode cos on inputs that are not vectors")
-    product = _batch_dot(b, op, x, y, op.integers("dot_axes", [-1]), mode == "cos")
-    return b.unsqueeze(product, [1]) if mode == "cos" else product
+    axes = op.integers("dot_axes", [-1])
+    if mode == "dot":
+        return _batch_dot(b, op, x, y, axes)
+    lengths = b.op("Sqrt", b.mul(_batch_dot(b, op, x, x, axes), _batch_dot(b, op, y, y, axes)))
+    return b.unsqueeze(b.div(_batch_dot(b, op, x, y, axes), b.clip(lengths, 1e-7, None)), [1])

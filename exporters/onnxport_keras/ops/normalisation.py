@@ -127,7 +127,8 @@ def group_normalisation(b: Builder, op: Op) -> Value:
     return b.move_axis(y, 1, axis)
 
 
-def unit_length(b: Builder, x: Value, axes: list[int], epsilon: float = 1e-12) -> Value:
+def unit_length(b: Builder, x: Value, axes: list[int], epsilon: float) -> Value:
+    """`epsilon` is the least sum of squares."""
     return b.div(x, b.op("Sqrt", b.clip(b.reduce("Sum", b.mul(x, x), axes), epsilon, None)))
 
 
@@ -135,7 +136,7 @@ def unit_length(b: Builder, x: Value, axes: list[int], epsilon: float = 1e-12) -
 def unit_normalisation(b: Builder, op: Op) -> Value:
     keep_mask(b, op)
     x = input_of(b, op)
-    return unit_length(b, x, _axes(op, x))
+    return unit_length(b, x, _axes(op, x), 1e-24 if writer_of(op).versions[1] >= (3, 6, 0) else 1e-12)
 
 
 def _numbers(b: Builder, op: Op, key: str, default: float) -> Value:

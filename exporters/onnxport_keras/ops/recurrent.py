@@ -2,12 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from dataclasses import dataclass
-
-from onnxport.graph import Builder, InvalidNode, Op, Unsupported, Value
+from onnxport.graph import Builder, Dim, InvalidNode, Op, Unsupported, Value
 from onnxport_keras.layers import found_in
-from onnxport_keras.ops.cells import Cell, ConvolutionalCell, DenseCell, Masking
+from onnxport_keras.ops.cells import ConvolutionalCell, DenseCell, Masking
 from onnxport_keras.ops.convolution import Convolver
 from onnxport_keras.ops.layout import spatial_rank
 from onnxport_keras.ops.table import (
@@ -32,14 +29,6 @@ _CELLS = ("SimpleRNNCell", "GRUCell", "LSTMCell")
 _MOST_STATES = 256
 
 
-@dataclass(frozen=True)
-class _Direction:
-    y: Value
-    states: list[Value]
-    gives_sequences: bool
-    gives_states: bool
-
-
 def passes_masks_on(op: Op, mask: Value | None) -> bool:
     """Keras 3.16 drops the mask after a recurrent or time-distributed layer."""
     writer = writer_of(op)
@@ -51,9 +40,10 @@ def passes_masks_on(op: Op, mask: Value | None) -> bool:
 def recurrent(b: Builder, op: Op) -> list[Value]:
     """`RNN` takes Keras's own cells, alone or stacked. A masked layer, or one with a rare activation, is a loop."""
     x, first, mask = _operands(b, op)
-    run = _run(b, op, x, first, _obeyed(op, mask, first), "")
-    give_mask(op, mask if run.gives_sequences and op.type[0:2] != "Cu" and passes_masks_on(op, mask) else None)
-    return [run.y, *(run.states if run.gives_states else ())]
+    layer = _Direction(b, op)
+    y = layer.run(x, first, _obeyed(op, mask, first))
+    give_mask(op, mask if layer.gives_sequences and passes_masks_on(op, mask) else None)
+    return [y, *(layer.states if layer.gives_states else ())]
 
 
 @ops.register("Bidirectional")
@@ -61,14 +51,14 @@ def bidirectional(b: Builder, op: Op) -> list[Value]:
     """In every merge mode. Masked steps give zeros, except in the Keras that ran on several backends."""
     mode = choice(op, "merge_mode", ("concat", "sum", "mul", "ave")) if op.has("merge_mode") else None
     x, first, mask = _operands(b, op)
-    halves, runs = (first[: len(first) // 2], first[len(first) // 2 :]), []
-    for name, layer, own in zip(("forward", "backward"), node_of(op).layer.inner, halves, strict=True):
+    sides, ys, half = [], [], len(first) // 2
+    for side, layer in zip(("forward", "backward"), node_of(op).layer.inner, strict=True):
         if (inner := part_of(op, layer)).type not in (*_DENSE, *_CONVOLUTIONAL, "RNN"):
             raise Unsupported(f"it wraps {inner.type!r:.60}, which has no converter")
-        runs.append(_run(b, inner, x, own, _obeyed(op, mask, first), name))
+        sides.append(_Direction(b, inner, side))
+        ys.append(sides[-1].run(x, first[:half] if side == "forward" else first[half:], _obeyed(op, mask, first)))
         require_read(inner)
-    forward, backward = runs
-    ys = [forward.y, backward.y]
+    forward, backward = sides
     if mode == "concat":
         ys = [b.concat(ys, -1)]
     elif mode is not None:
@@ -103,81 +93,81 @@ def _cell_settings(op: Op) -> list[Op]:
     return cells
 
 
-def _run(b: Builder, op: Op, x: Value, first: list[Value], mask: Value | None, direction: str) -> _Direction:
-    op.ignore("unroll")
-    flags = ("return_sequences", "return_state", "go_backwards", "time_major", "zero_output_for_mask", "stateful")
-    gives_sequences, gives_states, reverse, is_time_major, gives_zeros, is_stateful = (op.flag(f, False) for f in flags)
-    writer, settings = writer_of(op), _cell_settings(op)
-    convolver = Convolver(b, op) if op.type in _CONVOLUTIONAL else None
-    if x.rank != (rank := 3 + spatial_rank(op) if convolver else 3):
-        raise InvalidNode(f"its input {x} needs {rank} axes")
-    if len(settings) > 1 and writer.is_standalone and (first or gives_states or is_stateful):
-        raise Unsupported("the states of stacked cells, whose order changed between the old versions")
-    is_stateful &= not (direction and writer.generation == "keras2")  # its Bidirectional never stored the new state
-    are_last = convolver is not None and convolver.are_channels_last
-    y = b.move_axis(x, -1, 2) if are_last else x
-    y, masking = y if is_time_major else b.move_axis(y, 1, 0), None
-    if mask is not None and not op.type.startswith("CuDNN"):
-        gives_zeros = gives_sequences and not writer.is_standalone if direction else gives_zeros
-        starts_from_state = writer.is_standalone and writer.backend == "tensorflow" and not op.flag("unroll", False)
-        masking = Masking(_steps_first(b, mask, is_time_major), gives_zeros, starts_from_state)
-    given, states = [b.move_axis(state, -1, 1) if are_last else state for state in first], []
-    for own in settings:
-        cell: Cell = ConvolutionalCell(b, own, convolver, y.shape[2]) if convolver else DenseCell(b, own, y.shape[2])
-        count = len(cell.state_names)
-        start, given = given[:count], given[count:]
-        names = [_state_name(own, direction, name) for name in cell.state_names]
-        if carries := is_stateful and op.context(Context).job.state != "reset":
-            start = _state_inputs(b, op, names, cell.state_shape(y), start, are_last)
-        _check_states(start, count if first or carries else 0, cell, y)
-        run = cell.run(y, start or None, masking, reverse=reverse)
-        following = [b.move_axis(state, 1, -1) if are_last else state for state in run.states]
-        for name, state in zip(names, following, strict=True) if carries else ():
-            op.context(Context).states.append(
-                State(name, state, node_of(op).path, (direction, len(states) + names.index(name)))
-            )
-        y, states = run.outputs, [*states, *following]
-        if own is not op:
+class _Direction:
+    """A recurrent layer, or one side of a bidirectional one. Within it the steps come first, and then the channels."""
+
+    def __init__(self, b: Builder, op: Op, side: str = "") -> None:
+        self._b, self._op, self._side, writer = b, op, side, writer_of(op)
+        op.ignore("unroll", "zero_output_for_mask")
+        self.gives_sequences, self.gives_states = op.flag("return_sequences", False), op.flag("return_state", False)
+        self._reverse, self._is_time_major = op.flag("go_backwards", False), op.flag("time_major", False)
+        self._carries = op.flag("stateful", False) and op.context(Context).job.state != "reset"
+        self._carries &= not (side and writer.generation == "keras2")  # its Bidirectional never stored the new state
+        self._settings = _cell_settings(op)
+        self._convolver = Convolver(b, op) if op.type in _CONVOLUTIONAL else None
+        self._are_channels_last = self._convolver is not None and self._convolver.are_channels_last
+        self.states: list[Value] = []
+
+    def run(self, x: Value, first: list[Value], mask: Value | None) -> Value:
+        """The layer's result. `states` then has the last states."""
+        b, op = self._b, self._op
+        if x.rank != (rank := 3 + spatial_rank(op) if self._convolver else 3):
+            raise InvalidNode(f"its input {x} needs {rank} axes")
+        if len(self._settings) > 1 and writer_of(op).is_standalone and (first or self.gives_states or self._carries):
+            raise Unsupported("the states of stacked cells, whose order changed between the old versions")
+        if len(first) not in (0, count := sum(2 if "LSTM" in own.type else 1 for own in self._settings)):
+            raise InvalidNode(f"it is given {len(first)} first states, and needs {count}")
+        y, masking = self._channels(x, -1, 2), self._masking(mask, x)
+        y = y if self._is_time_major else b.move_axis(y, 1, 0)
+        for own in self._settings:
+            y, last = self._run_cell(own, y, first[len(self.states) :], masking)
+        if not self.gives_sequences:
+            return self._channels(last, 1, -1)
+        y = b.slice(y, {0: slice(None, None, -1)}) if self._reverse != (self._side == "backward") else y
+        return self._channels(y if self._is_time_major else b.move_axis(y, 0, 1), 2, -1)
+
+    def _channels(self, x: Value, source: int, destination: int) -> Value:
+        return self._b.move_axis(x, source, destination) if self._are_channels_last else x
+
+    def _masking(self, mask: Value | None, x: Value) -> Masking | None:
+        b, op, writer = self._b, self._op, writer_of(self._op)
+        if mask is None or op.type.startswith("CuDNN"):
+            return None
+        mask = b.squeeze(mask, [2]) if mask.rank == 3 and mask.shape[2] == 1 else mask
+        if mask.rank != 2:
+            raise Unsupported(f"the mask {mask}, which has more than one value for each step")
+        if any(isinstance(n, int) and isinstance(m, int) and n != m for n, m in zip(mask.shape, x.shape, strict=False)):
+            raise InvalidNode(f"the mask {mask} does not fit the input {x}")
+        zeros = (
+            self.gives_sequences and not writer.is_standalone if self._side else op.flag("zero_output_for_mask", False)
+        )
+        from_state = writer.is_standalone and writer.backend == "tensorflow" and not op.flag("unroll", False)
+        return Masking(mask if self._is_time_major else b.transpose(mask, [1, 0]), zeros, from_state)
+
+    def _run_cell(self, own: Op, x: Value, first: list[Value], masking: Masking | None) -> tuple[Value, Value]:
+        """The outputs of all steps, and the last one."""
+        b, convolver = self._b, self._convolver
+        cell = ConvolutionalCell(b, own, convolver, x.shape[2]) if convolver else DenseCell(b, own, x.shape[2])
+        place = (*node_of(own).path, self._side, node_of(own).layer.name if own.type in _CELLS else "")
+        names = ["_".join(filter(None, (*place, role))) for role in cell.state_names]
+        first = self._state_inputs(names, cell.state_shape(x), first) if self._carries else first[: len(names)]
+        first = [self._channels(state, -1, 1) for state in first]
+        for state in first:
+            if state.rank != len(shape := cell.state_shape(x)) or state.shape[1] != shape[1]:
+                raise InvalidNode(f"the first state {state} does not fit {shape[1]} units")
+        run = cell.run(x, first, masking, reverse=self._reverse)
+        for name, state in zip(names, run.states, strict=True):
+            self.states.append(self._channels(state, 1, -1))
+            if self._carries:
+                carried = State(name, self.states[-1], node_of(own).path, (self._side, len(self.states) - 1))
+                own.context(Context).states.append(carried)
+        if own is not self._op:
             require_read(own)
-    if given:
-        raise InvalidNode(f"it is given {len(first)} first states, which is too many")
-    if gives_sequences:
-        y = b.slice(y, {0: slice(None, None, -1)}) if reverse != (direction == "backward") else y
-        y = y if is_time_major else b.move_axis(y, 0, 1)
-    result = y if gives_sequences else run.last
-    return _Direction(
-        b.move_axis(result, 1 + gives_sequences, -1) if are_last else result, states, gives_sequences, gives_states
-    )
+        return run.outputs, run.last
 
-
-def _steps_first(b: Builder, mask: Value, is_time_major: bool) -> Value:
-    mask = b.squeeze(mask, [2]) if mask.rank == 3 and mask.shape[2] == 1 else mask
-    if mask.rank != 2:
-        raise Unsupported(f"the mask {mask}, which has more than one value for each step")
-    return mask if is_time_major else b.transpose(mask, [1, 0])
-
-
-def _state_name(op: Op, direction: str, role: str) -> str:
-    """A stacked cell's own name comes after its layer's."""
-    node = node_of(op)
-    cell = node.layer.name if op.type in _CELLS else ""
-    return "_".join(filter(None, (*node.path, direction, cell, role)))
-
-
-def _state_inputs(
-    b: Builder, op: Op, names: Sequence[str], shape: Sequence[int | str], given: list[Value], are_last: bool
-) -> list[Value]:
-    taken = {value.name for value in b.inputs}
-    if given or taken.intersection(names) or any(str(size).startswith("?") for size in shape):
-        raise Unsupported("its state cannot be carried here. With --state reset, every call starts afresh")
-    values = [b.input(name, [shape[0], *shape[2:], shape[1]] if are_last else shape) for name in names]
-    return [b.move_axis(value, -1, 1) if are_last else value for value in values]
-
-
-def _check_states(states: list[Value], count: int, cell: Cell, x: Value) -> None:
-    if len(states) != count:
-        raise InvalidNode(f"it is given {len(states)} first states, and needs {count}")
-    for state in states:
-        shape = cell.state_shape(x)
-        if state.rank != len(shape) or state.shape[1] != shape[1]:
-            raise InvalidNode(f"the first state {state} does not fit {shape[1]} units")
+    def _state_inputs(self, names: list[str], shape: list[Dim], given: list[Value]) -> list[Value]:
+        is_taken = any(value.name in names for value in self._b.inputs)
+        if given or is_taken or any(str(size).startswith("?") for size in shape):
+            raise Unsupported("its state cannot be carried here. With --state reset, every call starts afresh")
+        shape = [shape[0], *shape[2:], shape[1]] if self._are_channels_last else shape
+        return [self._b.input(name, shape) for name in names]

@@ -33,7 +33,7 @@ def build(keras: Any, request: Dict[str, Any], batch: Optional[int]) -> Any:
 
 
 def _adapted(item: Dict[str, Any], major: int, batch: Optional[int]) -> Dict[str, Any]:
-    for key in ("batch_shape", "batch_input_shape"):
+    for key in ("batch_shape", "batch_input_shape", "build_input_shape"):
         if item.get(key) and item[key][0] == "batch":
             item[key][0] = batch
     if major == 3 and "module" not in item and isinstance(item.get("config"), dict) and "name" in item["config"]:
@@ -74,6 +74,7 @@ def _custom_objects(keras: Any, major: int) -> Dict[str, Any]:
     if keras.__name__ != "keras":
         nn = importlib.import_module("tensorflow").nn
         objects.update(leaky_relu=nn.leaky_relu, log_softmax=nn.log_softmax)
+        objects["SpectralNormalization"] = getattr(keras.layers, "SpectralNormalization", None)
         objects["BatchNormalizationV1"] = objects["BatchNormalizationV2"] = keras.layers.BatchNormalization
     elif major == 2 and not hasattr(keras.layers, "DepthwiseConv2D"):
         objects["DepthwiseConv2D"] = keras.applications.mobilenet.DepthwiseConv2D
@@ -98,7 +99,7 @@ def _function(steps: List[Any], result: int) -> Callable[[Any], Any]:
 
 def _restore_earlier_tensorflow(keras: Any, version: Any) -> None:
     """TensorFlow's Keras has no old release that still runs, so its two changes of meaning are taken back."""
-    tf = importlib.import_module("tensorflow")
+    tf = importlib.import_module("tensorflow.compat.v2")
     if keras.__name__ != "tf_keras":
         return
     if version < (1, 15):

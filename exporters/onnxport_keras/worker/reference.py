@@ -20,6 +20,8 @@ def version() -> str:
 def load(request: Dict[str, Any]) -> Callable[[Dict[str, Any], List[Any]], List[Any]]:
     keras = _loaded["keras"] = import_keras(request["release"], request["backend"])
     _loaded["backend"] = request["backend"]
+    if keras.__version__ >= "3":
+        keras.config.disable_traceback_filtering()  # it wraps each error in coloured text about the layer's arguments
     is_stateful = '"stateful": true' in request["architecture"]  # such a model is built for one size of batch
 
     @functools.lru_cache(maxsize=2)
@@ -27,8 +29,7 @@ def load(request: Dict[str, Any]) -> Callable[[Dict[str, Any], List[Any]], List[
         return build(keras, request, batch)
 
     @functools.lru_cache(maxsize=4)
-    def giving(batch: Optional[int], keys: str) -> Any:
-        model = built(batch)
+    def giving(model: Any, keys: str) -> Any:
         return keras.models.Model(model.inputs, [_tensor(model, key) for key in json.loads(keys)])
 
     def run(feed: Dict[str, Any], keys: List[Any]) -> List[Any]:
@@ -42,7 +43,7 @@ def load(request: Dict[str, Any]) -> Callable[[Dict[str, Any], List[Any]], List[
         states = {name: _state(model, path, place) for name, path, place in request["states"]}
         for name, state in states.items():
             _assign(keras, state, feed[name])
-        results = iter(_predict(keras, giving(size, json.dumps(tensors or [{"output": 0}])), arrays))
+        results = iter(_predict(keras, giving(model, json.dumps(tensors or [{"output": 0}])), arrays))
         return [_value(keras, states[key["state"]]) if "state" in key else next(results) for key in keys]
 
     if not is_stateful:

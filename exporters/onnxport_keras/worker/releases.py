@@ -17,6 +17,7 @@ from typing import Any
 
 SCRATCH = tempfile.TemporaryDirectory()
 """Also the home folder. Keras and Theano read and write settings there, and the user's own must play no part."""
+_Signature = collections.namedtuple("_Signature", "args varargs keywords defaults")
 
 
 def import_keras(release: str, backend: str = "tensorflow") -> Any:
@@ -43,8 +44,7 @@ def _restore_for_keras() -> None:
 
     vars(np).update(string_=np.bytes_, Inf=np.inf)
     vars(collections).update(Iterable=collections.abc.Iterable)
-    signature: Any = collections.namedtuple("signature", "args varargs keywords defaults")
-    vars(inspect).update(getargspec=lambda function: signature(*inspect.getfullargspec(function)[:4]))
+    vars(inspect).update(getargspec=lambda function: _Signature(*inspect.getfullargspec(function)[:4]))
     read = h5py.AttributeManager.__getitem__
 
     def read_as_bytes(attributes: Any, name: str) -> Any:

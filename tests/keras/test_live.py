@@ -1,0 +1,96 @@
+"""Verification against the real Keras."""
+
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from onnxport_keras.ops import ops, recurrent
+from onnxport_keras.ops.layout import each
+from tests.keras.conftest import export, failure, save
+from tests.keras.files import dense, entrance, layer, recorded
+from tests.keras.random_networks import make_fixtures
+from tests.keras.real import KERAS_2, KERAS_3, TF_KERAS
+from tests.keras.test_lambdas import SAVED
+from tests.keras.test_questions import save_upsampling
+from tests.support.fixtures import survey
+
+pytestmark = pytest.mark.live("keras")
+
+
+def verified_by(report):
+    return report.raise_for_status().verification.name
+
+
+@pytest.mark.parametrize(
+    ("name", "release"),
+    [
+        ("BatchNormalization in 1.0.6:theano.json", "1.0.6 on Theano"),
+        ("Convolution1D in 1.2.2:theano", "1.2.2 on Theano"),
+        ("a nested model in 1.2.2", "1.2.2"),
+        ("a Sequential that starts with Merge in 2.1.4", "2.1.4"),
+        ("Conv1D in 2.2.4:theano", "2.2.4 on Theano"),
+        ("Lambda in 2.2.4", "2.2.4"),
+        ("state between calls in tf_keras", "2.22.0"),
+        ("cuDNN's weights in tf_keras", "2.22.0"),
+        ("shared layers in tf_keras.keras", "2.22.0"),
+        ("merged masks of one length in 3.3.3.keras", "3.3.3"),
+        ("a masked transformer in 3.7.0.keras", "3.7.0"),
+        ("a mask through a stack in 3.15.1.keras", "3.15.1"),
+        ("products in newest", "3.16.0"),
+    ],
+)
+def test_a_file_is_verified_by_the_release_that_matches_it(name, release):
+    assert verified_by(recorded()[name].export(".", verify="require")) == f"Keras {release}"
+
+
+def test_the_upsampling_of_tensorflow_1_verifies():
+    save_upsampling("2.2.4-tf")
+    assert verified_by(export(verify="require", args={"version": "1.14.0"})) == "Keras 2.22.0"
+
+
+def test_the_part_before_a_lambda_verifies_and_keras_is_given_no_code():
+    Path("planted.py").write_text("open('ran', 'w')\nclass Zeros: pass")
+    hostile = {"module": "planted", "class_name": "Zeros", "config": {}}
+    loss = layer("Lambda", "loss", "fc", function=SAVED["3.11"]["a call"], function_type="lambda")
+    save(entrance(), dense(kernel_initializer=hostile), loss, version="2.15.0")
+    assert verified_by(export(verify="require", outputs=["fc"])) == "Keras 2.22.0"
+    assert not Path("ran").exists()
+
+
+def test_keras_is_not_given_an_object_that_hides_in_an_unused_setting():
+    save(entrance(), dense(seed={"module": "os", "class_name": "system", "config": {}}), version="2.15.0")
+    status, _, message = failure(export(verify="require"))
+    assert status == "unavailable"
+    assert "would have to load the object 'system'" in message
+
+
+def test_a_wrong_converter_is_named_although_its_tensor_has_the_channels_first(monkeypatch):
+    right = ops.converters["MaxPooling2D"]
+    monkeypatch.setitem(ops.converters, "MaxPooling2D", lambda b, op: each(b, lambda y: b.mul(y, 1.01), right(b, op)))
+    kernel = np.random.default_rng(0).standard_normal((1, 1, 2, 2)).astype(np.float32)
+    convolutions = [
+        layer("Conv2D", name, source, filters=2, kernel_size=1, use_bias=False)
+        for name, source in (("a", "x"), ("y", "pool"))
+    ]
+    save(
+        entrance("x", 4, 6, 2),
+        convolutions[0],
+        layer("MaxPooling2D", "pool", "a", pool_size=2),
+        convolutions[1],
+        weights={"a": [kernel], "y": [kernel]},
+    )
+    status, _, message = failure(export(verify="require"))
+    assert status == "mismatch"
+    assert "'pool', made by MaxPooling2D" in message
+
+
+def test_made_up_inputs_have_padding_so_that_a_lost_mask_is_caught(monkeypatch):
+    monkeypatch.setattr(recurrent, "mask_of", lambda b, op: None)
+    assert recorded()["a mask and a first state in tf_keras"].export(".", verify="require").status == "mismatch"
+
+
+def test_random_networks():
+    counts, wrong = survey(make_fixtures(range(18), (KERAS_2, TF_KERAS, KERAS_3)))
+    assert wrong == []
+    assert counts["matched"] >= 15
