@@ -37,6 +37,7 @@ def verified_by(report):
         ("merged masks of one length in 3.3.3.keras", "3.3.3"),
         ("a masked transformer in 3.7.0.keras", "3.7.0"),
         ("a mask through a stack in 3.15.1.keras", "3.15.1"),
+        ("nested models in newest.keras", "3.16.0"),
         ("products in newest", "3.16.0"),
     ],
 )

@@ -23,6 +23,8 @@ def build(keras: Any, request: Dict[str, Any], batch: Optional[int]) -> Any:
     if request["release"] == "tf_keras":
         _restore_earlier_tensorflow(keras, tuple(request["version"]))
     model = keras.models.model_from_json(json.dumps(document), custom_objects=objects)
+    if major == 3 and not model.built:
+        model.build(tuple(document["config"]["build_input_shape"]))
     if request["weights"]:
         options = {"by_name": True} if request["by_name"] else {}
         model.load_weights(_weights_file(request["weights"], request["are_weights_lists"]), **options)
