@@ -18,7 +18,6 @@ from onnxport_keras.writer import Writer
 
 TRAINING_ONLY = re.compile(r"\w*(initializer|regularizer|constraint)|(\w+_)?init")
 _BOOKKEEPING = re.compile(r"name|trainable|autocast|dtype|input_(dtype|shape)|batch_(input_)?shape|dynamic")
-_PARTS = {"layer", "backward_layer", "cell"}
 
 
 def read_architecture(source: Source, writer: Writer) -> tuple[Layer, Model]:
@@ -49,6 +48,8 @@ class _Reader:
         layer = Layer(saved_class, name, {}, entry, is_trainable=saved.get("trainable") is not False)
         if "input_layers" in saved:
             layer.kind, layer.model = "Functional", self._functional(saved)
+            if saved_class not in ("Model", "Functional"):
+                self._writer.subclasses.add(saved_class)
         elif saved_class in ("Sequential", "Pipeline"):
             layer.model = self._sequential(layer, saved)
         else:
@@ -69,16 +70,12 @@ class _Reader:
             layer.kind = f"ops.{layer.kind}"
             layer.config |= {"dtype": saved["dtype"]} if "dtype" in saved else {}
         upgrade_config(layer, self._writer)
-        for key in _PARTS & layer.config.keys():
-            del layer.config[key]
         self._read_parts(layer, saved)
 
     def _read_parts(self, layer: Layer, saved: dict[str, Any]) -> None:
         if layer.kind == "Bidirectional":
-            forward, backward = (
-                self.layer(saved.get("layer")),
-                self.layer(saved.get("backward_layer") or saved["layer"]),
-            )
+            forward = self.layer(saved.get("layer"))
+            backward = self.layer(saved.get("backward_layer") or saved["layer"])
             backward.config["go_backwards"] = not forward.config.get("go_backwards")
             layer.parts = {"forward_layer": forward, "backward_layer": backward}
         elif layer.kind in ("TimeDistributed", "SpectralNormalization"):
@@ -86,8 +83,9 @@ class _Reader:
         elif layer.kind == "RNN":
             layer.parts = {"cell": self.layer(saved.get("cell"))}
         elif layer.kind == "StackedRNNCells":
-            layer.config.pop("cells", None)
             layer.parts = {f"cells/{index}": self.layer(cell) for index, cell in enumerate(_list(saved, "cells"))}
+        for key in ("layer", "backward_layer", "cell", "cells") if layer.parts else ():
+            layer.config.pop(key, None)
 
     def _functional(self, saved: dict[str, Any], model: Model | None = None) -> Model:
         """A `model` that is given gains the layers, and its inputs and outputs become these."""
@@ -98,7 +96,7 @@ class _Reader:
             raise Malformed("two layers of one model have the same name")
         for layer in layers:
             calls = [read_call(node, names) for node in _list(layer.entry, "inbound_nodes")]
-            if layer.kind.startswith("tf.raw_ops."):
+            if layer.entry["class_name"] == "TensorFlowOpLayer" and layer.is_operator:
                 settings = layer.saved
                 tensors = (found_in(call.arguments, Ref) for call in calls)
                 calls = [read_node_def(settings["node_def"], settings.get("constants") or {}, own) for own in tensors]
@@ -130,7 +128,7 @@ class _Reader:
                 model.layers[layer.name], model.calls[layer.name] = layer, []
                 model.inputs.append(last := Ref(layer.name))
                 continue
-            if last is None and "layers" in layer.config and not layer.is_custom:
+            if last is None and layer.kind == "Merge" and "layers" in layer.config and not layer.is_custom:
                 del layer.config["layers"]
                 last = [self._branch(model, branch) for branch in _list(entry["config"], "layers")]
             elif last is None:

@@ -28,6 +28,8 @@ def decoded(item: Any, layers: Collection[str] = ()) -> Any:
             return _required_ref(decoded(history, layers))
         case {"class_name": "__tuple__" | "TensorShape" | "__tensor_shape__"}:
             return decoded(item.get("items", item.get("config")), layers)
+        case {"type": "ndarray", "value": value}:
+            return value
         case {"class_name": "__ellipsis__"}:
             return Ellipsis
         case {"class_name": "__slice__", "config": dict(bounds)}:

@@ -49,9 +49,7 @@ _WEIGHTS = {
 def is_custom(entry: dict[str, Any], writer: Writer) -> bool:
     """Whether the class is known not to be Keras's own, though it may have the name of one."""
     name, module, config = entry["class_name"], entry.get("module"), entry["config"]
-    if module is not None and not KERAS_MODULE.fullmatch(str(module)):
-        return True
-    if "module" in entry and module is None:
+    if not name.isidentifier() or ("module" in entry and not KERAS_MODULE.fullmatch(str(module))):
         return True
     if name in _LATER_CLASSES:
         return writer.is_standalone or _LATER_CLASSES[name] not in config

@@ -24,14 +24,20 @@ from onnxport_keras.upgrades import policy_name
 _VALUES = ("__tuple__", "__keras_tensor__", "__slice__", "__ellipsis__", "__tensor__", "__numpy__", "TensorShape")
 _RATES = ("rate", "dropout", "recurrent_dropout")
 _ENTRY_KEYS = ("class_name", "name", "inbound_nodes", "config")
+_MODELS = ("Sequential", "Model", "Functional", "Pipeline")
+_MODEL_KEYS = ("name", "trainable", "layers", "input_layers", "output_layers")
+_MERGE_FUNCTIONS = {"output_shape": None, "output_shape_type": "raw", "output_mask": None, "output_mask_type": "raw"}
 
 
 class Cleaner:
-    def __init__(self, root: Layer, context: Context, inputs: Mapping[Layer, Value]) -> None:
-        self._root, self._context, self._layers = root, context, {}
-        for layer in root.with_inner():
-            if not layer.config.get("is_implied"):
-                self._layers[id(layer.entry)] = layer
+    def __init__(
+        self, root: Layer, converted: Sequence[Layer], context: Context, inputs: Mapping[Layer, Value]
+    ) -> None:
+        self._root, self._context = root, context
+        allowed = [layer for layer in root.with_inner() if layer.model or layer.kind == "InputLayer"]
+        allowed += [part for layer in converted if layer.kind != "TimeDistributed" for part in layer.with_inner()]
+        allowed += [layer for layer in converted if layer.kind == "TimeDistributed"]
+        self._layers = {id(x.entry): x for x in allowed if not x.is_custom and not x.config.get("is_implied")}
         self._inputs = {id(layer.entry): value for layer, value in inputs.items()}
 
     def cleaned(self, item: Any) -> Any:
@@ -39,32 +45,41 @@ class Cleaner:
             return [self.cleaned(part) for part in item]
         if not isinstance(item, dict):
             return item
+        if item.keys() == {"type", "value"}:  # how the old versions saved a NumPy number
+            return self.cleaned(item["value"])
         if "class_name" in item and item["class_name"] not in _VALUES:
             return self._entry(item)
         return {key: self.cleaned(part) for key, part in item.items() if key != "module"}
 
     def _entry(self, entry: dict[str, Any]) -> dict[str, Any]:
         layer, saved = self._layers.get(id(entry)), entry.get("config")
-        if layer is None and entry["class_name"] not in (*ACTIVATION_LAYERS, "Sequential", "Model", "Functional"):
+        if layer is None and entry["class_name"] not in (*ACTIVATION_LAYERS, *_MODELS):
             raise ReferenceFailed(f"Keras would have to load the object {entry['class_name']!r:.60}.")
         result = {key: entry[key] for key in _ENTRY_KEYS if key in entry}
         if KERAS_MODULE.fullmatch(str(entry.get("module"))):
             result["module"] = entry["module"]
         if isinstance(saved, dict):
             result["config"] = self._settings(entry, saved, layer)
-        if layer in self._context.programs:
-            result["class_name"] = "PlainArithmetic"
-            result.pop("module", None)
-        elif str(entry["class_name"]).startswith("CuDNN"):  # it runs only on a GPU, but Keras converts its weights
-            result["class_name"] = entry["class_name"].removeprefix("CuDNN")
-            result["config"] |= {"recurrent_activation": "sigmoid"} | (
-                {"reset_after": True} if "GRU" in result["class_name"] else {}
-            )
+        if layer is not None and (name := self._stand_in(layer)):
+            result = {key: part for key, part in result.items() if key != "module"} | {"class_name": name}
         return {key: part if key == "class_name" else self.cleaned(part) for key, part in result.items()}
+
+    def _stand_in(self, layer: Layer) -> str | None:
+        if layer in self._context.programs:
+            return "PlainArithmetic"
+        if layer.kind == "Functional" and layer.entry["class_name"] not in ("Model", "Functional"):
+            return "Model"
+        return layer.kind.removeprefix("CuDNN") if layer.kind.startswith("CuDNN") else None
 
     def _settings(self, entry: dict[str, Any], saved: dict[str, Any], layer: Layer | None) -> dict[str, Any]:
         config = {key: value for key, value in saved.items() if not TRAINING_ONLY.fullmatch(key)}
-        config.pop("build_input_shape", None)
+        kind = layer.kind if layer else entry["class_name"]
+        if kind in _MODELS:
+            config = {key: config[key] for key in _MODEL_KEYS if key in config}
+        elif kind == "Merge":
+            config |= {key: value for key, value in _MERGE_FUNCTIONS.items() if key in config}
+        elif kind.startswith("CuDNN"):  # it runs only on a GPU, but Keras converts its weights
+            config |= {"recurrent_activation": "sigmoid"} | ({"reset_after": True} if "GRU" in kind else {})
         if layer is self._root and self._context.writer.generation == "keras3" and "input_layers" not in saved:
             config["build_input_shape"] = ["batch", *_open(next(iter(self._inputs.values())).shape[1:])]
         if layer in self._context.programs:

@@ -98,6 +98,10 @@ class KerasGraph(SourceGraph):
         return errors
 
     def questions(self, walker: Walker) -> list[UsageError]:
+        if self._writer.subclasses and not self.job.setting("subclass", "", ("graph",)):
+            names = listing(sorted(self._writer.subclasses))
+            question = f"the class {names} is not in the file, and it may compute more than the graph that is."
+            self._writer.ask("subclass", question, {"If it does not define its own `call`": "graph"})
         return list(self._writer.questions.values())
 
     def count_parameters(self, walker: Walker) -> int | None:

@@ -54,7 +54,7 @@ class Layer:
 
     @property
     def is_operator(self) -> bool:
-        return self.kind.startswith(("tf.", "ops."))
+        return self.kind.startswith(("tf.", "ops.")) and not self.is_custom
 
     def with_inner(self) -> Iterator[Layer]:
         yield self

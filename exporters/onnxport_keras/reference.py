@@ -60,8 +60,9 @@ def keras_reference(
             raise ReferenceFailed(f"Keras cannot load these weights into a part of the model. {_RECORD}")
         document = without(document, left_out, inputs, [_history(model, ref) for ref in wanted.values()])
     values = {model.layers[name]: converted.values[name] for name in inputs}
+    cleaner = Cleaner(converted.root, [node.layer for node in converted.used], context, values)
     request = _settings(source, context) | {
-        "architecture": json.dumps(Cleaner(converted.root, context, values).cleaned(document)),
+        "architecture": json.dumps(cleaner.cleaned(document)),
         "by_name": is_by_name and (bool(left_out) or context.writer.generation != "keras1"),
         "inputs": [
             (x.name, [n if isinstance(n, int) else 1 for n in v.shape], v.dtype.name) for x, v in values.items()

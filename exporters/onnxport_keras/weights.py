@@ -25,7 +25,7 @@ class Matcher:
         self._left = dict(stored.tree)
         self._folders: defaultdict[str, dict[str, None]] = defaultdict(dict)
         """What lies directly under each path of the tree."""
-        self._seen: dict[tuple[str, str], Layer] = {}
+        self._seen: dict[str, Layer] = {}
 
     def match(self, root: Layer) -> bool:
         """Fill in each layer's `arrays`, and say whether the outermost layers were found under their own names."""
@@ -105,9 +105,8 @@ class Matcher:
 
     def _by_order(self, layer: Layer, named: Named) -> dict[Layer, Named]:
         """The weights that are trained come first, and then the others."""
-        places = sorted(
-            ((is_fixed, inner) for inner in layer.inner for is_fixed in self._fixed(inner, named)), key=_first
-        )
+        places = [(is_fixed, inner) for inner in layer.inner for is_fixed in self._fixed(inner, named)]
+        places.sort(key=lambda place: place[0])
         if len(places) != len(named):
             raise self._misfit(
                 f"{layer.name!r} has {counted(len(places), 'weight')}, and they hold {len(named)} for it"
@@ -138,31 +137,25 @@ class Matcher:
         else:
             places = [f"{folder}/{part}/vars" for part in (*_ATTENTION_PARTS, *(() if layer.parts else ["cell"]))]
             self._give(layer, [array for place in (f"{folder}/vars", *places) for array in self._take_all(place)])
-        twin = self._seen.setdefault((layer.kind, layer.name), layer)
-        if not layer.arrays and weight_names(layer):  # a layer that two nested models share is saved only once
+        twin = self._seen.setdefault(layer.name, layer)
+        if not layer.arrays and twin.saved == layer.saved:  # a layer that two nested models share is saved only once
             layer.arrays = twin.arrays
 
     def _match_container(self, layers: list[Layer], folder: str) -> None:
         """A layer's key is not its name. It is its class's, numbered in the order of the layers."""
         by_class: defaultdict[str, list[Layer]] = defaultdict(list)
-        for layer in (layer for layer in layers if not layer.is_operator):
-            by_class[snake_case(layer.entry["class_name"])].append(layer)
-        for key, own in (
-            (key, [layer for layer in own if layer.kind != "InputLayer"]) for key, own in by_class.items()
-        ):
-            step = 2 if f"{key}_{2 * len(own) - 2}" in self._folders[folder] and len(own) > 1 else 1  # as in 2.13
+        for layer in layers:
+            if not layer.is_operator and layer.kind != "InputLayer":
+                by_class[snake_case(layer.entry["class_name"])].append(layer)
+        for key, own in by_class.items():
+            step = 2 if f"{key}_{2 * len(own) - 2}" in self._folders[folder] and len(own) > 1 else 1  # in Keras 2.13
             for index, layer in enumerate(own):
                 self._match_tree(layer, f"{folder}/{key}_{index * step}" if index else f"{folder}/{key}")
 
     def _take_all(self, path: str) -> Iterator[Array]:
         if path in self._left:
             yield self._left.pop(path)
-        for name in sorted(
-            self._folders.get(path, ()), key=lambda name: (name != "vars", len(name) * name.isdecimal(), name)
-        ):
+        names = self._folders.get(path, ())
+        for name in sorted(names, key=lambda name: (name != "vars", len(name) * name.isdecimal(), name)):
             if name != "seed_generator":
                 yield from self._take_all(f"{path}/{name}")
-
-
-def _first(pair: tuple[bool, Layer]) -> bool:
-    return pair[0]

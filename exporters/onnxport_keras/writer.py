@@ -31,6 +31,8 @@ class Writer:
         """What the conversion has needed to know, and the file does not say."""
         self.orderings: set[str] = set()
         """The `dim_ordering` of each Keras 1 layer that states one."""
+        self.subclasses: set[str] = set()
+        """The user's own classes of models, for which Keras saved a graph all the same."""
         self.name = f"Keras {source.version or self._oldest[0]}"
         stated = source.document.get("backend")
         self._backend = (source.weights and source.weights.evident_backend) or stated

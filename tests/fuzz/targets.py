@@ -106,7 +106,7 @@ def keras_lambda_seeds():
 
 def read_keras_lambda(data):
     with suppress(NotPlain):
-        read_function([base64.b64encode(data).decode(), [2], [1.0, 3]], {}, 1 + len(data) % 2)
+        read_function([base64.b64encode(data).decode(), [2], [1.0, 3]], {}, len(data) % 3 or None)
 
 
 def keras_architecture_seeds():

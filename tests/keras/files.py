@@ -34,7 +34,9 @@ def dense(name="fc", source="x", **config):
 
 def functional(*layers, version="2.2.4", outputs=None):
     inputs = [[entry["name"], 0, 0] for entry in layers if entry["class_name"] == "InputLayer"]
-    ends = {"input_layers": inputs, "output_layers": [[name, 0, 0] for name in outputs or [layers[-1]["name"]]]}
+    first_calls = {entry["name"]: int("input_layers" in entry["config"]) for entry in layers}
+    results = [[name, first_calls[name], 0] for name in outputs or [layers[-1]["name"]]]
+    ends = {"input_layers": inputs, "output_layers": results}
     return {"class_name": "Model", "config": {"name": "m", "layers": list(layers), **ends}, "keras_version": version}
 
 

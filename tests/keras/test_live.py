@@ -8,10 +8,10 @@ import pytest
 from onnxport_keras.ops import ops, recurrent
 from onnxport_keras.ops.layout import each
 from tests.keras.conftest import export, failure, save
-from tests.keras.files import dense, entrance, layer, recorded
+from tests.keras.files import BIAS, KERNEL, dense, entrance, functional, layer, recorded
 from tests.keras.random_networks import make_fixtures
 from tests.keras.real import KERAS_2, KERAS_3, TF_KERAS
-from tests.keras.test_lambdas import SAVED
+from tests.keras.test_lambdas import SAVED, dumped
 from tests.keras.test_questions import save_upsampling
 from tests.support.fixtures import survey
 
@@ -59,11 +59,43 @@ def test_the_part_before_a_lambda_verifies_and_keras_is_given_no_code():
     assert not Path("ran").exists()
 
 
-def test_keras_is_not_given_an_object_that_hides_in_an_unused_setting():
-    save(entrance(), dense(seed={"module": "os", "class_name": "system", "config": {}}), version="2.15.0")
+def nested(kind, *layers, **more):
+    config = functional(entrance("inner"), *layers, outputs=["fc"])["config"]
+    return {"class_name": kind, "name": "block", "config": config | more, "inbound_nodes": [[["x", 0, 0, {}]]]}
+
+
+@pytest.mark.parametrize(
+    "inner",
+    [
+        [dense(source="inner", seed={"module": "os", "class_name": "Hidden", "config": {}})],
+        [dense(source="inner"), layer("Hidden", "never_called")],
+    ],
+    ids=["in an unused setting", "in a layer that is never called"],
+)
+def test_keras_is_not_given_an_object_that_hides(inner):
+    save(entrance(), nested("Model", *inner), weights={"block": [KERNEL, BIAS]}, version="2.15.0")
     status, _, message = failure(export(verify="require"))
     assert status == "unavailable"
-    assert "would have to load the object 'system'" in message
+    assert "would have to load the object 'Hidden'" in message
+
+
+def planted_function():
+    return dumped(lambda x: open("ran", "w").close() or x)
+
+
+def test_a_lambda_that_poses_as_a_model_is_not_run():
+    posing = nested("Lambda", dense(source="inner"), function=planted_function(), function_type="lambda")
+    save(entrance(), posing, weights={"block": [KERNEL, BIAS]})
+    assert failure(export())[:2] == ("usage", "ambiguous_subclass")
+    assert verified_by(export(verify="require", args={"subclass": "graph"})) == "Keras 2.2.4"
+    assert not Path("ran").exists()
+
+
+def test_the_function_for_a_merges_shape_is_not_run():
+    settings = {"mode": "sum", "mode_type": "raw", "output_shape": planted_function(), "output_shape_type": "lambda"}
+    save(entrance(), entrance("z"), layer("Merge", "y", "x", "z", **settings), weights={}, version="2.0.8")
+    assert verified_by(export(verify="require")) == "Keras 2.1.4"
+    assert not Path("ran").exists()
 
 
 def test_a_wrong_converter_is_named_although_its_tensor_has_the_channels_first(monkeypatch):

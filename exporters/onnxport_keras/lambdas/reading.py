@@ -30,8 +30,11 @@ class Program:
     result: Result
 
 
-def read_function(saved: Any, arguments: Mapping[str, Any], inputs: int) -> Program:
-    """`saved` is as the architecture has it. Its Python is not stored, so all those that can read it must agree."""
+def read_function(saved: Any, arguments: Mapping[str, Any], inputs: int | None) -> Program:
+    """`saved` is as the architecture has it, and `inputs` is the length of the list that the function takes, if any.
+
+    The file does not say which Python wrote the code, so all those that can read it must agree.
+    """
     match saved:
         case {"class_name": "__lambda__", "config": {"code": str(text)} as parts}:
             defaults, closure = parts.get("defaults"), parts.get("closure")
@@ -69,9 +72,15 @@ def _bytes(text: str) -> bytes:
 
 class _Follower:
     def __init__(
-        self, code: Code, python: Python, defaults: list[Any], closure: list[Any], given: Mapping[str, Any], inputs: int
+        self,
+        code: Code,
+        python: Python,
+        defaults: list[Any],
+        closure: list[Any],
+        given: Mapping[str, Any],
+        inputs: int | None,
     ) -> None:
-        self._code, self._python, self._closure, self._inputs = code, python, closure, inputs
+        self._code, self._python, self._closure, self._inputs = code, python, closure, inputs or 1
         self._steps: list[tuple[str, Any, Any]] = []
         self._stack: list[Any] = []
         names = [name.decode(errors="replace") if isinstance(name, bytes) else name for name in code.variables]
@@ -81,7 +90,7 @@ class _Follower:
         if python.layout.has_joined_names:
             self._variables |= enumerate(closure, len(names) - len(closure))
         self._variables |= {names.index(name): value for name, value in given.items() if name in names}
-        self._variables[0] = [Result(number) for number in range(inputs)] if inputs > 1 else Result(0)
+        self._variables[0] = [Result(number) for number in range(inputs)] if inputs else Result(0)
 
     def program(self) -> Program:
         try:

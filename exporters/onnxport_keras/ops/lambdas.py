@@ -6,9 +6,9 @@ from typing import Any
 
 from onnxport.graph import Builder, Op, Unsupported, Value
 from onnxport_keras.lambdas.marshalled import NotPlain
-from onnxport_keras.lambdas.reading import Program, Result, read_function
+from onnxport_keras.lambdas.reading import Result, read_function
 from onnxport_keras.ops.functions import arithmetic
-from onnxport_keras.ops.table import Context, node_of, ops, tensors_of
+from onnxport_keras.ops.table import Context, node_of, ops, tensors_of, writer_of
 from onnxport_keras.ops.tensors import subscript
 
 _SIGNS = {"+": "add", "-": "sub", "*": "mul", "/": "div", "**": "pow"}
@@ -29,8 +29,9 @@ def lambda_layer(b: Builder, op: Op) -> Value:
 
 def apply_function(b: Builder, op: Op, key: str) -> Value:
     values, given = tensors_of(op, 1, 2**16), op.raw("arguments", {})
+    is_list = len(values) > 1 or (writer_of(op).generation == "keras3" and isinstance(node_of(op).arguments[0], list))
     try:
-        program: Program = read_function(op.raw(key), given if isinstance(given, dict) else {}, len(values))
+        program = read_function(op.raw(key), given if isinstance(given, dict) else {}, len(values) if is_list else None)
     except NotPlain as reason:
         name = node_of(op).layer.name
         raise NoConverter(f"the function of {name!r} is not plain arithmetic: {reason}") from None

@@ -115,7 +115,7 @@ def per_axis(op: Op, key: str, count: int, default: Sequence[int] | None = None)
 def weight(b: Builder, op: Op, name: str, shape: Sequence[Dim] | None) -> Value:
     """A weight, which must have this shape if one is given. It is drawn at random if the file's are not at hand."""
     layer, known = node_of(op).layer, op.context(Context).weights
-    if not (policy := policy_name(layer.saved.get("dtype"))).endswith(("16", "32", "64")) or "_from_" in policy:
+    if "_from_" in (policy := policy_name(layer.saved.get("dtype"))):
         raise Unsupported(f"its weights are quantised ({policy:.30})")
     names, label = weight_names(layer) or [], f"{node_of(op).name}/{name}"
     if any(isinstance(size, str) for size in shape or ()):

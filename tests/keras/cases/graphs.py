@@ -53,6 +53,7 @@ CASES = [
         "ids=batch,seq",
         (KERAS_2, TF_KERAS, *EVERY_3),
     ),
+    Case("a Lambda of a list of one", "Lambda(lambda t: t[0] * 2)([x])", targets=("newest.keras",)),
     Case(
         "Lambda",
         "[Lambda(lambda t: t / 127.5 - 1.0)(x), Lambda(lambda t, k: t[0] + t[1] * k, "
