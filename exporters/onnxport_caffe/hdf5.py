@@ -17,11 +17,14 @@ def is_hdf5(path: StrPath) -> bool:
 
 def read_hdf5(path: StrPath) -> dict[str, list[Array]]:
     """Caffe saves a shared blob only with its first layer. Elsewhere it is left out, or given here as empty."""
+    return hdf5.read(path, _blobs)
+
+
+def _blobs(contents: hdf5.Contents) -> dict[str, list[Array]]:
     layers: dict[str, list[Array]] = {}
-    with hdf5.opened(path) as contents:
-        found = {key: blob for key in contents.datasets if (blob := _BLOB.fullmatch(key))}
-        for key, array in contents.arrays(found).items():
-            blobs, index = layers.setdefault(found[key][1], []), int(found[key][2])
-            blobs += [np.empty(0, np.float32)] * (index + 1 - len(blobs))
-            blobs[index] = array.astype(np.float32, copy=False)
+    found = {key: blob for key in contents.datasets if (blob := _BLOB.fullmatch(key))}
+    for key, array in contents.arrays(found).items():
+        blobs, index = layers.setdefault(found[key][1], []), int(found[key][2])
+        blobs += [np.empty(0, np.float32)] * (index + 1 - len(blobs))
+        blobs[index] = array.astype(np.float32, copy=False)
     return layers

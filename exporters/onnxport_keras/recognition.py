@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import os
 import re
 import zipfile
 from contextlib import suppress
 
-from onnxport.graph import StrPath, hdf5
-from onnxport.plugin import FileKind, InvalidError
+from onnxport.graph import StrPath, hdf5, head
+from onnxport.plugin import FileKind
 
 ZIP_MAGIC = b"PK\x03\x04"
 CONFIG = "config.json"
@@ -18,6 +17,7 @@ _SIGNS = (
     rb'"module"\s*:\s*"keras',
 )
 _ARCHITECTURE = re.compile(rb'\s*"?\{.*(' + b"|".join(_SIGNS) + b")", re.DOTALL)
+_MOST_SEARCHED = 1 << 20
 _MEMBERS = (b"metadata.json", b"config.json", b"model.weights.h5")
 
 
@@ -33,16 +33,11 @@ def kind_of(path: StrPath, start: bytes) -> FileKind | None:
 
 
 def _kind_of_hdf5(path: StrPath) -> FileKind | None:
-    """Caffe and Chainer also save HDF5. A damaged file counts as Keras's unless it is named like theirs."""
-    try:
-        with hdf5.opened(path) as contents:
-            attributes = contents.groups[""].attrs
-            if "model_config" in attributes:
-                return "model"
-            has_layers = any(key in attributes for key in ("layer_names", "layer_names0", "nb_layers"))
-            return "weights" if has_layers or {"vars", "model_weights"} & contents.groups.keys() else None
-    except InvalidError:
-        return None if re.search("caffe|solverstate", os.path.basename(path)) else "model"
+    """Caffe, Chainer and data sets are in HDF5 too. Keras writes the names that give it away before any weights."""
+    start = head(path, _MOST_SEARCHED)
+    if b"model_config\0" in start:
+        return "model"
+    return "weights" if re.search(rb"layer_names0?\0|nb_layers\0|\0vars\0|keras_version\0", start) else None
 
 
 def _is_repacked(path: StrPath) -> bool:

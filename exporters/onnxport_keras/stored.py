@@ -43,23 +43,26 @@ class Stored:
 
 
 def read_stored(path: Path, member: BinaryIO | None = None, *, with_arrays: bool = True) -> Stored:
-    with hdf5.opened(path, member) as contents:
-        root = contents.groups[""].attrs
-        texts = {key: _text(root[key]) for key in ("model_config", "keras_version", "backend") if key in root}
-        stored = Stored(path, texts.get("model_config"), texts.get("keras_version"), texts.get("backend"))
-        if "nb_layers" in root:
-            cause = "these weights were saved by Keras 0.x, whose files onnxport does not read."
-            advice = "Load them into the model in Keras 1.2, and save that with `model.save`."
-            raise InvalidError("too_old", cause, advice=advice, file=path)
-        top = "model_weights" if "model_weights" in contents.groups else ""
-        if not with_arrays:
-            return stored
-        if (layers := _names(contents.groups[top].attrs, "layer_names")) is not None:
-            stored.lists = _read_lists(contents, top, layers)
-        else:
-            paths = [key for key in contents.datasets if not key.startswith("optimizer")]
-            stored.tree = {_plain_path(key): array for key, array in contents.arrays(paths).items()}
+    return hdf5.read(path, lambda contents: _stored(contents, path, with_arrays), member)
+
+
+def _stored(contents: hdf5.Contents, path: Path, with_arrays: bool) -> Stored:
+    root = contents.groups[""].attrs
+    texts = {key: _text(root[key]) for key in ("model_config", "keras_version", "backend") if key in root}
+    stored = Stored(path, texts.get("model_config"), texts.get("keras_version"), texts.get("backend"))
+    if "nb_layers" in root:
+        cause = "these weights were saved by Keras 0.x, whose files onnxport does not read."
+        advice = "Load them into the model in Keras 1.2, and save that with `model.save`."
+        raise InvalidError("too_old", cause, advice=advice, file=path)
+    if not with_arrays:
         return stored
+    top = "model_weights" if "model_weights" in contents.groups else ""
+    if (layers := _names(contents.groups[top].attrs, "layer_names")) is not None:
+        stored.lists = _read_lists(contents, top, layers)
+    else:
+        paths = [key for key in contents.datasets if not key.startswith("optimizer")]
+        stored.tree = {_plain_path(key): array for key, array in contents.arrays(paths).items()}
+    return stored
 
 
 def _read_lists(contents: hdf5.Contents, top: str, layers: list[str]) -> dict[str, Named]:

@@ -138,8 +138,8 @@ class Matcher:
             places = [f"{folder}/{part}/vars" for part in (*_ATTENTION_PARTS, *(() if layer.parts else ["cell"]))]
             self._give(layer, [array for place in (f"{folder}/vars", *places) for array in self._take_all(place)])
         twin = self._seen.setdefault(layer.name, layer)
-        if not layer.arrays and twin.saved == layer.saved:  # a layer that two nested models share is saved only once
-            layer.arrays = twin.arrays
+        if not layer.arrays and (twin.kind, str(twin.config)) == (layer.kind, str(layer.config)):
+            layer.arrays = twin.arrays  # a layer that two nested models share is saved only once
 
     def _match_container(self, layers: list[Layer], folder: str) -> None:
         """A layer's key is not its name. It is its class's, numbered in the order of the layers."""

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import faulthandler
 import math
 import os
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+import signal
+import sys
+import warnings
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, TypeVar
 
 import numpy as np
 
@@ -15,7 +18,11 @@ from onnxport._base.limits import require_nesting, require_nodes, require_size
 from onnxport._base.problems import InvalidError, StrPath
 from onnxport._base.specs import Array
 
+T = TypeVar("T")
+
 MAGIC = b"\x89HDF"
+_SECONDS, _SLOWEST_RATE = 5, 10**6
+"""Reading may take so much of the processor's time, and a second more for so many bytes of the file."""
 _OUTSIDE = "Only what the file itself holds is read. Save the model again as one file."
 
 
@@ -48,20 +55,52 @@ class Contents:
         return {path: np.asarray(dataset[()]) for path, dataset in datasets.items()}
 
 
-@contextmanager
-def opened(file: StrPath, member: BinaryIO | None = None) -> Iterator[Contents]:
-    """`member` holds the data if `file` is an archive. What h5py raises within the block is reported as damage."""
+def read(file: StrPath, reader: Callable[[Contents], T], member: BinaryIO | None = None) -> T:
+    """What `reader` takes from the file. `member` holds the data if `file` is an archive.
+
+    What h5py raises within `reader` is reported as damage. It is called twice, so it must change nothing.
+    """
     import h5py
 
-    try:
+    def attempt() -> T:
         size = os.path.getsize(file) if member is None else member.seek(0, os.SEEK_END)
         with h5py.File(file if member is None else member, "r", locking=False) as root:
             contents = Contents(file, size, {"": root})
             _collect(contents, root, [], {root.id})
-            yield contents
+            return reader(contents)
+
+    try:
+        _rehearse(attempt, _SECONDS + os.path.getsize(file) / _SLOWEST_RATE)
+        return attempt()
     except (OSError, KeyError, ValueError, TypeError, RuntimeError, OverflowError) as error:
         cause = f"the HDF5 file is damaged, or is not a model's: {error}."
         raise InvalidError("corrupt_file", cause, advice="Download or save it again.", file=file) from None
+
+
+def _rehearse(attempt: Callable[[], object], seconds: float) -> None:
+    """The HDF5 library crashes or loops on some damaged files, so a copy of this process goes first."""
+    if sys.platform == "win32":
+        return
+    import resource
+
+    with warnings.catch_warnings(action="ignore", category=DeprecationWarning):  # about threads, which it does not use
+        child = os.fork()
+    if child == 0:
+        try:
+            faulthandler.disable()
+            resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+            signal.signal(signal.SIGPROF, signal.SIG_DFL)
+            signal.setitimer(signal.ITIMER_PROF, seconds)
+            attempt()
+        finally:
+            os._exit(0)
+    try:
+        status = os.waitpid(child, 0)[1]
+    except BaseException:
+        os.kill(child, signal.SIGKILL)
+        raise
+    if os.WIFSIGNALED(status):
+        raise OSError("the HDF5 library crashes on it, or does not come to an end")
 
 
 def _collect(contents: Contents, group: Any, names: list[str], seen: set[object]) -> None:

@@ -1,7 +1,10 @@
 """Keras's containers as people really save them, and files that are damaged or hostile."""
 
 import io
+import itertools
 import json
+import os
+import sys
 import zipfile
 from pathlib import Path
 
@@ -10,6 +13,7 @@ import numpy as np
 import pytest
 
 import onnxport
+from onnxport.graph import hdf5
 from tests.keras.conftest import export, failure, results, save
 from tests.keras.files import BIAS, KERNEL, SCORES, dense, entrance, functional, layer, recorded, write_hdf5
 from tests.support.running import assert_computes
@@ -211,3 +215,12 @@ def test_scan_pairs_architectures_with_their_weights():
         "net.json": ("keras", "best.hdf5", "ready"),
         "w.h5": ("keras", None, "blocked"),
     }
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="there is no fork")
+@pytest.mark.parametrize("fault", [os.abort, lambda: any(False for _ in itertools.count())], ids=["crash", "loop"])
+def test_a_fault_in_the_hdf5_library_is_reported_as_damage(fault, monkeypatch):
+    save(entrance(), dense())
+    monkeypatch.setattr(hdf5, "_SECONDS", 0.2)
+    monkeypatch.setattr(h5py, "File", lambda *arguments, **options: fault())
+    assert failure(export())[:2] == ("invalid", "corrupt_file")
