@@ -7,7 +7,7 @@ from collections import Counter
 from dataclasses import replace
 from typing import Any
 
-from onnxport.graph import require_nodes
+from onnxport.graph import listing, require_nodes
 from onnxport.plugin import UsageError
 from onnxport_keras.calls import Malformed, decoded, read_call, read_node_def
 from onnxport_keras.classes import is_custom, snake_case
@@ -22,6 +22,12 @@ _BOOKKEEPING = re.compile(r"name|trainable|autocast|dtype|input_(dtype|shape)|ba
 
 def read_architecture(source: Source, writer: Writer) -> tuple[Layer, Model]:
     """The whole model as a layer, and what is in it. Raises `Malformed`."""
+    if "modelTopology" in source.document:
+        cause = "this is a TensorFlow.js model, which onnxport does not read."
+        advice = "Pass the Keras file that it was made from, or make one with `tensorflowjs_converter`."
+        raise UsageError("other_format", cause, advice=advice, file=source.path)
+    if "class_name" not in source.document:
+        raise Malformed(f"its JSON has the keys {listing(source.document, 4)}, and a Keras model's has `class_name`")
     root = _Reader(writer).layer(source.document)
     if root.model is None:
         cause = f"the model is a Python class, {root.kind!r:.60}, so its file does not say how its layers connect."
@@ -43,7 +49,7 @@ class _Reader:
         if (name := entry.get("name", saved.get("name"))) is None:
             name = f"{snake_case(saved_class)}_{self._numbers[saved_class]}"
             self._numbers[saved_class] += 1
-        if not isinstance(name, str) or not name or re.search("[\0\ud800-\udfff]", name):
+        if not _is_name(name):
             raise Malformed(f"{name!r:.60} is not the name of a layer")
         layer = Layer(saved_class, name, {}, entry, is_trainable=saved.get("trainable") is not False)
         if "input_layers" in saved:
@@ -105,6 +111,8 @@ class _Reader:
         if not inputs or not outputs:
             raise Malformed("a model has no inputs or no outputs")
         model.inputs, model.outputs = [*model.inputs, *inputs], outputs
+        model.input_keys = _keys(saved["input_layers"], len(model.inputs))
+        model.output_keys = _keys(saved["output_layers"], len(outputs))
         _count_calls_from_zero(model, names, self._writer)
         return model
 
@@ -178,6 +186,15 @@ def _count_calls_from_zero(model: Model, names: set[str], writer: Writer) -> Non
     for call in calls:
         call.arguments, call.keywords = renumbered(call.arguments), renumbered(call.keywords)
     model.outputs = renumbered(model.outputs)
+
+
+def _keys(ends: Any, count: int) -> list[str] | None:
+    is_flat = isinstance(ends, dict) and len(ends) == count and "class_name" not in ends
+    return sorted(ends) if is_flat and all(map(_is_name, ends)) else None
+
+
+def _is_name(name: Any) -> bool:
+    return isinstance(name, str) and bool(name) and not re.search("[\0\ud800-\udfff]", name)
 
 
 def _is_operator(layer: Layer) -> bool:

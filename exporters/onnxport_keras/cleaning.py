@@ -33,7 +33,7 @@ class Cleaner:
     def __init__(
         self, root: Layer, converted: Sequence[Layer], context: Context, inputs: Mapping[Layer, Value]
     ) -> None:
-        self._root, self._context = root, context
+        self._context = context
         allowed = [layer for layer in root.with_inner() if layer.model or layer.kind == "InputLayer"]
         allowed += [part for layer in converted if layer.kind != "TimeDistributed" for part in layer.with_inner()]
         allowed += [layer for layer in converted if layer.kind == "TimeDistributed"]
@@ -82,8 +82,8 @@ class Cleaner:
             config |= {key: value for key, value in _MERGE_FUNCTIONS.items() if key in config}
         elif kind.startswith("CuDNN"):  # it runs only on a GPU, but Keras converts its weights
             config |= {"recurrent_activation": "sigmoid"} | ({"reset_after": True} if "GRU" in kind else {})
-        if layer is self._root and self._context.writer.generation == "keras3" and "input_layers" not in saved:
-            config["build_input_shape"] = ["batch", *_open(next(iter(self._inputs.values())).shape[1:])]
+        if self._context.writer.generation == "keras1":  # it builds its dropout even to predict, and 1.0 fails at that
+            config |= dict.fromkeys(config.keys() & {"dropout", "dropout_W", "dropout_U"}, 0.0)
         if layer in self._context.programs:
             program, result = self._context.programs[layer]
             steps = mapped(mapped([list(step) for step in program.steps], Result, _as_json), slice, _as_json)

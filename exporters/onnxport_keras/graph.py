@@ -40,7 +40,7 @@ class KerasGraph(SourceGraph):
         try:
             self._root, self._model = read_architecture(source, writer)
             self._nodes = nodes = Nodes(self._model)
-            inputs = describe_inputs(self._model, nodes.nodes)
+            inputs = describe_inputs(nodes.inputs, nodes.nodes)
         except Malformed as error:
             advice = "Pass a whole file from `model.save` or `model.to_json`, saved by Keras 1.0 or later."
             raise InvalidError("bad_architecture", f"{error}.", advice=advice, file=source.path) from None
@@ -70,7 +70,7 @@ class KerasGraph(SourceGraph):
 
     def chosen_outputs(self) -> dict[str, str]:
         known = {name: name for node in self.nodes for name in node.outputs} | {x.name: x.name for x in self.inputs}
-        known |= self._nodes.outputs
+        known |= self._nodes.of_models | self._nodes.outputs
         require_outputs(self.job.outputs, known, self.files[0])
         return {name: known[name] for name in self.job.outputs} or self._nodes.outputs
 
@@ -107,7 +107,9 @@ class KerasGraph(SourceGraph):
     def count_parameters(self, walker: Walker) -> int | None:
         if self._source.weights is None:
             return None
-        return sum(array.size for layer in self._root.with_inner() for array in layer.arrays or ())
+        return sum(
+            x.size for layer in self._root.with_inner() for x in (*(layer.arrays or ()), *layer.sublayers.values())
+        )
 
     def reference(self, walker: Walker, inputs: Mapping[str, Value]) -> Reference:
         converted = Converted(self._root, self._model, self._nodes, self._used, self._context, walker.values, inputs)

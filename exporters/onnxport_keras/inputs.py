@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from onnxport.graph import BATCH, DTYPES, MAX_RANK
 from onnxport.plugin import Role, SourceInput
 from onnxport_keras.axes import named_axes
 from onnxport_keras.calls import Malformed
-from onnxport_keras.layers import Model
+from onnxport_keras.layers import Layer
 from onnxport_keras.nodes import KerasNode
 
 _KEEP_VALUES = (
@@ -19,22 +19,21 @@ _KEEP_VALUES = (
 )
 
 
-def describe_inputs(model: Model, nodes: Sequence[KerasNode]) -> list[SourceInput]:
+def describe_inputs(layers: Mapping[str, Layer], nodes: Sequence[KerasNode]) -> list[SourceInput]:
     """Floats of every width become float32."""
-    layers = [model.layers[ref.layer] for ref in model.inputs]
-    shapes = [_checked(layer.config.get("shape"), layer.name) for layer in layers]
     are_channels_first = any(node.attributes.get("data_format") == "channels_first" for node in nodes)
     readers = defaultdict(list)
     for node in nodes:
         readers[next(iter(node.inputs), "")].append(node)
     found = []
-    for layer, shape in zip(layers, shapes, strict=True):
+    for name, layer in layers.items():
+        shape = _checked(layer.config.get("shape"), name)
         dtype = str(layer.config.get("type"))
-        item = SourceInput(layer.name, None, dtype if dtype in DTYPES and "float" not in dtype else "float32")
+        item = SourceInput(name, None, dtype if dtype in DTYPES and "float" not in dtype else "float32")
         if shape:
             item.shape = named_axes(shape, are_channels_first)
             item.dynamic_shape = (BATCH, *item.shape[1:])
-        item.role = _role(layer.name, readers)
+        item.role = _role(name, readers)
         found.append(item)
     return found
 

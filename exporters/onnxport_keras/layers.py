@@ -42,6 +42,8 @@ class Layer:
     is_trainable: bool = True
     arrays: list[Array] | None = None
     """Its own weights, in Keras 2's layout. None if they are not at hand."""
+    sublayers: dict[str, Array] = field(default_factory=dict)
+    """The weights within a custom layer, by paths like `dense/0`, where the file does not keep their order."""
 
     @property
     def saved(self) -> dict[str, Any]:
@@ -71,6 +73,9 @@ class Model:
     calls: dict[str, list[Call]] = field(default_factory=dict)
     inputs: list[Ref] = field(default_factory=list)
     outputs: list[Ref] = field(default_factory=list)
+    input_keys: list[str] | None = None
+    output_keys: list[str] | None = None
+    """These two are in the order of the tensors, if the model takes or gives a dictionary."""
     first_calls: dict[str, int] = field(default_factory=dict)
     """The number that the file gives a nested model's first call, which here is 0 like any other layer's."""
 

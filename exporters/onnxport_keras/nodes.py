@@ -52,10 +52,15 @@ class Nodes:
     def __init__(self, model: Model) -> None:
         self.nodes: list[KerasNode] = []
         self._names = Names()
-        self.inputs = [self._names.claim(ref.layer) for ref in model.inputs]
+        names = model.input_keys or [ref.layer for ref in model.inputs]
+        self.inputs = {
+            self._names.claim(name): model.layers[x.layer] for name, x in zip(names, model.inputs, strict=True)
+        }
+        self.of_models: dict[str, str] = {}
+        """The tensor that each nested model gives, under that model's name."""
         self.outermost: dict[str, Ref] = {}
         """The tensors that the outermost layers make, which the real Keras can be asked for."""
-        self.outputs = dict(zip(_output_names(model), self._expand(model, self.inputs, _Place()), strict=True))
+        self.outputs = dict(zip(_output_names(model), self._expand(model, list(self.inputs), _Place()), strict=True))
         """The tensor of each output, by the name that Keras gives it."""
 
     def _expand(self, model: Model, inputs: Sequence[str], place: _Place) -> list[str]:
@@ -81,6 +86,8 @@ class Nodes:
             is_training = place.is_training if (asked := call.keywords.pop("training", None)) is None else asked is True
             here = _Place(label, (*place.path, name), is_training)
             made[key] = self._call(model.layers[name], call, here, max(counts[key], 1))
+            if model.layers[name].model:
+                self.of_models |= {_numbered(label, output): own for output, own in enumerate(made[key])}
             if not place.path:
                 self.outermost |= {own: Ref(name, index, output) for output, own in enumerate(made[key])}
         return [tensor(ref).name for ref in model.outputs]
@@ -102,7 +109,13 @@ class Nodes:
     def _nested(self, model: Model, tensors: list[Tensor], mask: Any, place: _Place) -> list[str]:
         if len(tensors) != len(model.inputs):
             raise Malformed(f"{place.prefix!r} is given {len(tensors)} tensors, and has {len(model.inputs)} inputs")
-        masks = mask if isinstance(mask, list) else [mask]
+        masks = (
+            [mask[key] for key in sorted(mask)]
+            if isinstance(mask, dict)
+            else mask
+            if isinstance(mask, list)
+            else [mask]
+        )
         inputs = []
         for index, (ref, x) in enumerate(zip(model.inputs, tensors, strict=True)):
             keywords = {"mask": masks[index]} if index < len(masks) and masks[index] else {}
@@ -120,12 +133,16 @@ class Nodes:
 
         arguments, keywords = mapped([call.arguments, call.keywords], Tensor, slot)
         name = place.prefix
-        outputs = [self._names.claim(f"{name}.{index}" if index else name) for index in range(count)]
+        outputs = [self._names.claim(_numbered(name, index)) for index in range(count)]
         settings = {key: value for key, value in (layer.config | keywords).items() if value is not None}
         node = KerasNode(kind, name, inputs, outputs, settings, layer=layer, arguments=arguments, keywords=keywords)
         node.is_training, node.path = place.is_training, place.path
         self.nodes.append(node)
         return outputs
+
+
+def _numbered(name: str, output: int) -> str:
+    return f"{name}.{output}" if output else name
 
 
 def _in_order(sources: dict[_Key, list[Ref]], outputs: Sequence[Ref]) -> list[_Key]:
@@ -154,6 +171,6 @@ def _in_order(sources: dict[_Key, list[Ref]], outputs: Sequence[Ref]) -> list[_K
 
 
 def _output_names(model: Model) -> list[str]:
-    """Those of their layers. A layer's further outputs get `_1`, `_2` and so on."""
+    """Their keys, or else their layers' names. A layer's further outputs get `_1`, `_2` and so on."""
     names = Names()
-    return [names.claim(ref.layer) for ref in model.outputs]
+    return model.output_keys or [names.claim(ref.layer) for ref in model.outputs]

@@ -54,19 +54,18 @@ def keras_reference(
         raise ReferenceFailed(f"Keras does not give out the tensors within a nested model. {_RECORD}")
     kept = _needed_layers(model, wanted.values())
     _require_safe(source, converted, kept)
-    document, inputs = source.document, [name for name in converted.nodes.inputs if name in kept]
+    document, inputs = source.document, {n: layer for n, layer in converted.nodes.inputs.items() if layer.name in kept}
     if left_out := [layer for name, layer in model.layers.items() if name not in kept]:
-        if not is_by_name and any(inner.arrays for layer in left_out for inner in layer.with_inner()):
+        if not is_by_name and _shifts_weights(source, model, kept):
             raise ReferenceFailed(f"Keras cannot load these weights into a part of the model. {_RECORD}")
-        document = without(document, left_out, inputs, [_history(model, ref) for ref in wanted.values()])
-    values = {model.layers[name]: converted.values[name] for name in inputs}
+        ends = [layer.name for layer in inputs.values()], [_history(model, ref) for ref in wanted.values()]
+        document = without(document, left_out, *ends)
+    values = {layer: converted.values[name] for name, layer in inputs.items()}
     cleaner = Cleaner(converted.root, [node.layer for node in converted.used], context, values)
     request = _settings(source, context) | {
         "architecture": json.dumps(cleaner.cleaned(document)),
         "by_name": is_by_name and (bool(left_out) or context.writer.generation != "keras1"),
-        "inputs": [
-            (x.name, [n if isinstance(n, int) else 1 for n in v.shape], v.dtype.name) for x, v in values.items()
-        ],
+        "inputs": [(name, *_filler(values[layer])) for name, layer in inputs.items()],
     }
     probes = _inner_probes(converted, kept)
     for index, (name, ref) in enumerate(wanted.items()):
@@ -87,8 +86,25 @@ def _settings(source: Source, context: Context) -> dict[str, object]:
         "ordering": min(writer.orderings) if len(writer.orderings) == 1 else context.job.args.get("dim_ordering", "tf"),
         "weights": stored and str(stored.path.absolute()),
         "are_weights_lists": stored is not None and stored.lists is not None,
+        "moved": stored.moved if stored else {},
         "states": [(state.name, state.path, state.place) for state in context.states],
     }
+
+
+def _filler(x: Value) -> tuple[list[int], str]:
+    """The shape and type of zeros for an input that the ONNX model does not need."""
+    return [size if isinstance(size, int) else 1 for size in x.shape], x.dtype.name
+
+
+def _shifts_weights(source: Source, model: Model, kept: set[str]) -> bool:
+    """Whether Keras would give a layer another's weights, since it counts the layers: all, or those of each class."""
+    is_by_class, gone = source.weights is None or source.weights.lists is None, set()
+    for name, layer in model.layers.items():
+        has_weights = any(inner.arrays or inner.sublayers for inner in layer.with_inner())
+        if has_weights and (layer.entry["class_name"] in gone if name in kept else not is_by_class):
+            return True
+        gone |= set() if name in kept or layer.is_operator else {layer.entry["class_name"]}
+    return False
 
 
 def _needed_layers(model: Model, outputs: Iterable[Ref]) -> set[str]:

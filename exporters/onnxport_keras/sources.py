@@ -5,9 +5,10 @@ from __future__ import annotations
 import io
 import json
 import lzma
+import re
 import zipfile
 import zlib
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +19,6 @@ from onnxport_keras.stored import Stored, read_stored
 
 _WEIGHTS, _METADATA = "model.weights.h5", "metadata.json"
 _MOST_JSON = 2**27
-_SAVE_WHOLE = 'In the code that builds the model, load the weights and call `model.save("model.h5")`.'
 
 
 @dataclass
@@ -61,7 +61,10 @@ def _open(path: Path, *, with_arrays: bool) -> Source:
     stored = read_stored(path, with_arrays=with_arrays)
     if stored.architecture is None:
         cause = "this file holds no architecture. Keras's `save_weights` writes only the weights."
-        advice = f"Pass the JSON from `model.to_json()`, with this file as --weights. Or else: {_SAVE_WHOLE}"
+        advice = (
+            "Export the JSON from `model.to_json()`, with this file as --weights. If there is none, load the weights "
+            'in the code that builds the model, and call `model.save("model.h5")`.'
+        )
         raise UsageError("no_graph", cause, advice=advice, file=path)
     return Source(path, _parse(stored.architecture.encode(errors="replace"), path), stored.version, stored)
 
@@ -81,7 +84,8 @@ def _open_archive(path: Path) -> Source:
         cause = f"the .keras archive is damaged or cut short ({error})."
         raise InvalidError("corrupt_file", cause, advice="Download or save it again.", file=path) from None
     document, metadata = (_parse(text, path) for text in texts)
-    return Source(path, document, _version(metadata), read_stored(path, member))
+    stored = replace(read_stored(path, member), version=_version(metadata))
+    return Source(path, document, stored.version, stored)
 
 
 def _read_weights(path: Path) -> Stored | None:
@@ -100,7 +104,7 @@ def _weights_beside(architecture: Path) -> Path | None:
     files = [file for file in sorted(architecture.parent.iterdir()) if file.name != architecture.name]
     kinds = {file: kind_of(file, head(file)) for file in files if file.suffix in (".h5", ".hdf5", ".json")}
     weights = [file for file, kind in kinds.items() if kind == "weights"]
-    named = [file for file in weights if file.stem.removesuffix(".weights") == architecture.stem]
+    named = [file for file in weights if re.sub(r"[._-]weights$", "", file.stem) == architecture.stem]
     found = named or (weights if "graph" not in kinds.values() else [])
     return found[0] if len(found) == 1 else None
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 import re
+from collections import Counter
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -14,6 +15,7 @@ from onnxport.graph import Array, hdf5, require_nodes
 from onnxport.plugin import InvalidError
 
 Named = list[tuple[str, Array]]
+_OLD_LAYERS = "_layer_checkpoint_dependencies"
 
 
 @dataclass
@@ -27,6 +29,8 @@ class Stored:
     """The weights of each outermost layer, by its name. That is the layout of every file but Keras 3's own."""
     tree: dict[str, Array] = field(default_factory=dict)
     """The weights by paths like `layers/dense_1/vars/0`, in a `.keras` or `.weights.h5` file."""
+    moved: dict[str, str] = field(default_factory=dict)
+    """Where today's Keras expects each of those arrays, if the file has any of them elsewhere."""
 
     @property
     def is_from_keras_1(self) -> bool:
@@ -61,7 +65,9 @@ def _stored(contents: hdf5.Contents, path: Path, with_arrays: bool) -> Stored:
         stored.lists = _read_lists(contents, top, layers)
     else:
         paths = [key for key in contents.datasets if not key.startswith("optimizer")]
-        stored.tree = {_plain_path(key): array for key, array in contents.arrays(paths).items()}
+        usual = _usual_paths([*contents.groups, *paths])
+        stored.moved = {key: usual[key] for key in paths} if any(usual[key] != key for key in paths) else {}
+        stored.tree = {usual[key].replace("/_", "/"): array for key, array in contents.arrays(paths).items()}
     return stored
 
 
@@ -81,9 +87,20 @@ def _joined(folder: str, name: str) -> str:
     return "/".join(part for part in (name if name.startswith("/") else f"{folder}/{name}").split("/") if part)
 
 
-def _plain_path(path: str) -> str:
-    """TensorFlow 2.13 to 2.15 wrote backslashes on Windows, and underscores in front of some parts."""
-    return re.sub(r"(^|/)_", r"\1", path.replace("\\", "/")).replace("layer_checkpoint_dependencies", "layers")
+def _usual_paths(paths: list[str]) -> dict[str, str]:
+    """Keras 2 wrote backslashes on Windows. Version 2.13 also had another name for `layers`, and skipped numbers."""
+    parts = {path: tuple(re.split(r"[/\\]", path)) for path in paths}
+    layers = {own[: end + 2] for own in parts.values() for end, part in enumerate(own[:-1]) if part == _OLD_LAYERS}
+    counts: Counter[tuple[str, ...]] = Counter()
+    keys = {}
+    for layer in sorted(layers, key=lambda own: (len(own[-1]), own[-1])):
+        kind = (*layer[:-1], re.sub(r"_\d+$", "", layer[-1]))
+        keys[layer] = f"{kind[-1]}_{counts[kind]}" if counts[kind] else kind[-1]
+        counts[kind] += 1
+    return {
+        path: "/".join("layers" if part == _OLD_LAYERS else keys.get(own[: n + 1], part) for n, part in enumerate(own))
+        for path, own in parts.items()
+    }
 
 
 def _names(attributes: Any, key: str) -> list[str] | None:

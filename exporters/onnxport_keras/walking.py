@@ -46,8 +46,9 @@ def _convert_by_user(walker: Walker, node: KerasNode, position: int, context: Co
         walker.values[node.inputs[min(masks)]] if masks else context.masks.get(tensors[0] if tensors else "")
     )
     settings |= {} if mask is None or node.type == "Lambda" else {"input_mask": mask}
+    settings |= {key: walker.b.const(array, name=f"{node.name}/{key}") for key, array in node.layer.sublayers.items()}
     extra = f"{node.name}/mask"
     given = replace(node, inputs=[*tensors, *names], outputs=[*node.outputs, extra], attributes=settings)
     walker.convert(given, position, context)
     if walker.values[extra].known and walker.values[extra].dtype == np.bool_:
-        context.masks[node.outputs[0]] = walker.values[extra]
+        context.masks.set(node.outputs[0], walker.values[extra])

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections import defaultdict
 from collections.abc import Iterator
 
@@ -36,12 +35,12 @@ class Matcher:
                 path, _, name = path.rpartition("/")
                 self._folders[path][name] = None
         self._match_tree(root, "")
-        if left := [path for path in self._left if re.match(r"layers/", path) and "seed_generator" not in path]:
+        if left := [path for path in self._left if "seed_generator" not in path]:
             raise self._misfit(f"no layer takes its {listing(left, 3)}")
         return False
 
     def _give(self, layer: Layer, arrays: list[Array]) -> None:
-        arrays = [array.astype(np.float32, copy=False) if array.dtype.kind == "f" else array for array in arrays]
+        arrays = [_as_float32(array) for array in arrays]
         layer.arrays = arrays if layer.is_custom else upgrade_arrays(layer, arrays, self._writer)
 
     def _misfit(self, cause: str) -> InvalidError:
@@ -128,15 +127,20 @@ class Matcher:
     def _match_tree(self, layer: Layer, folder: str) -> None:
         inside = f"{folder}/" if folder else ""
         if layer.model or layer.kind == "StackedRNNCells":
-            self._match_container(layer.inner, f"{inside}{'layers' if layer.model else 'cells'}")
+            container = "layers" if layer.model else "cells"
+            self._match_container(layer.inner, inside + container)
+            for name in self._folders[folder].keys() - {container}:  # such as a compiled model's optimiser
+                self._take_all(inside + name)
             return
         for key, part in layer.parts.items():
-            self._match_tree(part, f"{inside}{key}")
+            self._match_tree(part, inside + key)
+        places = ["vars"]
+        if weight_names(layer) is not None:
+            places += [f"{part}/vars" for part in (*_ATTENTION_PARTS, "cell")]
+        self._give(layer, [array for place in places for array in self._take_all(inside + place).values()])
         if weight_names(layer) is None:
-            self._give(layer, list(self._take_all(folder)))
-        else:
-            places = [f"{folder}/{part}/vars" for part in (*_ATTENTION_PARTS, *(() if layer.parts else ["cell"]))]
-            self._give(layer, [array for place in (f"{folder}/vars", *places) for array in self._take_all(place)])
+            found = self._take_all(folder).items()
+            layer.sublayers = {path.removeprefix(inside).replace("/vars", ""): _as_float32(x) for path, x in found}
         twin = self._seen.setdefault(layer.name, layer)
         if not layer.arrays and (twin.kind, str(twin.config)) == (layer.kind, str(layer.config)):
             layer.arrays = twin.arrays  # a layer that two nested models share is saved only once
@@ -148,14 +152,17 @@ class Matcher:
             if not layer.is_operator and layer.kind != "InputLayer":
                 by_class[snake_case(layer.entry["class_name"])].append(layer)
         for key, own in by_class.items():
-            step = 2 if f"{key}_{2 * len(own) - 2}" in self._folders[folder] and len(own) > 1 else 1  # in Keras 2.13
             for index, layer in enumerate(own):
-                self._match_tree(layer, f"{folder}/{key}_{index * step}" if index else f"{folder}/{key}")
+                self._match_tree(layer, f"{folder}/{key}_{index}" if index else f"{folder}/{key}")
 
-    def _take_all(self, path: str) -> Iterator[Array]:
-        if path in self._left:
-            yield self._left.pop(path)
-        names = self._folders.get(path, ())
-        for name in sorted(names, key=lambda name: (name != "vars", len(name) * name.isdecimal(), name)):
-            if name != "seed_generator":
-                yield from self._take_all(f"{path}/{name}")
+    def _take_all(self, path: str) -> dict[str, Array]:
+        """What lies at this path or under it, with numbered arrays in their order. Random states are passed over."""
+        found = {path: self._left.pop(path)} if path in self._left else {}
+        for name in sorted(self._folders.get(path, ()), key=lambda name: (len(name), name)):
+            within = self._take_all(f"{path}/{name}")
+            found |= {} if "seed_generator" in name else within
+        return found
+
+
+def _as_float32(array: Array) -> Array:
+    return array.astype(np.float32, copy=False) if array.dtype.kind == "f" else array

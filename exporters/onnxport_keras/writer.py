@@ -16,11 +16,14 @@ Generation = Literal["keras1", "keras2", "tf_keras", "keras3"]
 Version = tuple[int, int, int]
 """For `tf_keras`, it is TensorFlow's."""
 
-_TENSORFLOWS: dict[str, tuple[Version, Version]] = {
-    "2.2.4-tf": ((1, 13, 0), (2, 1, 0)),
-    "2.3.0-tf": ((2, 2, 0), (2, 2, 0)),
+_TENSORFLOWS: dict[str, Version] = {"2.2.4-tf": (2, 1, 0), "2.3.0-tf": (2, 2, 0)}
+"""The last TensorFlow whose Keras called itself so. From 2.4, the two have the same version."""
+_PERIODS = {
+    "tf_keras": {"2.9 or older": "2.9.0", "2.10 or newer": "2.15.0"},
+    "keras3": {"3.0 to 3.3": "3.3.0", "3.4 to 3.7": "3.7.0", "3.8 or 3.9": "3.9.0", "3.10 to 3.15": "3.15.0"}
+    | {"3.16 or newer": "3.16.0"},
 }
-"""The first and last TensorFlow whose Keras called itself so. From 2.4, the two have the same version."""
+"""Within each, all versions compute alike."""
 
 
 class Writer:
@@ -54,17 +57,15 @@ class Writer:
         if self._oldest == self._newest or not (given := self._job.setting("version", "")):
             return self._oldest, self._newest
         if not re.fullmatch(r"\d{1,3}\.\d{1,3}\.\d{1,3}", given):
-            raise UsageError("bad_arg", f"--arg version takes three numbers, like {_shown(self._oldest)}.")
+            raise UsageError("bad_arg", "--arg version takes three numbers, like 3.12.0.")
         return (version := _numbers(given)), version
 
     def is_before(self, version: Version, subject: str) -> bool:
         """`subject` names what changed in that version, for the question that is asked if the file may be either."""
         oldest, newest = self.versions
         if oldest < version <= newest:
-            library = "TensorFlow" if self.generation == "tf_keras" else "Keras"
-            question = f"{library} {_shown(version)} changed {subject}, and the file does not say which one saved it."
-            readings = {"If it was an earlier one": _shown(oldest), "If it was that or a later one": _shown(newest)}
-            self.ask("version", question, readings)
+            question = f"Keras {version[0]}.{version[1]} changed {subject}, and the file does not name its version."
+            self.ask("version", question, {f"If it was saved by {x}": y for x, y in _PERIODS[self.generation].items()})
         return newest < version
 
     @cached_property
@@ -101,7 +102,7 @@ def _versions(source: Source) -> tuple[Generation, Version, Version]:
     if source.version is not None and re.match(r"\d{1,3}\.\d{1,3}", source.version):
         version = _numbers(source.version)
         if source.version.endswith("-tf"):
-            return "tf_keras", *_TENSORFLOWS.get(source.version, ((1, 0, 0), (1, 12, 0)))
+            return "tf_keras", (version := _TENSORFLOWS.get(source.version, (1, 12, 0))), version
         if version < (2, 4, 0):
             return "keras1" if version[0] < 2 else "keras2", version, version
         return "tf_keras" if version[0] < 3 else "keras3", version, version
@@ -120,7 +121,3 @@ def _versions(source: Source) -> tuple[Generation, Version, Version]:
 def _numbers(text: str) -> Version:
     major, minor, patch = [*map(int, re.findall(r"\d{1,3}", text)), 0][:3]
     return major, minor, patch
-
-
-def _shown(version: Version) -> str:
-    return ".".join(map(str, version))

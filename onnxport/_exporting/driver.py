@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import bisect
 from abc import abstractmethod
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
@@ -32,6 +33,8 @@ from onnxport._formats.metadata import Preprocessing
 from onnxport._inputs.roles import Role
 from onnxport._verify.reference import Reference, ReferenceFailed
 from onnxport.graph import Builder, Registry, SourceNode, Value, Walker, needed, require_outputs
+
+_LENGTHS = [2**power for power in range(4, 18)]
 
 
 @dataclass
@@ -71,7 +74,7 @@ class SourceGraph:
     labels: Sequence[str] | None = None
     preprocessing: Preprocessing | None = None
     tries_sizes: bool = False
-    """Whether to find, by extra walks at fixed sizes, an example height and width that the network can take."""
+    """Whether to find, by extra walks at fixed sizes, an example height, width or length that the network takes."""
     states: dict[str, str] = field(default_factory=dict)
     """Set by `walk` if the model carries state between calls: see `Conversion.states`."""
 
@@ -172,18 +175,37 @@ class SourceGraph:
         axes = {dim for shape in images for dim in shape[1:] if isinstance(dim, str)} - self.job.dims.keys()
         if not axes or any(spec.shape is None for spec in specs):
             return {}
-        usual, job = example_sizes(specs, self.job.dims), self.job
-        self.job = replace(job, warnings=[])  # those of these walks are about other sizes
+        usual = example_sizes(specs, self.job.dims)
+        for factor in (1, 2, 4, 8, 16):
+            sizes = {axis: usual[axis] * factor for axis in axes if axis in usual}
+            if self._fits(specs, usual | sizes):
+                return sizes if factor > 1 else {}
+        return {}
+
+    def _least_lengths(self, specs: Sequence[TensorSpec]) -> dict[str, int]:
+        """For the dynamic axes of sequences: the least size that the network takes, if the usual one is too small."""
+        sequences = (spec.shape for spec in specs if spec.shape and len(spec.shape) < 4)
+        usual = example_sizes(specs, {})
+        axes = {dim for shape in sequences for dim in shape[1:] if isinstance(dim, str)} & usual.keys() - {BATCH}
+        if not axes or any(spec.shape is None for spec in specs):
+            return {}
+
+        def fits(size: int) -> bool:
+            return self._fits(specs, usual | dict.fromkeys(axes, size))
+
+        if fits(start := max(usual[axis] for axis in axes)) or not (high := next(filter(fits, _LENGTHS), 0)):
+            return {}
+        return dict.fromkeys(axes, bisect.bisect_left(range(high), True, start, key=fits))
+
+    def _fits(self, specs: Sequence[TensorSpec], sizes: Mapping[str, int]) -> bool:
+        job = self.job
+        self.job = replace(job, warnings=[])  # those of this walk are about other sizes
         try:
-            for factor in (1, 2, 4, 8, 16):
-                sizes = {axis: usual[axis] * factor for axis in axes if axis in usual}
-                if not self._walk([replace(s, shape=concrete(s, usual | sizes)) for s in specs])[0].faults():
-                    return sizes if factor > 1 else {}
+            return not self._walk([replace(spec, shape=concrete(spec, sizes)) for spec in specs])[0].faults()
         except OnnxportError:
-            pass  # the real walk reports whatever is not due to these sizes
+            return False  # the real walk reports whatever is not due to these sizes
         finally:
             self.job = job
-        return {}
 
     def _walk(self, specs: Sequence[TensorSpec], kind: type[Walker] = Walker) -> tuple[Walker, dict[str, Value]]:
         b = Builder(self.job.opset)
@@ -195,6 +217,7 @@ class SourceGraph:
     def _convert(self, dynamic_batch: bool) -> Conversion:
         specs = self.input_specs(dynamic_batch)
         sizes = self._sizes_that_fit(specs) if self.tries_sizes else {}
+        least = self._least_lengths(specs) if self.tries_sizes else {}
         walker, outputs = self._walk(specs)
         errors = [*self.obstacles(walker), *self._walk_errors(walker), *self._missing_shapes(specs)]
         raise_together([*errors, *self.questions(walker)])
@@ -204,7 +227,8 @@ class SourceGraph:
         conversion = Conversion(
             model=model,
             weights=weights,
-            sizes=sizes,
+            sizes=least | sizes,
+            ranges={axis: range(size, 2**62) for axis, size in least.items()},
             files=[*self.files, *map(Path, self.job.converters)],
             trained=self.trained,
             labels=self.labels,

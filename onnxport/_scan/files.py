@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from onnxport._base.problems import OnnxportError, Problem, Progress, log
 from onnxport._base.tree import folders_under
 from onnxport._exporting.contract import Exporter, FileKind
+from onnxport._formats import hdf5
 from onnxport._formats.opening import open_model
 from onnxport._formats.sniff import head, starts_like_onnx
 
@@ -57,7 +58,7 @@ def read_tree(root: str, exporters: Mapping[str, Exporter], warnings: list[Probl
                 tree.recordings.setdefault(folder, []).append(path)
             elif _LABELS.search(name):
                 tree.labels.setdefault(folder, []).append(path)
-            elif starts_like_onnx(start) or _MODEL_NAME.search(name):
+            elif starts_like_onnx(start) or (_MODEL_NAME.search(name) and not start.startswith(hdf5.MAGIC)):
                 _add_onnx(path, start, tree)
     return tree
 

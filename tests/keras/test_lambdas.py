@@ -5,11 +5,12 @@ import json
 import marshal
 from pathlib import Path
 
+import h5py
 import numpy as np
 import pytest
 
 from tests.keras.conftest import export, failure, results, save
-from tests.keras.files import X, dense, entrance, layer
+from tests.keras.files import X, dense, entrance, functional, layer
 from tests.keras.record_lambdas import OTHERS, PLAIN, PYTHONS, RECORDED, SOURCES
 
 SAVED = json.loads(RECORDED.read_text())
@@ -107,3 +108,17 @@ def test_a_converter_must_say_what_becomes_of_a_mask():
     x = np.float32([[[4], [0]]])
     assert results(export(converters=converters(Mine="[op.inputs[0], op.raw('input_mask')]")), x)["y"] == 4
     assert results(export(converters=converters(Mine="op.ignore('input_mask') or op.inputs[0]")), x)["y"] == 2
+
+
+def test_the_weights_within_a_custom_layer_go_by_name_where_their_order_is_lost():
+    Path("m.json").write_text(
+        json.dumps(functional(entrance(), layer("Block", "y", "x") | {"module": None}, version="3.4.1"))
+    )
+    with h5py.File("m.weights.h5", "w") as file:
+        file.create_group("vars")
+        file.update({"layers/block/up/vars/0": np.float32(3), "layers/block/down/vars/0": np.float32(1)})
+    assert "up/0, down/0" in failure(export("m.json", converters=converters(Block="op.inputs[0]")))[2].replace(
+        " and", ","
+    )
+    mine = converters(Block="b.sub(b.mul(*op.take(1), op.raw('up/0')), op.raw('down/0'))")
+    assert results(export("m.json", converters=mine))["y"].tolist() == [[2, 2, 5]]

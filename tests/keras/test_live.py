@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+import h5py
 import numpy as np
 import pytest
 
@@ -12,7 +13,6 @@ from tests.keras.files import BIAS, KERNEL, dense, entrance, functional, layer, 
 from tests.keras.random_networks import make_fixtures
 from tests.keras.real import KERAS_2, KERAS_3, TF_KERAS
 from tests.keras.test_lambdas import SAVED, dumped
-from tests.keras.test_questions import save_upsampling
 from tests.support.fixtures import survey
 
 pytestmark = pytest.mark.live("keras")
@@ -45,9 +45,16 @@ def test_a_file_is_verified_by_the_release_that_matches_it(name, release):
     assert verified_by(recorded()[name].export(".", verify="require")) == f"Keras {release}"
 
 
-def test_the_upsampling_of_tensorflow_1_verifies():
-    save_upsampling("2.2.4-tf")
-    assert verified_by(export(verify="require", args={"version": "1.14.0"})) == "Keras 2.22.0"
+def test_attention_from_before_it_took_masks_verifies():
+    recorded()["a masked transformer in tf_keras"].unpack(".")
+    with h5py.File("model.h5", "r+") as file:
+        file.attrs["keras_version"] = "2.9.0"
+    assert verified_by(export("model.h5", verify="require")) == "Keras 2.22.0"
+
+
+def test_a_nested_model_of_an_archive_verifies_as_an_output():
+    report = recorded()["nested models in newest.keras"].export(".", verify="require", outputs=["sequential"])
+    assert verified_by(report) == "Keras 3.16.0"
 
 
 def test_the_part_before_a_lambda_verifies_and_keras_is_given_no_code():
@@ -127,3 +134,9 @@ def test_random_networks():
     counts, wrong = survey(make_fixtures(range(18), (KERAS_2, TF_KERAS, KERAS_3)))
     assert wrong == []
     assert counts["matched"] >= 15
+
+
+def test_a_model_that_needs_a_long_sequence_is_verified_from_that_length_on():
+    save(entrance("x", None, 3), layer("Cropping1D", "middle", "x", cropping=500), dense(source="middle"))
+    report = export(verify="require").raise_for_status()
+    assert min(report.verification.sizes["steps"]) == 1001

@@ -1,6 +1,8 @@
 """What a file leaves open is asked, and only if it changes the model."""
 
+import io
 import json
+import zipfile
 from pathlib import Path
 
 import numpy as np
@@ -13,36 +15,30 @@ from tests.support.running import assert_computes
 ROW = np.float32([0, 4]).reshape(1, 1, 2, 1)
 
 
-def save_upsampling(version, method="bilinear"):
+def save_upsampling(version):
     save(
         entrance("x", 1, 2, 1),
-        layer("UpSampling2D", "y", "x", size=[1, 2], interpolation=method),
+        layer("UpSampling2D", "y", "x", size=[1, 2], interpolation="bilinear"),
         weights={},
         version=version,
     )
 
 
-@pytest.mark.parametrize(
-    ("version", "args", "wanted"),
-    [
-        ("2.3.1", {}, [0, 2, 4, 4]),
-        ("2.1.6-tf", {}, [0, 2, 4, 4]),
-        ("2.3.0-tf", {}, [0, 1, 3, 4]),
-        ("2.2.4-tf", {"version": "1.14.0"}, [0, 2, 4, 4]),
-        ("2.2.4-tf", {"version": "1.15.0"}, [0, 1, 3, 4]),
-    ],
-)
-def test_bilinear_upsampling_follows_the_version(version, args, wanted):
+@pytest.mark.parametrize(("version", "wanted"), [("2.3.1", [0, 2, 4, 4]), ("2.2.4-tf", [0, 1, 3, 4])])
+def test_bilinear_upsampling_follows_the_version(version, wanted):
     save_upsampling(version)
-    assert results(export(args=args), ROW)["y"].ravel().tolist() == wanted
+    assert results(export(), ROW)["y"].ravel().tolist() == wanted
 
 
-def test_a_version_that_several_tensorflows_wrote_is_asked_for_where_it_matters():
-    save_upsampling("2.2.4-tf")
-    assert failure(report := export())[:2] == ("usage", "ambiguous_version")
-    assert "--arg version=1.13.0" in str(report.problems)
-    save_upsampling("2.2.4-tf", "nearest")
-    assert export().ok
+@pytest.mark.parametrize(("release", "answer"), [("3.7.0", "3.7.0"), ("3.15.1", "3.15.0")])
+def test_keras_3s_json_asks_for_its_version_where_that_matters(release, answer):
+    fixture = recorded()[f"a masked transformer in {release}.keras"]
+    zipfile.ZipFile(io.BytesIO(fixture.files["model.keras"])).extractall(members=["config.json", "model.weights.h5"])
+    assert failure(report := export("config.json"))[:2] == ("usage", "ambiguous_version")
+    assert f"--arg version={answer}" in str(report.problems)
+    assert_computes(export("config.json", args={"version": answer}).raise_for_status().output, fixture.runs)
+    fixture.unpack(".")
+    assert export("config.json", weights="model.keras").ok
 
 
 def test_a_version_is_not_taken_for_a_file_that_states_its_own():

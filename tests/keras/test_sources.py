@@ -15,7 +15,7 @@ import pytest
 import onnxport
 from onnxport.graph import hdf5
 from tests.keras.conftest import export, failure, results, save
-from tests.keras.files import BIAS, KERNEL, SCORES, dense, entrance, functional, layer, recorded, write_hdf5
+from tests.keras.files import BIAS, KERNEL, SCORES, X, dense, entrance, functional, layer, recorded, write_hdf5
 from tests.support.running import assert_computes
 
 MODEL = functional(entrance(), dense())
@@ -224,3 +224,15 @@ def test_a_fault_in_the_hdf5_library_is_reported_as_damage(fault, monkeypatch):
     monkeypatch.setattr(hdf5, "_SECONDS", 0.2)
     monkeypatch.setattr(h5py, "File", lambda *arguments, **options: fault())
     assert failure(export())[:2] == ("invalid", "corrupt_file")
+
+
+def test_the_keys_of_dictionaries_name_the_inputs_and_outputs():
+    document = functional(entrance("x"), entrance("z"), dense(), layer("Subtract", "gap", "x", "z"))
+    document["config"]["input_layers"] = {"user": ["x", 0, 0], "item": ["z", 0, 0]}
+    document["config"]["output_layers"] = {"score": ["fc", 0, 0], "aux": ["gap", 0, 0]}
+    report = export(write_hdf5("m.h5", document))
+    assert [spec.name for spec in report.inputs] == ["item", "user"]
+    assert {name: y.tolist() for name, y in results(report, X * 3, X).items()} == {
+        "aux": [[-2, -2, -4]],
+        "score": SCORES,
+    }

@@ -137,7 +137,7 @@ def _operands(b: Builder, op: Op) -> list[tuple[Value, Value | None]]:
     if any([*masks, *carried.values()]) and _consumes_masks(op):
         masks[0] = carried["query"]
         for slot in slots.values():
-            op.context(Context).masks.pop(node.inputs[slot.index], None)
+            op.context(Context).masks.set(node.inputs[slot.index], None)
     if not all(isinstance(mask, Value | None) for mask in masks):
         raise Unsupported("a mask that is a constant")
     values = [floats(b, op.inputs[slots.get(role, slots["value"]).index]) for role in _ROLES]

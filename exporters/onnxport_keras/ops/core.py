@@ -20,6 +20,7 @@ from onnxport_keras.ops.table import (
     optional_weight,
     require_no_dropout,
     tensors_of,
+    unchanged,
     weight,
     writer_of,
 )
@@ -144,8 +145,7 @@ def masking(b: Builder, op: Op) -> Value:
 def nested_input(b: Builder, op: Op) -> Value:
     """From TensorFlow 2, a nested model casts what it is given to its input's type."""
     op.ignore(*op.unread())
-    keep_mask(b, op)
-    (x,), dtype = tensors_of(op), op.text("type")
+    x, dtype = unchanged(b, op), op.text("type")
     if writer_of(op).is_standalone or op.has("is_implied") or dtype not in DTYPES:
         return x
     return b.cast(x, np.float32 if "float" in dtype else dtype)
@@ -156,17 +156,15 @@ def dropout(b: Builder, op: Op) -> Value:
     """Left out. If the model calls it with `training=True`, export asks."""
     op.ignore("noise_shape", "data_format")
     require_no_dropout(op, "rate")
-    keep_mask(b, op)
-    return tensors_of(op)[0]
+    return unchanged(b, op)
 
 
 @ops.register("ActivityRegularization", "Identity")
 def identity(b: Builder, op: Op) -> Value:
     """Left out."""
     op.ignore("l1", "l2")
-    if op.type != "Identity" or writer_of(op).generation == "keras3":
-        keep_mask(b, op)
-    return tensors_of(op)[0]
+    drops_mask = op.type == "Identity" and writer_of(op).generation != "keras3"
+    return tensors_of(op)[0] if drops_mask else unchanged(b, op)
 
 
 @ops.register("GaussianNoise", *(f"Random{name}" for name in _AUGMENTATIONS))
@@ -175,6 +173,4 @@ def noise(b: Builder, op: Op) -> Value:
     op.ignore(*op.unread())
     if is_training(op):
         raise Unsupported("the model calls it with training=True, so its result is random")
-    if op.type == "GaussianNoise":
-        keep_mask(b, op)
-    return input_of(b, op)
+    return floats(b, unchanged(b, op)) if op.type == "GaussianNoise" else input_of(b, op)

@@ -180,6 +180,16 @@ def reduce(b: Builder, op: Op) -> Value:
     return y if keep else reshaped(b, y, [size for axis, size in enumerate(y.shape) if axis not in axes])
 
 
+@operator("math.reduce_variance math.reduce_std", "", "Var Std")
+def spread(b: Builder, op: Op) -> Value:
+    item, axis, keep = arguments(op, "x", axis=None, keepdims=False)
+    x = floats(b, tensor(b, item))
+    axes = range(x.rank) if axis is None else whole_numbers(axis)
+    centred = b.sub(x, b.reduce("Mean", x, axes))
+    variance = b.reduce("Mean", b.mul(centred, centred), axes, keep=bool(keep))
+    return b.op("Sqrt", variance) if op.type.lower().endswith("std") else variance
+
+
 @operator("math.argmax math.argmin", "ArgMax ArgMin", "Argmax Argmin")
 def position_of_extreme(b: Builder, op: Op) -> Value:
     is_keras = op.type.startswith("ops.")

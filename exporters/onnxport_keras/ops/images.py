@@ -16,10 +16,10 @@ _METHODS = ("bilinear", "nearest")
 
 @ops.register("UpSampling1D", "UpSampling2D", "UpSampling3D")
 def upsampling(b: Builder, op: Op) -> Value:
-    """Nearest or bilinear. From TensorFlow 1.15 its own Keras interpolates between the pixels' centres."""
+    """Nearest or bilinear. The latter aligns the pixels' centres, except in the Keras that ran on several backends."""
     count, writer = spatial_rank(op), writer_of(op)
     factors, is_nearest = per_axis(op, "size", count), choice(op, "interpolation", _METHODS[::-1]) == "nearest"
-    is_centred = not is_nearest and not writer.is_standalone and not writer.is_before((1, 15, 0), "bilinear upsampling")
+    is_centred = not is_nearest and not writer.is_standalone
     if not is_nearest and writer.backend == "theano":
         raise Unsupported("Theano's bilinear upsampling")
 

@@ -51,7 +51,9 @@ def pad_or_crop(b: Builder, op: Op) -> Value:
         begin, end = ([sign * amounts.get(axis, (0, 0))[which] for axis in range(x.rank)] for which in (0, 1))
         return b.pad(stored[0], begin, end)
 
-    return in_stored_order(b, [x], compute)
+    if 0 in (y := in_stored_order(b, [x], compute)).shape:
+        raise InvalidNode(f"it leaves nothing of its input {x}")
+    return y
 
 
 def _sides(saved: Any, count: int, key: str) -> list[list[int]]:

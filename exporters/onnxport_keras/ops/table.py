@@ -28,6 +28,7 @@ from onnxport.plugin import Job
 from onnxport_keras.classes import weight_names
 from onnxport_keras.lambdas.reading import Program
 from onnxport_keras.layers import Layer, found_in, mapped
+from onnxport_keras.masks import Masks
 from onnxport_keras.nodes import KerasNode, Slot
 from onnxport_keras.upgrades import policy_name
 from onnxport_keras.writer import Writer
@@ -54,8 +55,7 @@ class Context:
     job: Job
     writer: Writer
     users: Registry
-    masks: dict[str, Value] = field(default_factory=dict)
-    """By the name of the tensor that each goes with. True marks a step that counts."""
+    masks: Masks = field(default_factory=Masks)
     states: list[State] = field(default_factory=list)
     sizes: dict[Value, Any] = field(default_factory=dict)
     """What is known of the tensors that hold a shape, or one size of it."""
@@ -203,12 +203,21 @@ def mask_of(b: Builder, op: Op) -> Value | None:
 
 def give_mask(op: Op, mask: Value | None, output: int = 0) -> None:
     if mask is not None and output < len(op.node.outputs):
-        op.context(Context).masks[op.node.outputs[output]] = mask
+        op.context(Context).masks.set(op.node.outputs[output], mask)
 
 
 def keep_mask(b: Builder, op: Op) -> None:
     """Pass the input's mask on. Keras drops it at any layer that does not."""
     give_mask(op, mask_of(b, op))
+
+
+def unchanged(b: Builder, op: Op) -> Value:
+    """The input of a layer that does nothing, with its mask. Keras 3 returns the very same tensor."""
+    (x,) = tensors_of(op)
+    if writer_of(op).generation == "keras3" and op.node.outputs:
+        op.context(Context).masks.join(op.node.outputs[0], op.node.inputs[0])
+    keep_mask(b, op)
+    return x
 
 
 def any_true(b: Builder, x: Value, axes: Sequence[int], *, keep: bool = False) -> Value:

@@ -8,6 +8,8 @@ import shutil
 import zipfile
 from typing import Any, Callable, Dict, List, Optional
 
+import h5py
+
 from .releases import SCRATCH
 
 _SIGNS = {"+": operator.add, "-": operator.sub, "*": operator.mul, "/": operator.truediv, "**": operator.pow}
@@ -20,14 +22,14 @@ def build(keras: Any, request: Dict[str, Any], batch: Optional[int]) -> Any:
     if major == 1:
         keras.backend.set_image_dim_ordering(request["ordering"])
         vars(keras.activations).update({name: objects[name] for name in ("relu6", "swish")})
-    if request["release"] == "tf_keras":
-        _restore_earlier_tensorflow(keras, tuple(request["version"]))
+    if tuple(request["version"]) < (2, 10):
+        _ignore_attached_masks(keras)
     model = keras.models.model_from_json(json.dumps(document), custom_objects=objects)
     if major == 3 and not model.built:
-        model.build(tuple(document["config"]["build_input_shape"]))
+        model.build(tuple(document["config"]["layers"][0]["config"]["batch_shape"]))
     if request["weights"]:
         options = {"by_name": True} if request["by_name"] else {}
-        model.load_weights(_weights_file(request["weights"], request["are_weights_lists"]), **options)
+        model.load_weights(_weights_file(request), **options)
     for layer in model._flatten_layers() if hasattr(model, "_flatten_layers") else ():
         if type(layer).__name__ == "Normalization" and hasattr(layer, "finalize_state"):
             layer.finalize_state()  # not every release does this after it has read HDF5
@@ -35,7 +37,7 @@ def build(keras: Any, request: Dict[str, Any], batch: Optional[int]) -> Any:
 
 
 def _adapted(item: Dict[str, Any], major: int, batch: Optional[int]) -> Dict[str, Any]:
-    for key in ("batch_shape", "batch_input_shape", "build_input_shape"):
+    for key in ("batch_shape", "batch_input_shape"):
         if item.get(key) and item[key][0] == "batch":
             item[key][0] = batch
     if major == 3 and "module" not in item and isinstance(item.get("config"), dict) and "name" in item["config"]:
@@ -51,13 +53,26 @@ def _module_of(name: str, is_layer: bool) -> Optional[str]:
     return next((module for module in modules if hasattr(importlib.import_module(module), name)), None)
 
 
-def _weights_file(path: str, are_lists: bool) -> str:
-    """Keras tells the layout by the file's name."""
+def _weights_file(request: Dict[str, Any]) -> str:
+    """A copy, since old releases open it for writing. Keras tells the layout by the file's name."""
+    path, are_lists = request["weights"], request["are_weights_lists"]
     copy = os.path.join(SCRATCH.name, "model.h5" if are_lists else "model.weights.h5")
-    if zipfile.is_zipfile(path) and not are_lists:
-        with zipfile.ZipFile(path) as archive:
-            return archive.extract("model.weights.h5", SCRATCH.name)
-    return str(shutil.copyfile(path, copy))  # old releases open it for writing
+    if h5py.is_hdf5(path):
+        shutil.copyfile(path, copy)
+    else:
+        with zipfile.ZipFile(path) as archive, archive.open("model.weights.h5") as member, open(copy, "wb") as file:
+            shutil.copyfileobj(member, file)
+    with h5py.File(copy, "r+") as file:
+        arrays = {new: file[old][()] for old, new in request["moved"].items()}
+        for name in list(file) if arrays else ():
+            del file[name]
+        file.update(arrays)
+        if arrays:
+            file.require_group("vars")
+        top = file.get("model_weights", file)
+        if not len(top.get("top_level_model_weights", "absent")):  # Keras 3 cannot load by name beside it
+            del top["top_level_model_weights"]
+    return copy
 
 
 def _custom_objects(keras: Any, major: int) -> Dict[str, Any]:
@@ -99,16 +114,9 @@ def _function(steps: List[Any], result: int) -> Callable[[Any], Any]:
     return function
 
 
-def _restore_earlier_tensorflow(keras: Any, version: Any) -> None:
-    """TensorFlow's Keras has no old release that still runs, so its two changes of meaning are taken back."""
-    tf = importlib.import_module("tensorflow.compat.v2")
-    if keras.__name__ != "tf_keras":
-        return
-    if version < (1, 15):
-        resize = tf.image.resize
-        old = tf.compat.v1.image.resize_bilinear
-        tf.image.resize = lambda x, size, method: old(x, size) if method == "bilinear" else resize(x, size, method)
-    if version < (2, 10):
+def _ignore_attached_masks(keras: Any) -> None:
+    """As attention did before TensorFlow 2.10. No Keras of that time runs on today's TensorFlow."""
+    if keras.__name__ == "tf_keras":
         attention = keras.layers.MultiHeadAttention
         attention._compute_attention_mask = lambda *inputs, attention_mask=None, **others: attention_mask
         attention.compute_mask = lambda *inputs: None

@@ -1,6 +1,7 @@
 """Runs a model in the real Keras."""
 
 import functools
+import importlib
 import json
 from typing import Any, Callable, Dict, List, Optional
 
@@ -30,7 +31,7 @@ def load(request: Dict[str, Any]) -> Callable[[Dict[str, Any], List[Any]], List[
 
     @functools.lru_cache(maxsize=4)
     def giving(model: Any, keys: str) -> Any:
-        return keras.models.Model(model.inputs, [_tensor(model, key) for key in json.loads(keys)])
+        return _predictor(keras, keras.models.Model(model.inputs, [_tensor(model, key) for key in json.loads(keys)]))
 
     def run(feed: Dict[str, Any], keys: List[Any]) -> List[Any]:
         batch = len(next(iter(feed.values())))
@@ -43,7 +44,7 @@ def load(request: Dict[str, Any]) -> Callable[[Dict[str, Any], List[Any]], List[
         states = {name: _state(model, path, place) for name, path, place in request["states"]}
         for name, state in states.items():
             _assign(keras, state, feed[name])
-        results = iter(_predict(keras, giving(model, json.dumps(tensors or [{"output": 0}])), arrays))
+        results = iter(_flattened(giving(model, json.dumps(tensors or [{"output": 0}]))(arrays)))
         return [_value(keras, states[key["state"]]) if "state" in key else next(results) for key in keys]
 
     if not is_stateful:
@@ -51,10 +52,12 @@ def load(request: Dict[str, Any]) -> Callable[[Dict[str, Any], List[Any]], List[
     return run
 
 
-def _predict(keras: Any, model: Any, arrays: List[Any]) -> List[Any]:
-    if keras.__name__ == "keras" and keras.__version__ < "2.4":
-        return _flattened(model.predict_on_batch(arrays))
-    return _flattened(model(arrays if len(arrays) > 1 else arrays[0], training=False))
+def _predictor(keras: Any, model: Any) -> Any:
+    """As `predict`, but with a graph for each shape. Keras 3 reuses one, in which TimeDistributed goes wrong."""
+    if keras.__name__ == "keras" and keras.__version__ < "3":
+        return model.predict_on_batch
+    tf = importlib.import_module("tensorflow")
+    return tf.function(lambda arrays: model(arrays if len(arrays) > 1 else arrays[0], training=False), autograph=False)
 
 
 def _flattened(item: Any) -> List[Any]:

@@ -69,6 +69,9 @@ def _restore_for_theano() -> None:
     sys.modules["numpy.linalg.linalg"] = np.linalg
     vars(np)["sctype2char"] = lambda kind: np.dtype(kind).char
     importlib.import_module("theano.ifelse")  # Theano 0.9 imported it itself
+    theano = importlib.import_module("theano")
+    convert = theano._asarray  # Theano finds an integer's type by trying each, and NumPy used to let it overflow
+    vars(theano)["_asarray"] = lambda x, dtype, order=None: convert(np.array(x) if type(x) is int else x, dtype, order)
     streams = importlib.import_module("theano.tensor.shared_randomstreams").RandomStreams
     vars(importlib.import_module("theano.sandbox.rng_mrg"))["MRG_RandomStreams"] = streams  # only for first weights
     pool = importlib.import_module("theano.tensor.signal.pool")

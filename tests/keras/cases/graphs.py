@@ -53,6 +53,17 @@ CASES = [
         "ids=batch,seq",
         (KERAS_2, TF_KERAS, *EVERY_3),
     ),
+    Case(
+        "a nested model that was compiled",
+        "(lambda m: m.compile('adam', 'mse') or m.optimizer.build(m.weights) or m)(model_of(Dense(2), (4, 3)))(x)",
+        targets=("tf_keras.keras", "newest.keras"),
+    ),
+    Case(
+        "a nested model that takes a dictionary",
+        "(lambda a, z: Model({'z': z, 'a': a}, Dense(2)(z) - Dense(2)(a)))(Input((3,)), Input((2,)))({'z': x, 'a': y})",
+        "x=batch,2 y=batch,3",
+        (TF_KERAS, "3.15.1.keras"),
+    ),
     Case("a Lambda of a list of one", "Lambda(lambda t: t[0] * 2)([x])", targets=("newest.keras",)),
     Case(
         "Lambda",

@@ -98,6 +98,8 @@ CASES = [
     ),
     Case("products", "ops.matmul(x, ops.transpose(positive, (0, 2, 1)))", PAIR, OPS),
     Case("Einsum", "raw(lambda a, b: tf.einsum('abc,adc->abd', a, b), x, positive)", PAIR, TF, 12),
+    Case("spread", "[tf.math.reduce_variance(x, 1), tf.math.reduce_std(x, [1, 2], True)]", targets=TF),
+    Case("spread", "[ops.var(x, 1), ops.std(x, -1, True)]", targets=OPS),
     Case("broadcasting", "ops.broadcast_to(x[:, :1], (2, 4, 3))", "x=2,4,3", OPS),
     Case("Einsum", "ops.einsum('abc,adc->abd', x, positive)", PAIR, OPS, 12),
     Case(

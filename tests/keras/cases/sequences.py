@@ -220,6 +220,13 @@ CASES = [
         (TF_KERAS, *EVERY_3),
     ),
     Case(
+        "a masked transformer with a Sequential",
+        f"(lambda y: GlobalAveragePooling1D()(Add()([y, Sequential([Dense(3)])(y)])))((lambda e: "
+        f"Dropout(0.1)(Add()([e, MultiHeadAttention(2, 2)(e, e)])))({EMBED}(ids)))",
+        IDS,
+        (TF_KERAS, *EVERY_3),
+    ),
+    Case(
         "an attention mask",
         "MultiHeadAttention(2, 2)(x, x, attention_mask=ids)",
         "x=batch,4,3 ids=batch,4,4:bool",

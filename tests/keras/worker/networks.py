@@ -49,6 +49,8 @@ MODERN = ["LayerNormalization()(x)", "Rescaling(0.5, 0.1)(x)", "x * 2 + earlier"
 ATTENTION = [
     "MultiHeadAttention(2, 2)(x, earlier)",
     "Attention()([x, x])",
+    "Add()([x, Sequential([Dense(shape(x)[-1])])(x)])",
+    "Add()([x, model_of(Dense(shape(x)[-1]), shape(x))(Dropout(0.1)(x))])",
     "Add()([x, MultiHeadAttention(1, 2)(x, x)])",
 ]
 ENDS = {4: ["x", "Flatten()(x)", "GlobalMaxPooling2D()(x)"], 3: ["x", "rnn(n)(x)", "GlobalAveragePooling1D()(x)"]}
