@@ -1,6 +1,7 @@
 """Time onnxport against each framework's own exporter: python -m benchmarks.export
 
-Needs the `pytorch` extra and `onnxport env install caffe2 cntk chainer mxnet`. Exits 1 if a minimum is missed.
+Needs the `pytorch` extra and `onnxport env install caffe2 cntk chainer keras mxnet tensorflow`.
+Exits 1 if a minimum is missed.
 """
 
 import argparse

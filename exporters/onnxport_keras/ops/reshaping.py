@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from onnxport.graph import BadAttribute, Builder, Dim, InvalidNode, Op, Value
-from onnxport_keras.ops.layout import has_channels_last, in_stored_order, reshaped, spatial_rank
+from onnxport_keras.ops.layout import has_channels_last, reshaped, spatial_rank, with_channels_first
 from onnxport_keras.ops.table import choice, ops, tensors_of
 
 
@@ -42,16 +42,12 @@ def repeat_vector(b: Builder, op: Op) -> Value:
 def pad_or_crop(b: Builder, op: Op) -> Value:
     count, key = spatial_rank(op), "cropping" if op.type.startswith("Cropping") else "padding"
     sides, sign = _sides(op.raw(key), count, key), -1 if key == "cropping" else 1
-    first, (x,) = 1 if has_channels_last(op) else 2, tensors_of(op)
+    are_last, (x,) = has_channels_last(op), tensors_of(op)
     if x.rank != count + 2:
         raise InvalidNode(f"its input {x} needs {count + 2} axes")
-
-    def compute(stored: list[Value], places: list[int]) -> Value:
-        amounts = {places[first + axis]: side for axis, side in enumerate(sides)}
-        begin, end = ([sign * amounts.get(axis, (0, 0))[which] for axis in range(x.rank)] for which in (0, 1))
-        return b.pad(stored[0], begin, end)
-
-    if 0 in (y := in_stored_order(b, [x], compute)).shape:
+    begin, end = ([sign * side[which] for side in sides] for which in (0, 1))
+    # With the channels first, a runtime can merge the padding into the convolution that usually follows.
+    if 0 in (y := with_channels_first(b, x, are_last, lambda z: b.pad(z, begin, end))).shape:
         raise InvalidNode(f"it leaves nothing of its input {x}")
     return y
 

@@ -19,7 +19,8 @@ def version() -> str:
 
 
 def load(request: Dict[str, Any]) -> Callable[[Dict[str, Any], List[Any]], List[Any]]:
-    keras = _loaded["keras"] = import_keras(request["release"], request["backend"])
+    has_channels_first = "channels_first" in request["architecture"]
+    keras = _loaded["keras"] = import_keras(request["release"], request["backend"], has_channels_first)
     _loaded["backend"] = request["backend"]
     if keras.__version__ >= "3":
         keras.config.disable_traceback_filtering()  # it wraps each error in coloured text about the layer's arguments
@@ -53,11 +54,16 @@ def load(request: Dict[str, Any]) -> Callable[[Dict[str, Any], List[Any]], List[
 
 
 def _predictor(keras: Any, model: Any) -> Any:
-    """As `predict`, but with a graph for each shape. Keras 3 reuses one, in which TimeDistributed goes wrong."""
+    """As `predict`. Keras 3 keeps one graph of that for all shapes, in which TimeDistributed goes wrong."""
     if keras.__name__ == "keras" and keras.__version__ < "3":
         return model.predict_on_batch
-    tf = importlib.import_module("tensorflow")
-    return tf.function(lambda arrays: model(arrays if len(arrays) > 1 else arrays[0], training=False), autograph=False)
+
+    def call(arrays: List[Any]) -> Any:
+        return model(arrays if len(arrays) > 1 else arrays[0], training=False)
+
+    # Tracing a graph takes longer than a plain call, but a loop is slow without one, and Resizing rounds integers.
+    needs_graph = any(hasattr(layer, "cell") or type(layer).__name__ == "Resizing" for layer in model._flatten_layers())
+    return importlib.import_module("tensorflow").function(call, autograph=False) if needs_graph else call
 
 
 def _flattened(item: Any) -> List[Any]:

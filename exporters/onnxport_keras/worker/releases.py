@@ -20,10 +20,12 @@ SCRATCH = tempfile.TemporaryDirectory()
 _Signature = collections.namedtuple("_Signature", "args varargs keywords defaults")
 
 
-def import_keras(release: str, backend: str = "tensorflow") -> Any:
+def import_keras(release: str, backend: str, has_channels_first: bool) -> Any:
     """`release` names a folder of the environment's recipe, or is `newest`. Another interpreter gives what it has."""
     os.environ.update(HOME=SCRATCH.name, KERAS_HOME=SCRATCH.name, KERAS_BACKEND=backend, CUDA_VISIBLE_DEVICES="")
     os.environ["THEANO_FLAGS"] = "cxx=,optimizer=None,floatX=float32,blas.ldflags=,base_compiledir=" + SCRATCH.name
+    # On a CPU only oneDNN takes the channels first, but it can be a hundred times slower on a batch of one.
+    os.environ["TF_ENABLE_ONEDNN_OPTS"] = str(int(has_channels_first and not release.startswith(("1.", "2."))))
     folder = os.path.join(sys.prefix, "apart", release)
     if os.path.isdir(folder):
         sys.path.insert(0, folder)
@@ -34,7 +36,7 @@ def import_keras(release: str, backend: str = "tensorflow") -> Any:
         return importlib.import_module("keras")
     if importlib.util.find_spec("tf_keras") is None:
         return importlib.import_module("tensorflow.keras")
-    os.environ.update(TF_USE_LEGACY_KERAS="1", TF_ENABLE_ONEDNN_OPTS="1")  # only oneDNN has channels first on a CPU
+    os.environ["TF_USE_LEGACY_KERAS"] = "1"
     return importlib.import_module("tf_keras")
 
 

@@ -167,7 +167,7 @@ def main(request):
     sys.path.insert(0, request["product"])
     from releases import import_keras
 
-    keras = import_keras(request["release"], request["backend"])
+    keras = import_keras(request["release"], request["backend"], has_channels_first=True)
     scope, replies = scope_for(keras), []
     for case in request["cases"]:
         try:
