@@ -75,9 +75,8 @@ class Cleaner:
         config = {key: value for key, value in saved.items() if not TRAINING_ONLY.fullmatch(key)}
         kind = layer.kind if layer else entry["class_name"]
         if kind in _MODELS:
-            config = {key: config[key] for key in _MODEL_KEYS if key in config} | (
-                {"name": layer.name} if layer else {}
-            )
+            config = {key: config[key] for key in _MODEL_KEYS if key in config}
+            config |= {"name": layer.name} if layer else {}
         elif kind == "Merge":
             config |= {key: value for key, value in _MERGE_FUNCTIONS.items() if key in config}
         elif kind.startswith("CuDNN"):  # it runs only on a GPU, but Keras converts its weights

@@ -12,6 +12,7 @@ from PIL import Image
 
 from tests.caffe.building import caffemodel, declare, layer
 from tests.caffe2 import nets
+from tests.keras.files import dense, entrance, functional, write_hdf5
 from tests.mxnet.files import archive, params, symbol
 from tests.optimize.models import normal, save
 
@@ -124,6 +125,9 @@ WRITERS = {
     "init_net.pb": write(nets.encode([nets.fill("w", KERNEL), nets.fill("b", BIAS)])),
     "ResNet152_ImageNet_CNTK.model": partial(shutil.copy, EXAMPLES / "cntk/digits.model"),
     "tagger.model": cntk_tagger,
+    "model.h5": partial(shutil.copy, EXAMPLES / "keras/digits.h5"),
+    "model.json": write(json.dumps(functional(entrance(), dense()))),
+    "weights.h5": write_hdf5,
     "model-symbol.json": write(MXNET_SYMBOL),
     "model-0000.params": write(MXNET_WEIGHTS),
     "model.tar.gz": write(

@@ -1,4 +1,4 @@
-"""Reading an HDF5 weights file. It is a worker because h5py comes with Chainer, not with onnxport."""
+"""Reading an HDF5 weights file, in Chainer's interpreter."""
 
 from typing import Any, Dict
 
