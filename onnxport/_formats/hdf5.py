@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import faulthandler
+import gc
 import math
 import os
 import signal
@@ -23,6 +24,8 @@ T = TypeVar("T")
 MAGIC = b"\x89HDF"
 _SECONDS, _SLOWEST_RATE = 5, 10**6
 """Reading may take so much of the processor's time, and a second more for so many bytes of the file."""
+_MOST_WAITING = 10
+"""A trial that waits so many times as long, for a lock or a slow disk, is ended and says nothing about the file."""
 _OUTSIDE = "Only what the file itself holds is read. Save the model again as one file."
 
 
@@ -83,23 +86,34 @@ def _rehearse(attempt: Callable[[], object], seconds: float) -> None:
         return
     import resource
 
-    with warnings.catch_warnings(action="ignore", category=DeprecationWarning):  # about threads, which it does not use
-        child = os.fork()
-    if child == 0:
-        try:
-            faulthandler.disable()
-            resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
-            signal.signal(signal.SIGPROF, signal.SIG_DFL)
-            signal.setitimer(signal.ITIMER_PROF, seconds)
-            attempt()
-        finally:
-            os._exit(0)
+    # The copy must not finalise our garbage: freeing an ONNX Runtime session there waits for threads that it lacks.
+    was_collecting = gc.isenabled()
+    gc.disable()
+    try:
+        with warnings.catch_warnings(action="ignore", category=DeprecationWarning):  # about those threads
+            child = os.fork()
+        if child == 0:
+            try:
+                faulthandler.disable()
+                resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+                for timer, number, limit in (
+                    (signal.ITIMER_PROF, signal.SIGPROF, seconds),
+                    (signal.ITIMER_REAL, signal.SIGALRM, _MOST_WAITING * seconds),
+                ):
+                    signal.signal(number, signal.SIG_DFL)
+                    signal.setitimer(timer, limit)
+                attempt()
+            finally:
+                os._exit(0)
+    finally:
+        if was_collecting:
+            gc.enable()
     try:
         status = os.waitpid(child, 0)[1]
     except BaseException:
         os.kill(child, signal.SIGKILL)
         raise
-    if os.WIFSIGNALED(status):
+    if os.WIFSIGNALED(status) and os.WTERMSIG(status) != signal.SIGALRM:
         raise OSError("the HDF5 library crashes on it, or does not come to an end")
 
 

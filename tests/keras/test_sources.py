@@ -1,10 +1,12 @@
 """Keras's containers as people really save them, and files that are damaged or hostile."""
 
+import gc
 import io
 import itertools
 import json
 import os
 import sys
+import threading
 import zipfile
 from pathlib import Path
 
@@ -236,3 +238,18 @@ def test_the_keys_of_dictionaries_name_the_inputs_and_outputs():
         "aux": [[-2, -2, -4]],
         "score": SCORES,
     }
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="there is no fork")
+def test_the_trial_read_collects_no_garbage_and_cannot_block_the_real_one(monkeypatch):
+    parent = os.getpid()
+
+    def reader(contents):
+        if os.getpid() != parent:
+            Path("collecting").write_text(str(gc.isenabled()))
+            threading.Event().wait()
+        return sorted(contents.datasets)
+
+    monkeypatch.setattr(hdf5, "_SECONDS", 0.2)
+    assert hdf5.read(write_hdf5("w.h5"), reader) == ["fc/w0:0", "fc/w1:0"]
+    assert (Path("collecting").read_text(), gc.isenabled()) == ("False", True)
