@@ -26,24 +26,27 @@ class Convolver:
         self.padding = choice(op, "padding", ("valid", "same", "causal", "full"))
         self.are_channels_last = has_channels_last(op)
 
-    def filters(self, name: str, inputs: int | str, outputs: int, kernel: Sequence[int] | None = None) -> Value:
+    def filters(
+        self,
+        name: str,
+        inputs: int | str,
+        outputs: int,
+        kernel: Sequence[int] | None = None,
+        *,
+        is_depthwise: bool = False,
+    ) -> Value:
         """A weight that Keras stores as (kernel..., inputs, outputs), as (outputs, inputs, kernel...).
 
         Theano's convolution mirrors its kernel, and ONNX's does not. Keras undoes that for a depthwise one.
         """
         sizes = self.kernel if kernel is None else kernel
         stored = weight(self._b, self._op, name, [*sizes, inputs, outputs])
-        is_mirrored = (
-            max(sizes) > 1
-            and "Depthwise" not in self._op.type
-            and "depthwise" not in name
-            and writer_of(self._op).is_theano()
-        )
+        is_mirrored = max(sizes) > 1 and not is_depthwise and writer_of(self._op).is_theano()
         array = np.flip(stored.array, tuple(range(len(sizes)))) if is_mirrored else stored.array
         return self._b.folded(stored, np.moveaxis(array, (-1, -2), (0, 1)))
 
     def depthwise_filters(self, name: str, channels: int) -> Value:
-        filters = self.filters(name, channels, self._op.integer("depth_multiplier", 1))
+        filters = self.filters(name, channels, self._op.integer("depth_multiplier", 1), is_depthwise=True)
         return self._b.folded(filters, filters.array.swapaxes(0, 1).reshape(-1, 1, *self.kernel))
 
     def apply(self, x: Value, filters: Value, bias: Value | None, groups: int = 1) -> Value:

@@ -20,7 +20,7 @@ from onnxport_keras.ops.arguments import (
 )
 from onnxport_keras.ops.core import einsum
 from onnxport_keras.ops.layout import each, in_stored_order, reshaped
-from onnxport_keras.ops.normalisation import unit_length
+from onnxport_keras.ops.normalisation import unit_length, variance_along
 from onnxport_keras.ops.table import all_true, any_true, choice, floats, ops, tensors_of
 
 
@@ -185,8 +185,7 @@ def spread(b: Builder, op: Op) -> Value:
     item, axis, keep = arguments(op, "x", axis=None, keepdims=False)
     x = floats(b, tensor(b, item))
     axes = range(x.rank) if axis is None else whole_numbers(axis)
-    centred = b.sub(x, b.reduce("Mean", x, axes))
-    variance = b.reduce("Mean", b.mul(centred, centred), axes, keep=bool(keep))
+    variance = variance_along(b, x, axes, keep=bool(keep))
     return b.op("Sqrt", variance) if op.type.lower().endswith("std") else variance
 
 

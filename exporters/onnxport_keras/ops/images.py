@@ -8,7 +8,7 @@ import numpy as np
 
 from onnxport.graph import Builder, Dim, InvalidNode, Op, Unsupported, Value
 from onnxport_keras.ops.arguments import arguments, as_sizes, operator, tensor
-from onnxport_keras.ops.layout import has_channels_last, spatial_rank, with_channels_first
+from onnxport_keras.ops.layout import has_channels_last, says_channels_last, spatial_rank, with_channels_first
 from onnxport_keras.ops.table import choice, floats, input_of, is_training, ops, per_axis, writer_of
 
 _METHODS = ("bilinear", "nearest")
@@ -65,7 +65,7 @@ def resizing(b: Builder, op: Op) -> Value:
         or (op.type == "RandomCrop" and is_training(op))
     ):
         raise Unsupported("antialiasing, padding to the aspect ratio, or a crop that stays random")
-    are_last = choice(op, "data_format", ("channels_last", "channels_first")) == "channels_last"
+    are_last = says_channels_last(op)
 
     def compute(x: Value) -> Value:
         if op.type == "CenterCrop" and x.size(2) >= height and x.size(3) >= width:
@@ -85,7 +85,7 @@ def resize_operator(b: Builder, op: Op) -> Value:
     flags = ("antialias", "preserve_aspect_ratio", "crop_to_aspect_ratio", "pad_to_aspect_ratio")
     if method not in _METHODS or any(op.flag(flag, False) for flag in flags):
         raise Unsupported(f"the method {method!r:.20}, antialiasing, or keeping the aspect ratio")
-    are_last = choice(op, "data_format", ("channels_last", "channels_first")) == "channels_last"
+    are_last = says_channels_last(op)
     return with_channels_first(b, _image(b, x), are_last, lambda y: _resized(b, y, _two_sizes(b, op, size), method))
 
 
@@ -113,17 +113,12 @@ def resize_nearest(b: Builder, op: Op) -> Value:
 
 
 @operator("nn.depth_to_space compat.v1.nn.depth_to_space", "DepthToSpace", "")
-def depth_to_space(b: Builder, op: Op) -> Value:
-    (x,), size = arguments(op, "input"), per_axis(op, "block_size", 1)[0]
-    are_last = choice(op, "data_format", ("NHWC", "NCHW")) == "NHWC"
-    return with_channels_first(b, _image(b, x), are_last, lambda y: b.op("DepthToSpace", y, blocksize=size))
-
-
 @operator("nn.space_to_depth compat.v1.nn.space_to_depth", "SpaceToDepth", "")
-def space_to_depth(b: Builder, op: Op) -> Value:
+def move_blocks(b: Builder, op: Op) -> Value:
+    kind = "DepthToSpace" if op.type.lower().endswith("space") else "SpaceToDepth"
     (x,), size = arguments(op, "input"), per_axis(op, "block_size", 1)[0]
     are_last = choice(op, "data_format", ("NHWC", "NCHW")) == "NHWC"
-    return with_channels_first(b, _image(b, x), are_last, lambda y: b.op("SpaceToDepth", y, blocksize=size))
+    return with_channels_first(b, _image(b, x), are_last, lambda y: b.op(kind, y, blocksize=size))
 
 
 def _image(b: Builder, x: object) -> Value:

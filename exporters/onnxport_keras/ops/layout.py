@@ -21,6 +21,11 @@ def has_channels_last(op: Op) -> bool:
     writer = writer_of(op)
     if writer.generation == "keras1" and spatial_rank(op) > 1 and not op.has("data_format"):
         return writer.usual_ordering() == "tf"
+    return says_channels_last(op)
+
+
+def says_channels_last(op: Op) -> bool:
+    """By `data_format` alone, for a layer that never took Keras 1's usual ordering."""
     return choice(op, "data_format", ("channels_last", "channels_first")) == "channels_last"
 
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from onnxport.graph import BadAttribute, Builder, InvalidNode, Op, Unsupported, Value
@@ -37,9 +39,13 @@ def _scale_and_shift(b: Builder, op: Op, x: Value, axes: list[int]) -> tuple[Val
     return _per_channel(b, op, "gamma", x, axes, 1), _per_channel(b, op, "beta", x, axes, 0)
 
 
-def _deviation(b: Builder, x: Value, axes: list[int], epsilon: float) -> Value:
+def variance_along(b: Builder, x: Value, axes: Sequence[int], *, keep: bool = True) -> Value:
     centred = b.sub(x, b.reduce("Mean", x, axes))
-    return b.op("Sqrt", b.add(b.reduce("Mean", b.mul(centred, centred), axes), epsilon))
+    return b.reduce("Mean", b.mul(centred, centred), axes, keep=keep)
+
+
+def _deviation(b: Builder, x: Value, axes: list[int], epsilon: float) -> Value:
+    return b.op("Sqrt", b.add(variance_along(b, x, axes), epsilon))
 
 
 def _over_deviation(b: Builder, x: Value, axes: list[int], epsilon: float) -> Value:

@@ -5,14 +5,14 @@ from __future__ import annotations
 from typing import Any
 
 from onnxport.graph import BadAttribute, Builder, Dim, InvalidNode, Op, Value
-from onnxport_keras.ops.layout import has_channels_last, reshaped, spatial_rank, with_channels_first
-from onnxport_keras.ops.table import choice, ops, tensors_of
+from onnxport_keras.ops.layout import has_channels_last, reshaped, says_channels_last, spatial_rank, with_channels_first
+from onnxport_keras.ops.table import ops, tensors_of
 
 
 @ops.register("Flatten")
 def flatten(b: Builder, op: Op) -> Value:
     """With `data_format="channels_first"`, it moves the channels to the end first."""
-    are_first = choice(op, "data_format", ("channels_last", "channels_first")) == "channels_first"
+    are_first = not says_channels_last(op)
     (x,) = tensors_of(op)
     x = b.move_axis(x, 1, -1) if are_first and x.rank > 1 else x
     if all(isinstance(size, int) for size in x.shape[1:]):
