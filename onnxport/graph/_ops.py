@@ -5,14 +5,15 @@ from __future__ import annotations
 import builtins
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Protocol, TypeVar
+from typing import Any, Protocol, TypeVar, cast
 
 import numpy as np
 
 from onnxport.graph._builder import Builder
-from onnxport.graph._values import BadAttribute, InvalidNode, Value
+from onnxport.graph._values import BadAttribute, InvalidNode, Unsupported, Value
 
 T = TypeVar("T")
+Word = TypeVar("Word", bound=str)
 _REQUIRED: Any = object()
 
 
@@ -119,6 +120,13 @@ class Op:
 
     def text(self, key: str, default: str = _REQUIRED) -> str:
         return self._one(key, default, _text)
+
+    def choice(self, key: str, choices: Sequence[Word], *, required: bool = False) -> Word:
+        """One of `choices`, of which the first is the default. Any other value raises `Unsupported`."""
+        value = self.text(key) if required else self.text(key, choices[0])
+        if value not in choices:
+            raise Unsupported(f"{key} is {value!r:.40}")
+        return cast(Word, value)
 
     def integers(self, key: str, default: Sequence[int] = _REQUIRED) -> list[int]:
         return self._list(key, default, _whole)

@@ -15,7 +15,6 @@ from onnxport_keras.ops.core import linear
 from onnxport_keras.ops.merging import merged_masks
 from onnxport_keras.ops.table import (
     Context,
-    choice,
     floats,
     give_mask,
     masks_of,
@@ -49,7 +48,7 @@ def attention(b: Builder, op: Op) -> list[Value]:
     op.ignore("use_scale", "return_attention_scores")
     require_no_dropout(op, "dropout")
     is_causal = op.flag("causal", False) | op.flag("use_causal_mask", False)
-    mode = "additive" if op.type == "AdditiveAttention" else choice(op, "score_mode", ("dot", "concat"))
+    mode = "additive" if op.type == "AdditiveAttention" else op.choice("score_mode", ("dot", "concat"))
     query, value, *rest = (floats(b, x) for x in tensors_of(op, 2, 3))
     key, (query_mask, value_mask, *_) = rest[0] if rest else value, masks_of(b, op)
     scale = optional_weight(b, op, "scale", value.shape[-1:] if mode == "additive" else []) or 1

@@ -11,7 +11,7 @@ import numpy as np
 from onnxport.graph import BadAttribute, Builder, InvalidNode, Op, Unsupported, Value, Window, require_size
 from onnxport_keras.ops.activations import activation
 from onnxport_keras.ops.layout import has_channels_last, spatial_rank, with_channels_first
-from onnxport_keras.ops.table import choice, input_of, ops, optional_weight, per_axis, weight, writer_of
+from onnxport_keras.ops.table import input_of, ops, optional_weight, per_axis, weight, writer_of
 from onnxport_keras.ops.windows import padded_at_run_time, padded_window, same_from
 
 
@@ -23,7 +23,7 @@ class Convolver:
         self.kernel = per_axis(op, "kernel_size", count)
         self.strides, self.dilations = (per_axis(op, key, count, [1]) for key in ("strides", "dilation_rate"))
         self.spans = [(size - 1) * step + 1 for size, step in zip(self.kernel, self.dilations, strict=True)]
-        self.padding = choice(op, "padding", ("valid", "same", "causal", "full"))
+        self.padding = op.choice("padding", ("valid", "same", "causal", "full"))
         self.are_channels_last = has_channels_last(op)
 
     def filters(
@@ -151,7 +151,7 @@ def _cuts(op: Op, layer: Convolver, x: Value, axis: int, span: int) -> tuple[int
 def locally_connected(b: Builder, op: Op) -> Value:
     """With `implementation=1`, which is the default."""
     count, outputs, activate = spatial_rank(op), op.integer("filters"), activation(b, op)
-    if op.integer("implementation", 1) != 1 or choice(op, "padding", ("valid",)) != "valid":
+    if op.integer("implementation", 1) != 1 or op.choice("padding", ("valid",)) != "valid":
         raise Unsupported("an implementation other than 1")
     kernel, strides, are_last = (
         per_axis(op, "kernel_size", count),

@@ -10,7 +10,6 @@ from onnxport.graph import DTYPES, BadAttribute, Builder, InvalidNode, Op, Unsup
 from onnxport_keras.ops.activations import activation
 from onnxport_keras.ops.table import (
     any_true,
-    choice,
     floats,
     give_mask,
     input_of,
@@ -122,7 +121,7 @@ def embedding(b: Builder, op: Op) -> Value:
 def category_encoding(b: Builder, op: Op) -> Value:
     """One-hot, multi-hot or counted."""
     op.ignore("sparse")
-    mode, (ids,) = choice(op, "output_mode", ("multi_hot", "one_hot", "count")), tensors_of(op)
+    mode, (ids,) = op.choice("output_mode", ("multi_hot", "one_hot", "count")), tensors_of(op)
     ids = b.squeeze(ids, [-1]) if mode == "one_hot" and ids.rank > 1 and ids.shape[-1] == 1 else ids
     hot = one_hot(b, ids, op.integer("num_tokens"))
     return hot if mode == "one_hot" else b.reduce("Sum" if mode == "count" else "Max", hot, [-2], keep=False)

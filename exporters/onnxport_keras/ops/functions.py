@@ -21,7 +21,7 @@ from onnxport_keras.ops.arguments import (
 from onnxport_keras.ops.core import einsum
 from onnxport_keras.ops.layout import each, in_stored_order, reshaped
 from onnxport_keras.ops.normalisation import unit_length, variance_along
-from onnxport_keras.ops.table import all_true, any_true, choice, floats, ops, tensors_of
+from onnxport_keras.ops.table import all_true, any_true, floats, ops, tensors_of
 
 
 def _by_spelling(rows: dict[tuple[str, str, str], Any]) -> dict[str, Any]:
@@ -120,7 +120,7 @@ def add_all(b: Builder, op: Op) -> Value:
 @operator("nn.bias_add", "BiasAdd", "")
 def bias_add(b: Builder, op: Op) -> Value:
     x, bias = (floats(b, tensor(b, item)) for item in arguments(op, "value", "bias"))
-    is_first = choice(op, "data_format", ("NHWC", "NCHW")) == "NCHW"
+    is_first = op.choice("data_format", ("NHWC", "NCHW")) == "NCHW"
     return each(b, b.add, x, b.align(bias, x.rank, 1) if is_first else bias)
 
 

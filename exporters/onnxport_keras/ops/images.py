@@ -9,7 +9,7 @@ import numpy as np
 from onnxport.graph import Builder, Dim, InvalidNode, Op, Unsupported, Value
 from onnxport_keras.ops.arguments import arguments, as_sizes, operator, tensor
 from onnxport_keras.ops.layout import has_channels_last, says_channels_last, spatial_rank, with_channels_first
-from onnxport_keras.ops.table import choice, floats, input_of, is_training, ops, per_axis, writer_of
+from onnxport_keras.ops.table import floats, input_of, is_training, ops, per_axis, writer_of
 
 _METHODS = ("bilinear", "nearest")
 
@@ -18,7 +18,7 @@ _METHODS = ("bilinear", "nearest")
 def upsampling(b: Builder, op: Op) -> Value:
     """Nearest or bilinear. The latter aligns the pixels' centres, except in the Keras that ran on several backends."""
     count, writer = spatial_rank(op), writer_of(op)
-    factors, is_nearest = per_axis(op, "size", count), choice(op, "interpolation", _METHODS[::-1]) == "nearest"
+    factors, is_nearest = per_axis(op, "size", count), op.choice("interpolation", _METHODS[::-1]) == "nearest"
     is_centred = not is_nearest and not writer.is_standalone
     if not is_nearest and writer.backend == "theano":
         raise Unsupported("Theano's bilinear upsampling")
@@ -58,7 +58,7 @@ def resizing(b: Builder, op: Op) -> Value:
     """Nearest or bilinear, without antialiasing. Cropping needs a fixed size."""
     op.ignore("fill_mode", "fill_value", "bounding_box_format")
     (height,), (width,) = (per_axis(op, key, 1) for key in ("height", "width"))
-    method, crops = choice(op, "interpolation", _METHODS), op.flag("crop_to_aspect_ratio", op.type != "Resizing")
+    method, crops = op.choice("interpolation", _METHODS), op.flag("crop_to_aspect_ratio", op.type != "Resizing")
     if (
         op.flag("antialias", False)
         or op.flag("pad_to_aspect_ratio", False)
@@ -117,7 +117,7 @@ def resize_nearest(b: Builder, op: Op) -> Value:
 def move_blocks(b: Builder, op: Op) -> Value:
     kind = "DepthToSpace" if op.type.lower().endswith("space") else "SpaceToDepth"
     (x,), size = arguments(op, "input"), per_axis(op, "block_size", 1)[0]
-    are_last = choice(op, "data_format", ("NHWC", "NCHW")) == "NHWC"
+    are_last = op.choice("data_format", ("NHWC", "NCHW")) == "NHWC"
     return with_channels_first(b, _image(b, x), are_last, lambda y: b.op(kind, y, blocksize=size))
 
 

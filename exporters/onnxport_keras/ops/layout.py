@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 
 from onnxport.graph import Builder, Dim, InvalidNode, Op, Value
-from onnxport_keras.ops.table import choice, writer_of
+from onnxport_keras.ops.table import writer_of
 
 
 def spatial_rank(op: Op) -> int:
@@ -26,7 +26,7 @@ def has_channels_last(op: Op) -> bool:
 
 def says_channels_last(op: Op) -> bool:
     """By `data_format` alone, for a layer that never took Keras 1's usual ordering."""
-    return choice(op, "data_format", ("channels_last", "channels_first")) == "channels_last"
+    return op.choice("data_format", ("channels_last", "channels_first")) == "channels_last"
 
 
 def with_channels_first(b: Builder, x: Value, are_last: bool, compute: Callable[[Value], Value]) -> Value:

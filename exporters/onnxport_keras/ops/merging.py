@@ -11,7 +11,7 @@ from onnxport.graph import BadAttribute, Builder, Op, Unsupported, Value
 from onnxport_keras.ops.lambdas import apply_function
 from onnxport_keras.ops.layout import each
 from onnxport_keras.ops.normalisation import unit_length
-from onnxport_keras.ops.table import all_true, any_true, choice, floats, give_mask, masks_of, ops, tensors_of, writer_of
+from onnxport_keras.ops.table import all_true, any_true, floats, give_mask, masks_of, ops, tensors_of, writer_of
 from onnxport_keras.ops.tensors import joined
 
 _ANY_NUMBER = 2**16
@@ -103,7 +103,7 @@ def merge(b: Builder, op: Op) -> Value:
     if op.text("mode_type", "raw") != "raw":
         return apply_function(b, op, "mode")
     op.ignore("arguments")
-    mode = choice(op, "mode", (*_OLD_MODES, "concat", "dot", "cos"))
+    mode = op.choice("mode", (*_OLD_MODES, "concat", "dot", "cos"))
     if mode in _OLD_MODES:
         return elementwise(b, op, _OLD_MODES[mode])
     if mode == "concat":

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from onnxport.graph import Builder, Op, Unsupported, Value, Window
 from onnxport_keras.ops.layout import has_channels_last, in_stored_order, reshaped, spatial_rank, with_channels_first
-from onnxport_keras.ops.table import choice, floats, input_of, mask_of, ops, per_axis, writer_of
+from onnxport_keras.ops.table import floats, input_of, mask_of, ops, per_axis, writer_of
 from onnxport_keras.ops.windows import padded_at_run_time, padded_window, same_from
 
 
@@ -17,7 +17,7 @@ def pooling(b: Builder, op: Op) -> Value:
     """An average does not count the padding, except on Theano in Keras 2.0.4 to 2.1.4."""
     count, is_max, writer = spatial_rank(op), op.type.startswith("Max"), writer_of(op)
     kernel = per_axis(op, "pool_size", count)
-    strides, padding = per_axis(op, "strides", count, kernel), choice(op, "padding", ("valid", "same"))
+    strides, padding = per_axis(op, "strides", count, kernel), op.choice("padding", ("valid", "same"))
     are_last, is_theano = has_channels_last(op), padding == "same" and writer.is_theano()
 
     def compute(x: Value) -> Value:

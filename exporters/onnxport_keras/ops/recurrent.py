@@ -10,7 +10,6 @@ from onnxport_keras.ops.layout import spatial_rank
 from onnxport_keras.ops.table import (
     Context,
     State,
-    choice,
     floats,
     give_mask,
     mask_of,
@@ -49,7 +48,7 @@ def recurrent(b: Builder, op: Op) -> list[Value]:
 @ops.register("Bidirectional")
 def bidirectional(b: Builder, op: Op) -> list[Value]:
     """In every merge mode. Masked steps give zeros, except in the Keras that ran on several backends."""
-    mode = choice(op, "merge_mode", ("concat", "sum", "mul", "ave")) if op.has("merge_mode") else None
+    mode = op.choice("merge_mode", ("concat", "sum", "mul", "ave")) if op.has("merge_mode") else None
     x, first, mask = _operands(b, op)
     sides, ys, half = [], [], len(first) // 2
     for side, layer in zip(("forward", "backward"), node_of(op).layer.inner, strict=True):

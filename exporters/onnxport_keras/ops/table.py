@@ -6,7 +6,7 @@ import math
 import zlib
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 import numpy as np
 
@@ -32,8 +32,6 @@ from onnxport_keras.masks import Masks
 from onnxport_keras.nodes import KerasNode, Slot
 from onnxport_keras.upgrades import policy_name
 from onnxport_keras.writer import Writer
-
-Word = TypeVar("Word", bound=str)
 
 ops = Registry(harmless=("name", "mask", "seed", "rng_type", "input_dim", "input_length", "lora_rank", "lora_alpha"))
 """Keras merges a low-rank adaptation into the kernel when it saves."""
@@ -95,13 +93,6 @@ def input_of(b: Builder, op: Op, *ranks: int) -> Value:
 
 def floats(b: Builder, x: Value) -> Value:
     return b.cast(x, np.float32)
-
-
-def choice(op: Op, key: str, choices: Sequence[Word]) -> Word:
-    """One of `choices`, of which the first is the default."""
-    if (value := op.text(key, choices[0])) not in choices:
-        raise Unsupported(f"{key} is {value!r:.40}")
-    return cast(Word, value)
 
 
 def per_axis(op: Op, key: str, count: int, default: Sequence[int] | None = None) -> list[int]:

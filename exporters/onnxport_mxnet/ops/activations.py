@@ -8,7 +8,7 @@ from collections.abc import Callable
 import numpy as np
 
 from onnxport.graph import Builder, InvalidNode, Op, Unsupported, Value
-from onnxport_mxnet.ops.table import choice, dtype_of, numpy_names, ops, plain_inputs
+from onnxport_mxnet.ops.table import dtype_of, numpy_names, ops, plain_inputs
 
 _SAME_IN_ONNX = {
     **{name.lower(): name for name in ("Abs", "Ceil", "Floor", "Sign", "Exp", "Log", "Sqrt", "Reciprocal", "Erf")},
@@ -93,14 +93,14 @@ def numpy_function(b: Builder, op: Op) -> Value:
 @ops.register("Activation")
 def activation(b: Builder, op: Op) -> Value:
     kinds = ("relu", "sigmoid", "tanh", "softsign", "softrelu")
-    kind = choice(op, "act_type", kinds, required=True)
+    kind = op.choice("act_type", kinds, required=True)
     return b.op("Softplus" if kind == "softrelu" else _SAME_IN_ONNX[kind], *op.take(1))
 
 
 @ops.register("LeakyReLU")
 def leaky_relu(b: Builder, op: Op) -> Value:
     """Also `elu`, `selu`, `gelu`, `prelu`, and `rrelu` with the mean of its bounds as the slope."""
-    kind, slope = choice(op, "act_type", ("leaky", "elu", "selu", "gelu", "prelu", "rrelu")), op.number("slope", 0.25)
+    kind, slope = op.choice("act_type", ("leaky", "elu", "selu", "gelu", "prelu", "rrelu")), op.number("slope", 0.25)
     mean_slope = (op.number("lower_bound", 0.125) + op.number("upper_bound", 0.334)) / 2
     if kind == "prelu":
         x, slopes = op.take(2)

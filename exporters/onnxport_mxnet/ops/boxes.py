@@ -8,7 +8,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from onnxport.graph import Builder, InvalidNode, Op, Value
-from onnxport_mxnet.ops.table import choice, ops, require_rank
+from onnxport_mxnet.ops.table import ops, require_rank
 from onnxport_mxnet.upgrades import WIDTHS_IGNORE_ASPECT
 
 
@@ -36,7 +36,7 @@ def decode(b: Builder, offsets: Value, anchors: Value, deviations: Sequence[floa
 @ops.register("_contrib_box_decode")
 def box_decode(b: Builder, op: Op) -> Value:
     deviations, most_growth = [op.number(f"std{index}", 1) for index in range(4)], op.number("clip", -1)
-    are_corners = choice(op, "format", ("center", "corner")) == "corner"
+    are_corners = op.choice("format", ("center", "corner")) == "corner"
     offsets, anchors = op.take(2)
     return decode(b, offsets, to_centres(b, anchors) if are_corners else anchors, deviations, most_growth)
 

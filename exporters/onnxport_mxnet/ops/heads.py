@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from onnxport.graph import Builder, Op, Softmax, Unsupported, Value
-from onnxport_mxnet.ops.table import choice, dtype_of, ops
+from onnxport_mxnet.ops.table import dtype_of, ops
 from onnxport_mxnet.upgrades import AXES_IN_DOUBT
 
 _FOR_TRAINING = (
@@ -33,7 +33,7 @@ def softmax(b: Builder, op: Op) -> Value:
 @ops.register("SoftmaxActivation")
 def softmax_activation(b: Builder, op: Op) -> Value:
     """Over the channels, or in `instance` mode over the last axis."""
-    axis = 1 if choice(op, "mode", ("instance", "channel")) == "channel" else -1
+    axis = 1 if op.choice("mode", ("instance", "channel")) == "channel" else -1
     return b.softmax(op.take(1)[0], axis)
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from onnxport.graph import Builder, Dim, InvalidNode, Op, Value
-from onnxport_mxnet.ops.table import at_least_1d, choice, dtype_of, ops
+from onnxport_mxnet.ops.table import at_least_1d, dtype_of, ops
 
 _EXACT_IN_FLOAT32 = 2**24
 
@@ -35,14 +35,14 @@ def embedding(b: Builder, op: Op) -> Value:
 @ops.register("take")
 def take(b: Builder, op: Op) -> Value:
     """Where `mode=raise` would stop MXNet, the index wraps round."""
-    axis, mode = op.integer("axis", 0), choice(op, "mode", ("clip", "wrap", "raise"))
+    axis, mode = op.integer("axis", 0), op.choice("mode", ("clip", "wrap", "raise"))
     x, indices = op.take(2)
     return b.gather(x, _within(b, indices, x.shape[x.axis(axis)], "clip" if mode == "clip" else "wrap"), axis)
 
 
 @ops.register("pick", "choose_element_0index", "batch_take")
 def pick(b: Builder, op: Op) -> Value:
-    axis, keep, mode = op.integer("axis", -1), op.flag("keepdims", False), choice(op, "mode", ("clip", "wrap"))
+    axis, keep, mode = op.integer("axis", -1), op.flag("keepdims", False), op.choice("mode", ("clip", "wrap"))
     x, indices = op.take(2)
     axis = x.axis(axis)
     shape = [*x.shape[:axis], 1, *x.shape[axis + 1 :]]

@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from onnxport.graph import Builder, InvalidNode, Op, Value
-from onnxport_mxnet.ops.table import choice, ops, require_rank
+from onnxport_mxnet.ops.table import ops, require_rank
 from onnxport_mxnet.upgrades import EPSILON_OUTSIDE_ROOT
 from onnxport_mxnet.weights import BATCH_NORMS
 
@@ -60,7 +60,7 @@ def group_norm(b: Builder, op: Op) -> Value:
 
 @ops.register("L2Normalization")
 def l2_normalisation(b: Builder, op: Op) -> Value:
-    epsilon, mode = op.number("eps", 1e-10), choice(op, "mode", ("instance", "channel", "spatial"))
+    epsilon, mode = op.number("eps", 1e-10), op.choice("mode", ("instance", "channel", "spatial"))
     is_outside = op.flag(EPSILON_OUTSIDE_ROOT, False)
     (x,) = op.take(1)
     axes = {"instance": range(1, x.rank), "channel": range(1, 2), "spatial": range(2, x.rank)}[mode]

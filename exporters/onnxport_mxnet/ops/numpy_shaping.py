@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Literal
 
 from onnxport.graph import Builder, InvalidNode, Op, Value, require_nodes
-from onnxport_mxnet.ops.table import choice, numpy_names, ops
+from onnxport_mxnet.ops.table import numpy_names, ops
 
 _PAD_MODES: tuple[Literal["constant", "edge", "reflect", "symmetric"], ...] = (
     "constant",
@@ -73,8 +73,8 @@ def stack(b: Builder, op: Op) -> Value:
 @ops.register("_npi_pad")
 def pad(b: Builder, op: Op) -> Value:
     """`constant`, `edge`, `reflect`, and at fixed sizes `symmetric`."""
-    widths, mode, value = op.integers("pad_width"), choice(op, "mode", _PAD_MODES), op.number("constant_value", 0)
-    choice(op, "reflect_type", ("even",))
+    widths, mode, value = op.integers("pad_width"), op.choice("mode", _PAD_MODES), op.number("constant_value", 0)
+    op.choice("reflect_type", ("even",))
     (x,) = op.take(1)
     if len(widths) != 2 * x.rank:
         raise InvalidNode(f"pad_width {widths} does not fit {x}")

@@ -9,14 +9,14 @@ import numpy as np
 
 from onnxport.graph import Builder, Dim, InvalidNode, Op, Unsupported, Value, Window, require_size
 from onnxport_mxnet.ops.activations import cube_root
-from onnxport_mxnet.ops.table import choice, is_channels_last, ops, per_axis, require_rank
+from onnxport_mxnet.ops.table import is_channels_last, ops, per_axis, require_rank
 from onnxport_mxnet.upgrades import WINDOWS_START_INSIDE
 
 
 @ops.register("Pooling", "Pooling_v1")
 def pooling(b: Builder, op: Op) -> Value:
     """`max`, `avg`, `sum` and `lp`, rounding down or up or as `same`, at fixed or dynamic sizes."""
-    kind, power = choice(op, "pool_type", ("max", "avg", "sum", "lp")), op.integer("p_value", 0)
+    kind, power = op.choice("pool_type", ("max", "avg", "sum", "lp")), op.integer("p_value", 0)
     is_global, channels_last = op.flag("global_pool", False), is_channels_last(op)
     op.ignore("kernel", "stride", "pad", "pooling_convention", "count_include_pad", WINDOWS_START_INSIDE)
     (x,) = op.take(1)
@@ -44,7 +44,7 @@ def _window(op: Op) -> Window:
 
 
 def _over_windows(b: Builder, op: Op, x: Value, kind: str) -> Value:
-    window, convention = _window(op), choice(op, "pooling_convention", ("valid", "full", "same"))
+    window, convention = _window(op), op.choice("pooling_convention", ("valid", "full", "same"))
     kernel, pads = window.kernel, window.begin
     require_rank(x, len(kernel) + 2)
     extra = _overhang(op, x.shape[2:], window) if convention == "full" else [0] * len(kernel)

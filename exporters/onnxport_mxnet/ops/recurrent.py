@@ -8,7 +8,7 @@ from typing import TypeVar
 import numpy as np
 
 from onnxport.graph import Array, Builder, InvalidNode, Op, Unsupported, Value, WrongSize, require_nodes
-from onnxport_mxnet.ops.table import Context, choice, ops, require_rank
+from onnxport_mxnet.ops.table import Context, ops, require_rank
 
 T = TypeVar("T")
 
@@ -27,7 +27,7 @@ def _layout(op: Op) -> tuple[str, int, int, int]:
     if min(layers, hidden) < 1:
         raise InvalidNode("num_layers and state_size must be positive")
     require_nodes(layers)
-    return choice(op, "mode", list(_CELLS), required=True), layers, 2 if op.flag("bidirectional", False) else 1, hidden
+    return op.choice("mode", list(_CELLS), required=True), layers, 2 if op.flag("bidirectional", False) else 1, hidden
 
 
 def _output_width(op: Op) -> int:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from onnxport.graph import Builder, InvalidNode, Op, Reduction, Unsupported, Value
-from onnxport_mxnet.ops.table import at_least_1d, choice, dtype_of, numpy_names, ops
+from onnxport_mxnet.ops.table import at_least_1d, dtype_of, numpy_names, ops
 
 _REDUCTIONS: dict[str, Reduction] = {
     "sum": "Sum",
@@ -68,7 +68,7 @@ def cumulative_sum(b: Builder, op: Op) -> Value:
 def top_k(b: Builder, op: Op) -> list[Value]:
     """Equal values keep their order."""
     is_top = op.type == "topk"
-    wanted = choice(op, "ret_typ", ("indices", "value", "both", "mask")) if is_top else op.type
+    wanted = op.choice("ret_typ", ("indices", "value", "both", "mask")) if is_top else op.type
     count, ascends, dtype = op.integer("k", 1) if is_top else 0, op.flag("is_ascend", not is_top), dtype_of(op)
     (x,) = op.take(1)
     flat, axis = (b.reshape(x, [-1]), 0) if op.raw("axis", -1) is None else (x, x.axis(op.integer("axis", -1)))

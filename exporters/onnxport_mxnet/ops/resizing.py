@@ -7,7 +7,7 @@ import functools
 import numpy as np
 
 from onnxport.graph import Builder, Dim, InvalidNode, Op, Value, Window, require_size
-from onnxport_mxnet.ops.table import choice, ops, per_axis, require_rank
+from onnxport_mxnet.ops.table import ops, per_axis, require_rank
 
 _TO_PARITY = {"to_even_down": (0, -1), "to_even_up": (0, 1), "to_odd_down": (1, -1), "to_odd_up": (1, 1)}
 """The parity that each mode wants, and the step that reaches it."""
@@ -17,8 +17,8 @@ _TO_PARITY = {"to_even_down": (0, -1), "to_even_up": (0, 1), "to_odd_down": (1, 
 def upsampling(b: Builder, op: Op) -> Value:
     """`bilinear` is a transposed convolution with stored weights. Several `nearest` inputs need fixed sizes."""
     op.ignore("num_filter")
-    scale, kind = op.integer("scale"), choice(op, "sample_type", ("nearest", "bilinear"), required=True)
-    joins = choice(op, "multi_input_mode", ("concat", "sum")) == "concat"
+    scale, kind = op.integer("scale"), op.choice("sample_type", ("nearest", "bilinear"), required=True)
+    joins = op.choice("multi_input_mode", ("concat", "sum")) == "concat"
     if kind == "bilinear":
         x, weight = op.take(2)
         pads = [scale // 2] * 2
@@ -43,7 +43,7 @@ def _scaled(b: Builder, size: Dim, scale: float) -> Dim:
 @ops.register("_contrib_BilinearResize2D")
 def bilinear_resize(b: Builder, op: Op) -> Value:
     """In every mode. Those that look at a size's parity need fixed sizes."""
-    mode, aligns = choice(op, "mode", ("size", "like", "odd_scale", *_TO_PARITY)), op.flag("align_corners", True)
+    mode, aligns = op.choice("mode", ("size", "like", "odd_scale", *_TO_PARITY)), op.flag("align_corners", True)
     given = [op.integer("height", 1), op.integer("width", 1)]
     scales = [op.number("scale_height", 1), op.number("scale_width", 1)]
     x = op.take(2 if mode == "like" else 1, 2)[0]
@@ -84,7 +84,7 @@ def grid_generator(b: Builder, op: Op) -> Value:
     """`warp` needs a fixed height and width."""
     op.ignore("target_shape")
     (x,) = op.take(1)
-    if choice(op, "transform_type", ("affine", "warp"), required=True) == "affine":
+    if op.choice("transform_type", ("affine", "warp"), required=True) == "affine":
         return _affine_grid(b, op, x)
     require_rank(x, 4)
     height, width = x.sizes(2)
@@ -94,8 +94,8 @@ def grid_generator(b: Builder, op: Op) -> Value:
 
 @ops.register("BilinearSampler", "SpatialTransformer")
 def sampler(b: Builder, op: Op) -> Value:
-    choice(op, "transform_type", ("affine",))
-    choice(op, "sampler_type", ("bilinear",))
+    op.choice("transform_type", ("affine",))
+    op.choice("sampler_type", ("bilinear",))
     x, where = op.take(2)
     grid = _affine_grid(b, op, where) if op.type == "SpatialTransformer" else where
     return b.op("GridSample", x, b.move_axis(grid, 1, -1), align_corners=1)

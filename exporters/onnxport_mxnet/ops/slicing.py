@@ -6,7 +6,7 @@ import itertools
 from typing import Literal
 
 from onnxport.graph import Builder, Dim, InvalidNode, Op, Unsupported, Value, require_nodes
-from onnxport_mxnet.ops.table import Context, at_least_1d, choice, ops, per_axis, require_rank, stretched
+from onnxport_mxnet.ops.table import Context, at_least_1d, ops, per_axis, require_rank, stretched
 
 _PAD_MODES: tuple[Literal["constant", "edge", "reflect"], ...] = ("constant", "edge", "reflect")
 
@@ -131,7 +131,7 @@ def reverse(b: Builder, op: Op) -> Value:
 @ops.register("Pad", "pad")
 def pad(b: Builder, op: Op) -> Value:
     widths, value = op.integers("pad_width"), op.number("constant_value", 0)
-    mode = choice(op, "mode", _PAD_MODES, required=True)
+    mode = op.choice("mode", _PAD_MODES, required=True)
     (x,) = op.take(1)
     if len(widths) != 2 * x.rank:
         raise InvalidNode(f"pad_width {widths} does not fit {x}")

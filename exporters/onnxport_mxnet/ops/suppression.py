@@ -6,7 +6,7 @@ import numpy as np
 
 from onnxport.graph import Builder, Dim, InvalidNode, Op, Value
 from onnxport_mxnet.ops.boxes import decode, to_centres, to_corners
-from onnxport_mxnet.ops.table import choice, ops, require_rank
+from onnxport_mxnet.ops.table import ops, require_rank
 
 # In this module `rows` is (images, boxes, numbers), and a score or a mask is (images, boxes).
 
@@ -57,7 +57,7 @@ def box_nms(b: Builder, op: Op) -> Value:
         op.integer("id_index", -1),
     )
     background, across_classes = op.integer("background_id", -1), op.flag("force_suppress", False)
-    given, wanted = (choice(op, key, ("corner", "center")) for key in ("in_format", "out_format"))
+    given, wanted = (op.choice(key, ("corner", "center")) for key in ("in_format", "out_format"))
     b.require_opset(11, "non-maximum suppression")
     (x,) = op.take(1)
     if x.rank < 2 or not overlap >= 0:

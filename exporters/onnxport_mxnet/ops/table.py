@@ -4,15 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, TypeVar, cast
+from typing import Any
 
 import numpy as np
 
 from onnxport.graph import DTYPES, Builder, Dim, InvalidNode, Op, Registry, Unsupported, Value
 from onnxport_mxnet.nodes import Body
 from onnxport_mxnet.noise import Noise
-
-Word = TypeVar("Word", bound=str)
 
 ops = Registry(harmless=("num_args", "workspace", "ctx", "forward_stype", "min_calib_range", "max_calib_range"))
 
@@ -33,14 +31,6 @@ def plain_inputs(op: Op, count: int) -> list[Value]:
     return op.take(count)
 
 
-def choice(op: Op, key: str, choices: Sequence[Word], *, required: bool = False) -> Word:
-    """One of `choices`, of which the first is the default."""
-    value = op.text(key) if required else op.text(key, choices[0])
-    if value not in choices:
-        raise Unsupported(f"{key} is {value!r:.40}")
-    return cast(Word, value)
-
-
 def dtype_of(op: Op, default: Any = np.float32, key: str = "dtype") -> np.dtype[Any]:
     name = op.text(key, np.dtype(default).name)
     if name not in DTYPES:
@@ -57,7 +47,7 @@ def per_axis(op: Op, key: str, count: int, default: int) -> list[int]:
 
 
 def is_channels_last(op: Op) -> bool:
-    return choice(op, "layout", ("NCHW", "NCW", "NCDHW", "NHWC", "NWC", "NDHWC")).endswith("C")
+    return op.choice("layout", ("NCHW", "NCW", "NCDHW", "NHWC", "NWC", "NDHWC")).endswith("C")
 
 
 def require_rank(x: Value, *ranks: int) -> None:
