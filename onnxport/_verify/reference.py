@@ -20,6 +20,10 @@ class ReferenceFailed(Exception):
     """The source framework could not run the model on these inputs. The message says why."""
 
 
+class ReferenceNotLoaded(ReferenceFailed):
+    """The source framework could not load the model, so that no other input would help."""
+
+
 class Reference(ABC):
     """The source framework, running the source model."""
 

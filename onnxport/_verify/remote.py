@@ -10,7 +10,7 @@ from onnxport._base.job import Job
 from onnxport._base.specs import Array, Arrays
 from onnxport._process.envs import store
 from onnxport._process.workers import Worker, WorkerError
-from onnxport._verify.reference import Reference, ReferenceFailed
+from onnxport._verify.reference import Reference, ReferenceFailed, ReferenceNotLoaded
 
 _HARNESS = Path(__file__).with_name("reference_worker.py")
 
@@ -93,9 +93,11 @@ class WorkerReference(Reference):
             arrays: list[Array] = self._worker.receive()
             self._worker.renew()
         except WorkerError as error:
-            if not self._is_loaded:
-                self.close()
-            raise ReferenceFailed(str(error).partition(" [CALL STACK]")[0]) from None
+            cause = str(error).partition(" [CALL STACK]")[0]
+            if self._is_loaded:
+                raise ReferenceFailed(cause) from None
+            self.close()
+            raise ReferenceNotLoaded(cause) from None
         return arrays
 
 

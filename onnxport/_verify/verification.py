@@ -31,7 +31,7 @@ from onnxport._verify.comparison import Comparison, differing
 from onnxport._verify.exploring import Exploration, run_of
 from onnxport._verify.measure import Difference
 from onnxport._verify.recorder import Recorder
-from onnxport._verify.reference import Hints, Reference, ReferenceFailed
+from onnxport._verify.reference import Hints, Reference, ReferenceFailed, ReferenceNotLoaded
 from onnxport._verify.replay import Replay
 from onnxport._verify.running import Runner, axis_fails, does_not_run
 from onnxport._verify.runs import Run
@@ -41,6 +41,7 @@ from onnxport._verify.suppression import with_inner_tensors
 _CALLS = 3
 
 _IF_THE_SOURCE_FAILS = " Give it inputs that it takes, with --input or --data, or pass --expect IO.npz instead."
+_IF_IT_DOES_NOT_LOAD = " Pass --python with an interpreter that loads it, or --expect IO.npz with recorded results."
 
 
 class Verifier:
@@ -108,7 +109,7 @@ class Verifier:
         warnings = self._job.warnings
         recorded = replay.cases(self._file, warnings) if replay else []
         self._real.pop(os.fspath(replay.path) if replay else "", None)
-        source, advice = self._with_framework()
+        source, advice, remedy = self._with_framework()
         if replay:
             if self._hints.reference and not source:
                 self._job.warn("framework_failed", f"only the recording was compared, because {advice}")
@@ -118,7 +119,7 @@ class Verifier:
             self._require_agreement(runs if source else self._once_unoptimised(runs), None)
             with differing(self.result):
                 replay.require_same_inner_tensors(self._file, self._comparison.tolerance)
-        advice = advice[:1].upper() + advice[1:] + _IF_THE_SOURCE_FAILS * bool(self._hints.reference)
+        advice = advice[:1].upper() + advice[1:] + remedy
         if required and not (source or recorded):
             raise UnavailableError("no_reference", f"--verify require has nothing to compare with. {advice}")
         for feed in () if source else self.runner.run_alone(self._plan, self._real, self._valid):
@@ -135,21 +136,23 @@ class Verifier:
         else:
             self._job.warn("not_verified", f"the model ran, but its results were not verified. {advice}")
 
-    def _with_framework(self) -> tuple[Source | None, str]:
-        """Compare with the source framework, and record it. If it cannot run, there is no source, and a reason."""
-        reference, advice = self._hints.reference, self._hints.reference_hint
+    def _with_framework(self) -> tuple[Source | None, str, str]:
+        """Compare with the source framework, and record it. If it cannot run, a reason and a remedy follow."""
+        reference, advice, remedy = self._hints.reference, self._hints.reference_hint, ""
         if reference:
             source = Source(reference, self._outputs + self._logits, self._plan, self._valid, self._start)
             runs = self._once_unoptimised(self._against_framework(source))
             try:
                 self._require_agreement(self._recording_of(runs, source) if self._records else runs, source)
-                return source, advice
+                return source, advice, remedy
+            except ReferenceNotLoaded as error:
+                advice, remedy = f"the source framework could not load the model ({error}).", _IF_IT_DOES_NOT_LOAD
             except ReferenceFailed as error:
-                advice = f"the source framework could not run the model ({error})."
+                advice, remedy = f"the source framework could not run the model ({error}).", _IF_THE_SOURCE_FAILS
         if self._records:
             reason = advice.partition(", or pass --expect")[0].rstrip(".")
             raise UnavailableError("no_reference", f"--record needs the source framework, but {reason}.")
-        return None, advice
+        return None, advice, remedy
 
     def _recording_of(self, runs: Iterable[Run], source: Source) -> Iterator[Run]:
         def ask(run: Run, feed: Arrays) -> Run | None:
@@ -276,7 +279,7 @@ class Verifier:
         return MismatchError("mismatch", cause, advice=advice, where=layer or run.failure.name)
 
     def _axis_at_fault(self, run: Run, source: Source) -> MismatchError | None:
-        """An axis is blamed only if the same values pass at the example sizes, and that axis alone brings a failure."""
+        """An axis is blamed only if the same values agree at the example sizes, and that axis alone fails."""
         changed, usual = self._plan.changed_axes(run.feed), shapes_at(self._plan.specs, self._plan.sizes)
         if not changed or not all(array.size for array in run.feed.values()):
             return None
@@ -284,7 +287,8 @@ class Verifier:
         for window in range(max(2, math.ceil(min(256, next(batches, 0))))):
             feed = resized(run.feed, usual, window)
             case = Case(feed, source.answer(feed) or {}, [], run.origin)
-            if case.want and self._failure(case, source):
+            verdict = self._comparison.judge(self._run(case, source)) if case.want else None
+            if verdict and (verdict.failure or verdict.unstable):
                 return None
         for axis, size in changed.items():
             with suppress(ReferenceFailed):

@@ -10,6 +10,7 @@ from PIL import Image
 import onnxport
 from onnxport._base import registry
 from onnxport._formats.metadata import read_metadata
+from onnxport._verify.reference import ReferenceNotLoaded
 from onnxport.plugin import Conversion, Exporter, Reference, ReferenceFailed, UsageError
 from tests.support.running import codes
 
@@ -287,6 +288,26 @@ def test_a_rare_mistake_in_a_large_batch_is_not_blamed_on_the_batch(export):
         return x + (x[:, :1] == seen[0] if seen else 0)
 
     assert codes(export(ROWS + "{ y = Identity(x) }", wrong_for_one_row).problems) == ["mismatch"]
+
+
+def test_a_batch_is_not_blamed_for_rows_on_which_the_reference_is_unstable(export):
+    seen = []
+
+    def chaotic_for_one_row(x):
+        seen.extend(x[200:201, 0])
+        is_near = np.abs(x[:, :1] - seen[0]) < 1e-4 * abs(seen[0]) if seen and len(x) <= 2 else 0
+        return x + is_near * np.float32(np.sin(1e8 * x.astype(float))) + (len(x) > 200)
+
+    assert codes(export(ROWS + "{ y = Identity(x) }", chaotic_for_one_row).problems) == ["mismatch"]
+
+
+def test_a_framework_that_cannot_load_the_model_is_not_offered_other_inputs(export):
+    def fails_to_load(x):
+        raise ReferenceNotLoaded("no such layer")
+
+    report = export(ROWS + "{ y = Identity(x) }", fails_to_load)
+    assert "could not load the model (no such layer). Pass --python" in said(report)
+    assert "--input" not in said(report)
 
 
 def test_other_ranges_are_tried_until_the_results_vary_and_otherwise_it_is_not_verified(export):
