@@ -19,8 +19,8 @@ import onnx
 import onnxport
 from onnxport._formats.onnx_file import read_onnx
 from onnxport._inputs.feeding import load_feed
-from onnxport._inputs.photo import open_photo
 from onnxport._inputs.photo_files import photo_files
+from onnxport._inputs.photo_reading import open_photo
 from onnxport._runtime.ort import Session, onnxruntime
 from onnxport._runtime.timing import latencies
 

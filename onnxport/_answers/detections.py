@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from onnxport._answers.queries import queries_as_rows
 from onnxport._base.specs import Array, Arrays
 
 Box = tuple[float, float, float, float]
@@ -67,9 +68,16 @@ class Layout:
         return Table(images[real], classes[real], scores[real], boxes, {k: a[real] for k, a in rows.items()})
 
 
-def find_detections(outputs: Mapping[str, Array], labels: Sequence[str] | None) -> list[Detection] | None:
-    """The first image's detections, best first. None if the outputs are not a detector's."""
-    if (layout := next(layouts(outputs), None)) is None:
+def find_detections(
+    outputs: Mapping[str, Array], labels: Sequence[str] | None, *, suppresses: bool = False
+) -> list[Detection] | None:
+    """The first image's detections, best first. None if the outputs are not a detector's.
+
+    In a model that `suppresses` boxes, the scores need not be probabilities.
+    """
+    outputs = queries_as_rows(outputs, labels) or outputs
+    ceilings = [1, math.inf] if suppresses else [1]
+    if (layout := next((x for most in ceilings for x in layouts(outputs, most_score=most)), None)) is None:
         return None
     table, found = layout.read(outputs), []
     for row in np.flatnonzero(table.images == 0):
@@ -79,40 +87,44 @@ def find_detections(outputs: Mapping[str, Array], labels: Sequence[str] | None) 
     return sorted(found, key=lambda detection: -detection.score)
 
 
-def layouts(outputs: Mapping[str, Array], *, is_known: bool = False) -> Iterator[Layout]:
+def layouts(outputs: Mapping[str, Array], *, is_known: bool = False, most_score: float = 1) -> Iterator[Layout]:
     """Those that the values fit, the likeliest first.
 
     If the model `is_known` to be a detector, its rows may have further columns, and may lack a class or a score.
     """
     floats = {name: array for name, array in outputs.items() if array.dtype.kind == "f" and array.ndim > 1}
     for name, array in floats.items():
-        yield from _in_one_table(name, array, [kind for kind in _WHOLE_TABLES if len(kind) == array.shape[-1]])
-    separate = [_in_several(name, outputs) for name, a in floats.items() if a.ndim < 4 and a.shape[-1] == 4]
+        yield from _in_one_table(
+            name, array, [kind for kind in _WHOLE_TABLES if len(kind) == array.shape[-1]], most_score
+        )
+    separate = [_in_several(name, outputs, most_score) for name, a in floats.items() if a.ndim < 4 and a.shape[-1] == 4]
     yield from (layout for layout in separate if layout.scores and layout.classes)
     if is_known:
         yield from (layout for layout in separate if layout.scores)
         for name, array in floats.items():
             kinds = [kind for kind in _WHOLE_TABLES + _OTHER_TABLES if len(kind) <= array.shape[-1]]
-            yield from _in_one_table(name, array, sorted(kinds, key=lambda kind: len(kind) != array.shape[-1]))
+            yield from _in_one_table(
+                name, array, sorted(kinds, key=lambda kind: len(kind) != array.shape[-1]), most_score
+            )
         yield from separate
 
 
-def _in_one_table(name: str, array: Array, kinds: Sequence[str]) -> Iterator[Layout]:
+def _in_one_table(name: str, array: Array, kinds: Sequence[str], most_score: float) -> Iterator[Layout]:
     if 0 in array.shape[:-2] or (array.shape[:-1] == (1,) and abs(array.sum() - 1) < 1e-3):
         return  # the latter are probabilities of six or seven classes
     for kind in kinds:
         places = {letter: (name, kind.index(letter)) for letter in kind}
         are_whole = all(_are_whole(array[..., kind.index(letter)]) for letter in "ic" if letter in kind)
-        if are_whole and _are_scores(array[..., kind.index("s")]):
+        if are_whole and _are_scores(array[..., kind.index("s")], most_score):
             yield Layout(places["b"], places["s"], places.get("c"), places.get("i"))
 
 
-def _in_several(boxes: str, outputs: Mapping[str, Array]) -> Layout:
+def _in_several(boxes: str, outputs: Mapping[str, Array], most_score: float) -> Layout:
     """Boxes, scores and classes as outputs of their own, as torchvision, Detectron and GluonCV give them."""
     lead = outputs[boxes].shape[:-1]
     vectors = {k: a for k, a in outputs.items() if a.shape in (lead, (*lead, 1)) and a.dtype.kind in "fiu"}
     floats = sorted((k for k, a in vectors.items() if a.dtype.kind == "f"), key=lambda k: _are_whole(vectors[k]))
-    scores = next(((k, 0) for k in floats if _are_scores(vectors[k])), None)
+    scores = next(((k, 0) for k in floats if _are_scores(vectors[k], most_score)), None)
     classes = next(((k, 0) for k, a in vectors.items() if (k, 0) != scores and _are_whole(a)), None)
     return Layout((boxes, 0), scores, classes)
 
@@ -121,8 +133,8 @@ def _are_whole(values: Array) -> bool:
     return bool(np.isfinite(values).all() and (values == np.round(values)).all() and values.min(initial=0) >= -1)
 
 
-def _are_scores(values: Array) -> bool:
-    return bool((((values >= 0) & (values <= 1)) | (values == -1)).all())
+def _are_scores(values: Array, most: float) -> bool:
+    return bool((((values >= 0) & (values <= most)) | (values == -1)).all())
 
 
 def on_photo(found: Sequence[Detection], size: tuple[int, int], region: Box) -> list[Detection]:

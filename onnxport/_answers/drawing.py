@@ -9,11 +9,14 @@ import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
 from onnxport._answers.detections import Box, Detection
+from onnxport._answers.queries import has_queries
 from onnxport._base.problems import UsageError, printable
 from onnxport._base.specs import Array
 from onnxport._formats.metadata import Preprocessing
+from onnxport._inputs.photo import placement, seen_region
 
 _LEAST_SIDE = 4
+_MOST_STRETCH = 1.3
 _MOST_IN_LEGEND = 12
 
 
@@ -21,19 +24,30 @@ def picture_of(
     outputs: Mapping[str, Array],
     detections: Sequence[Detection] | None,
     photo: Image.Image,
-    region: Box,
     steps: Preprocessing,
     labels: Sequence[str] | None,
 ) -> Image.Image:
-    """`region` is the part of the photo that the model saw."""
     if detections is not None:
-        return _with_boxes(photo, detections)
-    planes = next((found for array in outputs.values() if (found := _planes(array)) is not None), None)
-    if planes is None:
+        return with_boxes(photo, detections)
+    place, maps = placement(photo, steps), (found for found in map(_planes, outputs.values()) if found is not None)
+    if has_queries(outputs):
+        message = "the scores of these queries may be a softmax or a sigmoid, and the number of classes would tell."
+        raise UsageError("nothing_to_draw", message, advice="Pass the model's classes with --labels.")
+    if (planes := next((found for found in maps if _is_in_proportion(found, place.size)), None)) is None:
         message = "--draw needs detections, a segmentation or an image, and no output is one of those. Leave it out."
         raise UsageError("nothing_to_draw", message)
     classes = _class_map(planes, labels)
-    return _as_image(planes, steps) if classes is None else _with_segments(photo, classes, region, labels)
+    return (
+        _as_image(planes, steps)
+        if classes is None
+        else with_segments(photo, classes, seen_region(photo, steps), labels)
+    )
+
+
+def _is_in_proportion(planes: Array, size: tuple[int, int]) -> bool:
+    """A map of the photo has about the proportions of the model's input, which a table of boxes or tokens has not."""
+    across, down = planes.shape[2] / size[0], planes.shape[1] / size[1]
+    return bool(max(across, down) <= _MOST_STRETCH * min(across, down))
 
 
 def _planes(array: Array) -> Array | None:
@@ -86,18 +100,19 @@ def _tag(picture: Image.Image, corner: tuple[float, float], text: str, index: in
     return top + height
 
 
-def _with_boxes(photo: Image.Image, detections: Sequence[Detection]) -> Image.Image:
+def with_boxes(photo: Image.Image, detections: Sequence[Detection]) -> Image.Image:
     picture = photo.copy()
     for detection in reversed(detections):
         corners = np.sort(np.nan_to_num(detection.box).reshape(2, 2), axis=0).clip(0, np.array(photo.size) - 1)
         left, top, right, bottom = corners.ravel().tolist()
         line = max(2, min(photo.size) // 200)
         ImageDraw.Draw(picture).rectangle((left, top, right, bottom), outline=_colour(detection.index), width=line)
-        _tag(picture, (left, top), f"{detection} {detection.score:.0%}", detection.index)
+        score = f"{detection.score:.0%}" if detections[0].score <= 1 else f"{detection.score:.3g}"
+        _tag(picture, (left, top), f"{detection} {score}", detection.index)
     return picture
 
 
-def _with_segments(photo: Image.Image, classes: Array, region: Box, labels: Sequence[str] | None) -> Image.Image:
+def with_segments(photo: Image.Image, classes: Array, region: Box, labels: Sequence[str] | None) -> Image.Image:
     """The legend names the classes that cover the most pixels."""
     present, places, counts = np.unique(classes, return_inverse=True, return_counts=True)
     colours = np.array([_colour(int(index)) for index in present], np.uint8)[places.reshape(classes.shape)]

@@ -1,16 +1,23 @@
-"""What can be asked of a task folder, and what it answers."""
+"""What can be asked of a model, and what a task folder answers."""
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any, TypeVar
 
-from onnxport._base.problems import Problem, add_new
+import numpy as np
+
+from onnxport._base.problems import Problem, UsageError, add_new, unused_option
 from onnxport._base.specs import Array, Arrays, show_shape
 
 if TYPE_CHECKING:
     from PIL.Image import Image
+
+T = TypeVar("T")
+_LEAST_BOX_SCORE = 0.3
+_VALUES_SHOWN = 8
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -20,12 +27,34 @@ class Question:
     audio: Callable[[int], Array] | None = None
     """Gives the sound as one channel at the sampling rate that is asked for."""
     top: int = 5
-    min_score: float = 0.3
+    min_score: float | None = None
     max_tokens: int | None = None
+    chat_template: bool = True
     draws: bool = False
     """Whether the answer is wanted as a picture too."""
     trust_remote_code: bool = False
     warnings: list[Problem] = field(default_factory=list)
+
+    def __post_init__(self) -> None:
+        if self.top < 1:
+            raise UsageError("bad_option", f"--top takes a positive number of classes, not {self.top}.")
+        if self.max_tokens is not None and self.max_tokens < 1:
+            raise UsageError("bad_option", f"--max-tokens takes a positive number, not {self.max_tokens}.")
+        if self.min_score is not None and not math.isfinite(self.min_score):
+            raise UsageError("bad_option", f"--min-score takes a number like 0.5, not {self.min_score}.")
+
+    def likely(self, found: Sequence[T], score: Callable[[T], float], *, are_boxes: bool = False) -> list[T]:
+        """Those that reach `min_score`. Only boxes have one by default."""
+        least = self.min_score if self.min_score is not None else _LEAST_BOX_SCORE if are_boxes else -math.inf
+        kept = [item for item in found if score(item) >= least]
+        if found and not kept:
+            best = max(map(score, found))
+            self.warn("low_scores", f"nothing reaches --min-score {least:g}. The best score is {best:.3g}.")
+        return kept
+
+    def refuse_min_score(self, reason: str) -> None:
+        if self.min_score is not None:
+            raise unused_option("--min-score", reason)
 
     def warn(self, code: str, message: str) -> None:
         """Add a note to the report, once."""
@@ -45,11 +74,13 @@ class Finding:
 
 @dataclass(kw_only=True)
 class Answer:
-    """What a task makes of one input. Each task fills one of `text`, `labels`, `embedding_shape` and `depths`."""
+    """What a task makes of one input. Each task fills one of `text`, `labels`, `embedding` and `depths`."""
 
     task: str = ""
     text: str | None = None
     labels: list[Finding] | None = None
+    embedding: list[Any] | None = None
+    """Its values, as a list of numbers or of rows."""
     embedding_shape: tuple[int, ...] | None = None
     depths: tuple[float, float] | None = None
     """The least and the greatest value of a depth map."""
@@ -57,6 +88,8 @@ class Answer:
     """Whether the labels' scores are the model's own numbers. Otherwise they are shares, from 0 to 1."""
     _arrays: Arrays = field(default_factory=dict, repr=False, compare=False)
     """The graph's outputs, or the `tokens` that were generated."""
+    _feed: Arrays = field(default_factory=dict, repr=False, compare=False)
+    """The graph's inputs, if one call of it gave those outputs."""
     _picture: Image | None = field(default=None, repr=False, compare=False)
 
 
@@ -68,7 +101,10 @@ def rows(found: Answer) -> list[tuple[str, ...]]:
         return [_row(finding, found.regression) for finding in found.labels] or [("Nothing was found.",)]
     if found.depths is not None:
         return [("A depth map with values from {:.4g} to {:.4g}".format(*found.depths),)]
-    return [(f"An embedding of the shape {show_shape(found.embedding_shape or ())}",)]
+    values = np.ravel(found.embedding or [])
+    shown = ", ".join(f"{value:.6g}" for value in values[:_VALUES_SHOWN])
+    rest = ", and more. --json prints them all, and --save FILE.npz saves them." * (values.size > _VALUES_SHOWN)
+    return [(f"An embedding of the shape {show_shape(found.embedding_shape or ())}",), (shown + rest,)]
 
 
 def _row(finding: Finding, is_number: bool) -> tuple[str, ...]:

@@ -69,13 +69,22 @@ def _checked(
 ) -> Callable[P, R]:
     @functools.wraps(documented)
     def checked(*args: P.args, **kwargs: P.kwargs) -> R:
-        problems, call = [], signature.bind(*args, **kwargs)
-        for name, given in call.arguments.items():
-            call.arguments[name] = _with_python_numbers(given, hints.get(name, object))
-            for value in given if signature.parameters[name].kind is inspect.Parameter.VAR_POSITIONAL else [given]:
-                if not _fits(value, hints.get(name, object)):
-                    wanted, found = _describe(hints[name]), f"{reprlib.repr(value)} ({type(value).__name__})"
-                    problems.append(Problem("bad_argument", f"`{name}` takes {wanted}, not {found}."))
+        call, given = signature.bind(*args, **kwargs), []
+        for name, value in call.arguments.items():
+            kind, hint = signature.parameters[name].kind, hints.get(name, object)
+            if kind is inspect.Parameter.VAR_KEYWORD:  # it is annotated with `Unpack` of a `TypedDict`
+                keywords = typing.get_type_hints(typing.get_args(hint)[0])
+                given += [(key, item, keywords.get(key, object)) for key, item in value.items()]
+            else:
+                call.arguments[name] = _with_python_numbers(value, hint)
+                given += [
+                    (name, item, hint) for item in (value if kind is inspect.Parameter.VAR_POSITIONAL else [value])
+                ]
+        problems = [
+            Problem("bad_argument", f"`{name}` takes {_describe(hint)}, not {reprlib.repr(x)} ({type(x).__name__}).")
+            for name, x, hint in given
+            if not _fits(x, hint)
+        ]
         if problems:
             refusal: R = hints["return"](status="usage", problems=problems)
             return refusal

@@ -186,6 +186,12 @@ class Report:
         error.status = self.status
         raise error
 
+    def absorb(self, part: Report) -> None:
+        """Take over the problems and warnings of a part of the work. The first failure decides the status."""
+        self.status = part.status if self.ok else self.status
+        add_new(self.problems, part.problems)
+        add_new(self.warnings, part.warnings)
+
     def to_dict(self) -> dict[str, Any]:
         """The document that `--json` prints."""
         document: dict[str, Any] = _plain(self)

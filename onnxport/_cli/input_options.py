@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import click
 
-from onnxport._cli.options import FILE, F, export_option, together
+from onnxport._cli.options import FILE, F, export_option, one_input, together
 
 PRESETS = click.Choice(["torchvision", "caffe", "inception", "none"])
 
@@ -12,8 +12,15 @@ PRESETS = click.Choice(["torchvision", "caffe", "inception", "none"])
 def input_options(function: F) -> F:
     option = click.option
     return together(
-        option("--image", type=FILE, metavar="PHOTO", help="A photo as the input."),
-        option("--data", type=FILE, metavar="IO.npz", help="Arrays as the inputs, from NumPy, PyTorch or ONNX."),
+        option(
+            "--image",
+            type=FILE,
+            multiple=True,
+            callback=lambda ctx, param, photos: list(photos) or None,
+            metavar="PHOTO",
+            help="A photo as the input.",
+        ),
+        one_input("--data", "IO.npz", "Arrays as the inputs, from NumPy, PyTorch or ONNX."),
         option("--dim", "dims", multiple=True, metavar="NAME=N", help="The size of a dynamic axis of random input."),
         option("--labels", type=FILE, help="Class names, as lines, JSON or a label map.  [default: the model's own]"),
         option("--preprocess", type=PRESETS, help="How the photo is prepared.  [default: the model's own way]"),

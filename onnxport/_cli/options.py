@@ -26,6 +26,17 @@ def together(*decorators: Callable[[F], F]) -> Callable[[F], F]:
     return apply
 
 
+def _only_once(ctx: click.Context, param: click.Parameter, values: tuple[str, ...]) -> str | None:
+    """The callback of a `multiple` option that names one input. Click would keep only the last of several."""
+    if len(set(values)) > 1:
+        raise click.BadParameter(f"it takes one file, and was given {len(values)}. Run the command once for each.")
+    return values[0] if values else None
+
+
+def one_input(flag: str, metavar: str, help: str) -> Callable[[F], F]:
+    return click.option(flag, type=FILE, multiple=True, callback=_only_once, metavar=metavar, help=help)
+
+
 def report_options(function: F) -> F:
     """Adds the parameters `as_json` and `verbose`."""
     return together(
@@ -44,7 +55,7 @@ def answer_options(function: F) -> F:
         click.option("--min-agreement", type=float, metavar="X", help=agreement),
         click.option("--max-perplexity", type=float, metavar="X", help=perplexity),
         click.option("--min-similarity", type=float, metavar="X", help=similarity),
-        click.option("--text-file", type=FILE, metavar="FILE", help="Samples for a text model, one on each line."),
+        one_input("--text-file", "FILE", "Samples for a text model, one on each line."),
     )(function)
 
 

@@ -9,7 +9,7 @@ import click
 import onnxport
 from onnxport._cli.figures import accuracy_rows
 from onnxport._cli.input_options import input_options
-from onnxport._cli.options import FILE, api_arguments, completing, export_option, report_options
+from onnxport._cli.options import FILE, api_arguments, completing, export_option, one_input, report_options
 from onnxport._cli.runtime_options import runtime_options
 
 if TYPE_CHECKING:
@@ -29,11 +29,21 @@ if TYPE_CHECKING:
 @input_options
 @export_option("truth")
 @click.option("--top", type=int, default=5, show_default=True, metavar="N", help="How many classes to show.")
-@click.option("--min-score", type=float, default=0.3, show_default=True, help="The least score of a detection shown.")
+@click.option(
+    "--min-score", type=float, metavar="X", help="The least score that is shown.  [default: 0.3 for detections]"
+)
 @click.option("--draw", type=FILE, metavar="OUT.png", help="Draw boxes or a segmentation, or save an image output.")
 @click.option("--text", multiple=True, help="Text for a task folder. Repeat it for a pair, a context or each label.")
-@click.option("--audio", type=FILE, metavar="SOUND.wav", help="A sound for a task folder.")
+@one_input("--audio", "SOUND.wav", "A sound for a task folder.")
 @click.option("--max-tokens", type=int, metavar="N", help="The most tokens to generate.")
+@click.option(
+    "--no-chat-template",
+    "chat_template",
+    is_flag=True,
+    flag_value=False,
+    default=True,
+    help="Give a chat model the text as it is.",
+)
 @click.option("--trust-remote-code", is_flag=True, help="Run the code of a task folder's own tokenizer or processor.")
 @click.option("--save", type=FILE, metavar="IO.npz", help="Record the inputs and outputs, as --expect takes them.")
 @runtime_options
@@ -42,7 +52,7 @@ def command(as_json: bool, verbose: bool, **options: Any) -> None:
     """Run a model on a photo, arrays or random numbers, or a task folder on text or sound.
 
     \b
-    onnxport run model.onnx --image cat.jpg
+    onnxport run model.onnx --image cat.jpg --image dog.jpg
     onnxport run model.onnx --image cat.jpg --preprocess caffe --labels synset_words.txt
     onnxport run ssd.onnx --image street.jpg --labels labelmap.prototxt --draw boxes.png
     onnxport run gpt2/ --text "The capital of France is"
@@ -61,8 +71,13 @@ def command(as_json: bool, verbose: bool, **options: Any) -> None:
 
 
 def _render(report: onnxport.RunReport) -> None:
+    from onnxport._base.problems import printable
     from onnxport._cli.terminal import say, table
 
+    for part in (part for part in report.photos if part.ok):
+        say(label=printable(part.photo), colour="cyan")
+        _render(part)
+        say()
     if report.answer:
         from onnxport._answers.tasks import rows as answer_rows
 
@@ -78,8 +93,15 @@ def _render_outputs(report: onnxport.RunReport) -> None:
     from onnxport._cli.terminal import say, table
 
     if report.detections:
+        are_shares = report.detections[0].score <= 1
         found = [
-            (f"{d.score:7.2%}", d.index, ", ".join(f"{x:.4g}" for x in d.box), d.label or "") for d in report.detections
+            (
+                f"{d.score:7.2%}" if are_shares else f"{d.score:7.4g}",
+                d.index,
+                ", ".join(f"{x:.4g}" for x in d.box),
+                d.label or "",
+            )
+            for d in report.detections
         ]
         table(
             [("score".rjust(7), "class", "left, top, right, bottom", "label" if found[0][3] else ""), *found], indent=""
@@ -89,6 +111,8 @@ def _render_outputs(report: onnxport.RunReport) -> None:
     elif report.top:
         rows = [(f"{best.probability:7.2%}", f"{best.score:.4f}", best.index, best.label or "") for best in report.top]
         table([("chance".rjust(7), "score", "class", "label" if report.top[0].label else ""), *rows], indent="")
+    elif any(warning.code == "low_scores" for warning in report.warnings):
+        say("No class is likely enough.")
     else:
         source = {"image": "the photo", "data": "the data"}.get(str(report.input), "random input")
         say(f"{report.model} on {source}, in {report.runtime} {report.version}")

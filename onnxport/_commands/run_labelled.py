@@ -12,6 +12,7 @@ from onnxport._inputs.data import samples_in
 from onnxport._inputs.dataset import Dataset
 from onnxport._inputs.feeding import InputOptions
 from onnxport._inputs.labels import labels_from
+from onnxport._inputs.own_scaling import with_own_scaling
 from onnxport._runtime.execution import Loaded, RuntimeFailed, TimeLimits, blamed, numeric_outputs
 
 
@@ -21,7 +22,7 @@ def measure_accuracy(
     """The time limit is for each batch."""
     metadata, given = read_metadata(file.model), samples_in(options, truth, None, report.warnings)
     specs = input_specs(file.model, [name for sample in given.data for name in sample.arrays])
-    dataset = Dataset(specs, metadata, given, options, report.warnings)
+    dataset = Dataset(specs, metadata, given, with_own_scaling(file, options), report.warnings)
     labels = labels_from(options.get("labels"))
     scoring = Scoring(dataset, labels_to_store(labels, output_specs(file.model)) if labels else metadata.labels)
     report.input = dataset.origin

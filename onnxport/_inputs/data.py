@@ -18,7 +18,7 @@ from onnxport._formats.recording import Recording, read_recording
 from onnxport._inputs.axes import shapes_of
 from onnxport._inputs.feeding import InputOptions, check_input_options, from_photo, preparation_of
 from onnxport._inputs.matching import feed_from
-from onnxport._inputs.photo_files import photo_files
+from onnxport._inputs.photo_files import PillowImage, as_list, photo_files
 from onnxport._inputs.sizes import sizes_in
 from onnxport._inputs.truth import FOLDERS, Truth, truth_of_data, truth_of_photos
 
@@ -62,7 +62,10 @@ def user_samples(
 def samples_in(options: InputOptions, truth: str | None, drop: float | None, warnings: list[Problem]) -> UserSamples:
     """Those that the options of `run` and `compare` name."""
     check_input_options(options)
-    images = [] if (image := options.get("image")) is None else [os.fspath(image)]
+    photos = as_list(options.get("image"))
+    images = [os.fspath(photo) for photo in photos if not isinstance(photo, PillowImage)]
+    if len(images) < len(photos):
+        raise UsageError("bad_argument", "here `image` takes files or folders. Save the PIL image, and pass its path.")
     return user_samples(read_samples(options.get("data")), images, truth, drop, warnings)
 
 
@@ -147,7 +150,7 @@ def specs_from_data(job: Job, *, dynamic_batch: bool) -> list[TensorSpec]:
 
 def _photo_spec(job: Job, dynamic_batch: bool) -> TensorSpec:
     """The size that the options crop to, or else the photo's own."""
-    from onnxport._inputs.photo import open_photo  # Pillow is slow to import
+    from onnxport._inputs.photo_reading import open_photo  # Pillow is slow to import
 
     photo, free = open_photo(job.images[0]), TensorSpec(None, (1, 3, "height", "width"), "float32")
     shrink = max(1, max(photo.size) / _LONGEST_SIDE)

@@ -20,13 +20,15 @@ from onnxport._formats.recording import read_recording
 from onnxport._inputs.labels import labels_from
 from onnxport._inputs.made_up import made_up_feed
 from onnxport._inputs.matching import feed_from, unused_arrays, with_zeros
+from onnxport._inputs.own_scaling import own_readings, with_own_scaling
+from onnxport._inputs.photo_files import Photo, Photos, as_list, photos_given
 from onnxport._inputs.sizes import chosen_sizes
 
 
 class InputOptions(TypedDict, total=False):
     """The keywords that say what to feed a model. They are the options of `onnxport run`; None means not given."""
 
-    image: StrPath | None
+    image: Photos | None
     data: StrPath | None
     dims: Mapping[str, int] | None
     labels: StrPath | Sequence[str] | None
@@ -61,9 +63,14 @@ def load_feed(file: OnnxFile, options: InputOptions) -> Feed:
         if spec.dtype not in DTYPES:
             message = f"the input {spec.name!r} is not a tensor of plain numbers, so it cannot be fed. Try `check`."
             raise UsageError("unsupported_input", message, file=file.path)
-    if (image := options.get("image")) is not None:
-        feed = preparation_of(specs, metadata, options)
-        feed.arrays = from_photo(image, specs, metadata, feed)
+    if photos := as_list(options.get("image")):
+        if photos[1:] or (isinstance(photos[0], str | os.PathLike) and os.path.isdir(photos[0])):
+            raise UsageError("bad_option", "this runs on one photo. Give --image once, and name a file.")
+        feed = preparation_of(specs, metadata, with_own_scaling(file, options))
+        feed.arrays = from_photo(photos[0], specs, metadata, feed)
+        if len(readings := own_readings(file, options)) == 1:
+            message = f"the graph normalises the pixels itself, so the photo was prepared with {as_flags(readings[0])}."
+            feed.warnings.append(Problem("preprocessing_from_graph", message))
     elif (data := options.get("data")) is not None:
         recording, name = read_recording(data), os.fspath(data)
         specs = input_specs(file.model, arrays := recording.runs[0].inputs)
@@ -81,9 +88,16 @@ def load_feed(file: OnnxFile, options: InputOptions) -> Feed:
 
 def files_read(file: OnnxFile, options: InputOptions) -> list[StrPath]:
     """The model, its data files and the user's inputs. No output may replace them."""
-    given = [options.get("image"), options.get("data"), options.get("labels"), options.get("mean")]
-    named = [path for path in given if isinstance(path, str | os.PathLike)]
-    return [file.path, *(file.folder / location for location in data_locations(file.model)), *named]
+    return [file.path, *(file.folder / location for location in data_locations(file.model)), *inputs_read(options)]
+
+
+def inputs_read(options: InputOptions) -> list[StrPath]:
+    given = [*photos_given(options.get("image"), []), options.get("data"), options.get("labels"), options.get("mean")]
+    return [path for path in given if isinstance(path, str | os.PathLike)]
+
+
+def as_flags(options: Mapping[str, str]) -> str:
+    return " ".join(f"--{key} {value}" for key, value in options.items())
 
 
 def check_input_options(options: Mapping[str, object]) -> None:
@@ -91,6 +105,8 @@ def check_input_options(options: Mapping[str, object]) -> None:
     if unknown := sorted(options.keys() - known):
         raise UsageError("bad_option", f"there is no option {unknown[0]!r}.{did_you_mean(unknown[0], known)}")
     given = {key for key, value in options.items() if value is not None and not (key == "dims" and not value)}
+    if options.get("image") in ([], ()):
+        raise UsageError("bad_option", "the list of photos is empty. Pass at least one, or leave out `image`.")
     if {"image", "data"} <= given:
         raise UsageError("bad_option", "--image and --data both give the input. Leave out one of them.")
     if "dims" in given and given & {"image", "data"}:
@@ -161,10 +177,10 @@ def photo_input(specs: Sequence[TensorSpec], metadata: Metadata) -> TensorSpec:
     return found[0]
 
 
-def from_photo(image: StrPath, specs: Sequence[TensorSpec], metadata: Metadata, preparation: Feed) -> Arrays:
-    from onnxport._inputs import photo  # Pillow is slow to import
+def from_photo(image: Photo, specs: Sequence[TensorSpec], metadata: Metadata, preparation: Feed) -> Arrays:
+    from onnxport._inputs import photo, photo_reading  # Pillow is slow to import
 
-    target, steps, opened = photo_input(specs, metadata), preparation.preprocessing, photo.open_photo(image)
+    target, steps, opened = photo_input(specs, metadata), preparation.preprocessing, photo_reading.open_photo(image)
     assert steps
     pixels = photo.to_input(opened, steps, photo.layout_of(target), str(target.dtype), preparation.mean_image)
     arrays, place = {str(target.name): pixels}, photo.placement(opened, steps)

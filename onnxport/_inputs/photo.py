@@ -2,28 +2,17 @@
 
 from __future__ import annotations
 
-import os
-import threading
-import warnings
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
-from PIL import ExifTags, Image, UnidentifiedImageError
+from PIL import Image
 
 from onnxport._base.dims import Dim
-from onnxport._base.limits import require_pixels, require_size
-from onnxport._base.problems import InvalidError, StrPath, UsageError
+from onnxport._base.limits import require_size
+from onnxport._base.problems import UsageError
 from onnxport._base.specs import Array, TensorSpec
 from onnxport._formats.metadata import Preprocessing
-from onnxport._formats.sniff import head, require_file
-
-_FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "GIF", "TIFF", "PPM", "AVIF", "JPEG2000")
-"""Only these formats are opened, because Pillow passes some others, such as EPS, to outside programs."""
-_LIMIT_LOCK = threading.Lock()
-_TURNS = {orientation: Image.Transpose(turn) for orientation, turn in enumerate((0, 3, 1, 5, 4, 6, 2), 2)}
-"""What makes a photo upright, by its EXIF orientation."""
 
 
 @dataclass(frozen=True)
@@ -62,68 +51,6 @@ def layout_of(spec: TensorSpec) -> Layout:
             return layout(leading, first, -3, second, third)
     message = f"the input {spec} is not a grey or colour image. Pass its arrays with --data."
     raise UsageError("not_an_image_model", message)
-
-
-def is_photo(path: str) -> bool:
-    """A file with a photo's extension counts whatever it holds, so that a damaged one is reported."""
-    if not os.path.isfile(path):
-        return False
-    if Image.registered_extensions().get(os.path.splitext(path)[1].lower()) in _FORMATS:
-        return True
-    with suppress(Exception), _unlimited():  # Pillow's decoders share no error class
-        Image.open(path, formats=_known_formats()).close()
-        return True
-    return False
-
-
-def open_photo(path: StrPath) -> Image.Image:
-    """The photo in RGB as a viewer shows it: upright, and on white where it is transparent."""
-    if not head(path).startswith((b"\x89PNG", b"\xff\xd8\xff")):
-        require_file(path)
-    try:
-        with _unlimited(), open(path, "rb") as file:
-            photo: Image.Image = Image.open(file, formats=_known_formats())
-            require_pixels(photo.width * photo.height, path)
-            photo.load()
-            photo = _upright(photo)
-            if photo.mode.startswith("I"):  # converting 16-bit grey would clip it, not scale it
-                photo = Image.fromarray((np.asarray(photo) / 257).round().clip(0, 255).astype(np.uint8))
-            if photo.has_transparency_data:
-                photo = Image.alpha_composite(Image.new("RGBA", photo.size, "white"), photo.convert("RGBA"))
-            return photo if photo.mode == "RGB" else photo.convert("RGB")
-    except UnidentifiedImageError:
-        message = "this is not a photo that can be read. Pass a JPEG, PNG, WebP, BMP, GIF or TIFF file."
-        raise InvalidError("bad_image", message, file=path) from None
-    except (InvalidError, MemoryError):
-        raise
-    except Exception as error:  # Pillow's decoders share no error class
-        message = f"the photo cannot be read ({error}). Download or save it again."
-        raise InvalidError("bad_image", message, file=path) from None
-
-
-@contextmanager
-def _unlimited() -> Iterator[None]:
-    """Pillow's limit on pixels is below what a phone takes, and its warnings about odd EXIF entries do not matter."""
-    with _LIMIT_LOCK, warnings.catch_warnings(action="ignore"):
-        limit, Image.MAX_IMAGE_PIXELS = Image.MAX_IMAGE_PIXELS, None
-        try:
-            yield
-        finally:
-            Image.MAX_IMAGE_PIXELS = limit
-
-
-def _upright(photo: Image.Image) -> Image.Image:
-    """`ImageOps.exif_transpose` also writes the tags back, which fails on one of an odd type."""
-    try:
-        turn = _TURNS.get(photo.getexif().get(ExifTags.Base.Orientation, 1))
-    except Exception:  # viewers pass over tags that they cannot read
-        return photo
-    return photo if turn is None else photo.transpose(turn)
-
-
-def _known_formats() -> list[str]:
-    Image.init()
-    return [name for name in _FORMATS if name in Image.OPEN]
 
 
 def to_input(

@@ -1,12 +1,43 @@
-"""Finding the photos in a folder."""
+"""The photos that a user gives: files, folders of them, and images in memory."""
 
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from typing import Protocol, runtime_checkable
 
-from onnxport._base.problems import Problem, UsageError, counted, listing
+from onnxport._base.problems import Problem, StrPath, UsageError, counted, listing
 from onnxport._base.tree import folders_under
+
+
+@runtime_checkable
+class PillowImage(Protocol):
+    """Stands for `PIL.Image.Image`, which is slow to import."""
+
+    def getexif(self) -> object: ...
+
+
+Photo = StrPath | PillowImage
+Photos = Photo | Sequence[Photo]
+
+
+def photo_name(photo: Photo, number: int | None = None) -> str:
+    """`number` is its place in a list."""
+    if isinstance(photo, PillowImage):
+        return "image" if number is None else f"image[{number}]"
+    return os.fspath(photo)
+
+
+def as_list(photos: Photos | None) -> list[Photo]:
+    return [] if photos is None else [photos] if isinstance(photos, str | os.PathLike | PillowImage) else list(photos)
+
+
+def photos_given(photos: Photos | None, warnings: list[Problem]) -> list[Photo]:
+    """Each folder becomes the photos in it."""
+    found: list[Photo] = []
+    for photo in as_list(photos):
+        found += [photo] if isinstance(photo, PillowImage) else photo_files([os.fspath(photo)], warnings)
+    return found
 
 
 def photo_files(given: Iterable[str], warnings: list[Problem]) -> list[str]:
@@ -16,7 +47,7 @@ def photo_files(given: Iterable[str], warnings: list[Problem]) -> list[str]:
 
 
 def _photos_in(root: str, warnings: list[Problem]) -> list[str]:
-    from onnxport._inputs.photo import is_photo  # Pillow is slow to import
+    from onnxport._inputs.photo_reading import is_photo  # Pillow is slow to import
 
     photos, others = list[str](), list[str]()
     for folder, names in folders_under(root, warnings):

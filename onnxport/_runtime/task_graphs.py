@@ -19,26 +19,26 @@ from onnxport._runtime.ort import OrtError, Session, onnxruntime
 class FolderGraphs:
     """Each graph is loaded when it is first run. `frugal` saves memory and time to start, for a few runs.
 
-    `advice` is for a graph that fails on an input. `time_limit` counts from now, for all runs together.
-    A node that is running when it ends may finish.
+    `advice` is for a graph that fails on an input.
     """
 
-    def __init__(
-        self,
-        folder: Path,
-        *,
-        frugal: bool = False,
-        time_limit: float | None = None,
-        advice: str = "Check the input's size.",
-    ) -> None:
-        self._advice = advice
-        self._folder, self._frugal, self._time_limit = folder, frugal, time_limit
+    def __init__(self, folder: Path, *, frugal: bool = False, advice: str = "Check the input's size.") -> None:
+        self._advice, self._folder, self._frugal = advice, folder, frugal
         self._options = onnxruntime().RunOptions()
-        self._timer = threading.Timer(time_limit or 0, setattr, (self._options, "terminate", True))
-        if time_limit:
-            self._timer.start()
+        self._timer: threading.Timer | None = None
         self._inputs: dict[str, Sequence[TensorSpec]] = {}
         self._sessions: dict[str, Session] = {}
+
+    def limit_time(self, seconds: float) -> None:
+        """They count from now, for all runs together. A node that is running when they end may finish."""
+        self._stop_timer()
+        self._options.terminate = False
+        self._timer = threading.Timer(seconds, setattr, (self._options, "terminate", True))
+        self._timer.start()
+
+    def _stop_timer(self) -> None:
+        if self._timer:
+            self._timer.cancel()
 
     def has(self, graph: str) -> bool:
         return (self._folder / graph).exists()
@@ -58,12 +58,12 @@ class FolderGraphs:
                 self._sessions[graph] = Session(self._folder / graph, frugal=self._frugal)
             return self._sessions[graph].run(feed, self._options)
         except OrtError as error:
-            if self._time_limit and self._options.terminate:
-                raise out_of_time(self._time_limit, self._folder) from None
+            if self._timer and self._options.terminate:
+                raise out_of_time(self._timer.interval, self._folder) from None
             advice = "Try another --opset, or float32." if error.no_kernel else self._advice
             raise InvalidError("does_not_run", f"ONNX Runtime cannot run {graph}: {error}.", advice=advice) from None
 
     def close(self) -> None:
         """Windows cannot move a file that a session still maps."""
-        self._timer.cancel()
+        self._stop_timer()
         self._sessions.clear()

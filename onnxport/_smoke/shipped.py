@@ -25,6 +25,7 @@ from onnxport._formats.task_folder import is_task_folder
 from onnxport._inputs.data import read_samples, user_samples
 from onnxport._inputs.dataset import Dataset
 from onnxport._inputs.labels import labels_from
+from onnxport._inputs.own_scaling import with_own_scaling
 from onnxport._runtime.figures import figures_of
 from onnxport._runtime.ort import OrtError, Session
 from onnxport._smoke.keys import KEYS
@@ -113,7 +114,7 @@ def _run_samples(
     if not given:
         return
     metadata, own = read_metadata(file.model), labels_from(options.get("labels"))
-    dataset = Dataset(report.inputs, metadata, given, options, report.warnings)
+    dataset = Dataset(report.inputs, metadata, given, with_own_scaling(file, options), report.warnings)
     samples = SampleRuns(dataset, labels_to_store(own, report.outputs) if own else metadata.labels, progress)
     samples.alone(session.run, replay)
     report.accuracy = samples.accuracy(replay)

@@ -15,6 +15,7 @@ from onnxport._formats.onnx_file import OnnxFile, declare_shape, input_specs, ou
 from onnxport._inputs.data import UserSamples
 from onnxport._inputs.dataset import Batch, Dataset
 from onnxport._inputs.feeding import InputOptions
+from onnxport._inputs.own_scaling import with_own_scaling
 from onnxport._inputs.samples import Samples, has_plain_inputs, made_up_samples
 from onnxport._inputs.sizes import chosen_sizes, sizes_in
 from onnxport._inputs.texts import with_implied_inputs
@@ -104,8 +105,9 @@ class Pair:
         takes_pixels = [spec.dtype for spec in theirs] == ["uint8"] != [spec.dtype for spec in ours]
         if not (takes_pixels or (metadata.preprocessing and other_metadata.preprocessing)):
             metadata = other_metadata = other_metadata if other_metadata.preprocessing else metadata
-        dataset = Dataset(ours, metadata, given, options, self._warnings)
-        own = {} if takes_pixels and other_metadata.preprocessing else options
+        common = options if metadata.preprocessing else with_own_scaling(self.first, options)
+        dataset = Dataset(ours, metadata, given, common, self._warnings)
+        own = {} if takes_pixels and other_metadata.preprocessing else common
         self._second_photos = Dataset(theirs, other_metadata, given, own, [])
         return Samples([dataset.batch(0, 1)], dataset)
 

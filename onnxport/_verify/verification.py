@@ -23,6 +23,7 @@ from onnxport._formats.recording import Recording
 from onnxport._inputs.data import UserSamples, real_feeds
 from onnxport._inputs.dataset import Dataset
 from onnxport._inputs.matching import unused_arrays, with_zeros
+from onnxport._inputs.own_scaling import with_own_scaling
 from onnxport._inputs.sizes import batch_axes, resized, shapes_at
 from onnxport._inputs.trials import Plan, Trial
 from onnxport._inputs.values import KINDS
@@ -72,7 +73,8 @@ class Verifier:
         self._real = real_feeds(job, specs, metadata)
         self._valid = list(self._real.values())
         add_new(job.warnings, unused_arrays(job.data, specs))
-        dataset = Dataset(specs, metadata, samples, job.photo_options, job.warnings) if samples else None
+        photo_options = with_own_scaling(file, job.photo_options)
+        dataset = Dataset(specs, metadata, samples, photo_options, job.warnings) if samples else None
         self._samples = dataset and SampleRuns(dataset, metadata.labels, job.progress)
         self._real = {} if samples else self._real
         self.accuracy: Accuracy | None = None

@@ -104,6 +104,7 @@ def test_the_time_limit_ends_the_run_of_a_task_folder():
     from onnxport._runtime.task_graphs import FolderGraphs
 
     save(f"{task_folder()}/model.onnx", ENDLESS)
+    (graphs := FolderGraphs(Path("task"))).limit_time(0.2)
     with pytest.raises(onnxport.OnnxportError) as caught:
-        FolderGraphs(Path("task"), time_limit=0.2).run("model.onnx", {"x": np.ones(1, "f")})
+        graphs.run("model.onnx", {"x": np.ones(1, "f")})
     assert codes(caught.value.problems) == ["limit_exceeded"]

@@ -9,8 +9,8 @@ import pytest
 from PIL import Image, ImageOps
 
 from onnxport._base import limits
-from onnxport._inputs.photo import open_photo
 from onnxport._inputs.photo_files import photo_files
+from onnxport._inputs.photo_reading import open_photo
 from onnxport.plugin import InvalidError
 
 PHOTO = Image.fromarray(np.arange(72, dtype=np.uint8).reshape(4, 6, 3))

@@ -8,7 +8,7 @@ from onnxport._base.problems import OnnxportError
 from onnxport._formats.metadata import Metadata, Preprocessing, write_metadata
 from onnxport._formats.onnx_file import read_onnx
 from onnxport._inputs.feeding import load_feed
-from onnxport._inputs.photo import open_photo
+from onnxport._inputs.photo_reading import open_photo
 from tests.check.models import build, save
 from tests.support.running import codes
 

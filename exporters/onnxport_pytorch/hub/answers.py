@@ -25,6 +25,7 @@ from onnxport_pytorch.hub.table import SENTENCES, TASKS, ZERO_SHOT, Medium, Task
 from onnxport_pytorch.libraries import cause_of, require
 
 _TEXT_COUNTS = {"question-answering": (2,), "text-classification": (1, 2)}
+_DRAWN = ("depth-estimation", "object-detection", "semantic-segmentation")
 _BY_TOKEN = ("question-answering", "token-classification")
 """The tasks that read a long text window by window. For the others, no rule joins the windows' answers."""
 
@@ -52,14 +53,17 @@ def answer(folder: TaskFolder, graphs: FolderGraphs, question: Question) -> Answ
 
         tokens = [token for feed in feeds for token in write(folder.path, config, processor, graphs, feed, question)]
         return Answer(text=processor.decode(tokens, skip_special_tokens=True), _arrays={"tokens": np.array(tokens)})
+    fed: Arrays = {}
     if task.name in _BY_TOKEN:
         outputs = windows.run_in_windows(graphs, feeds[0], last_text(processor, encoding, question), limit)
     elif len(feeds) > 1:
         outputs = {"logits": _joined(task, config, question, [graphs.run(MODEL, feed)["logits"] for feed in feeds])}
     else:
-        outputs = graphs.run(MODEL, feeds[0])
+        fed, outputs = graphs.feed_for(MODEL, feeds[0]), graphs.run(MODEL, feeds[0])
     found = READERS.get(task.name, embedding)(Reading(question, config, processor, encoding, outputs))
-    return replace(found, _arrays=outputs)
+    if found.labels and task.name != "object-detection":
+        found.labels = question.likely(found.labels, lambda finding: finding.score)
+    return replace(found, _arrays=outputs, _feed=fed)
 
 
 def _task_of(folder: TaskFolder, graphs: FolderGraphs) -> Task:
@@ -103,9 +107,13 @@ def _check_question(task: Task, question: Question) -> None:
         raise UsageError("wrong_input", f"this folder does {task.name}. Pass --text {wanted[counts]}.")
     options = {
         "--top": (question.top != Question.top, task.name in RANKINGS),
-        "--min-score": (question.min_score != Question.min_score, task.name == "object-detection"),
+        "--min-score": (
+            question.min_score is not None,
+            task.name in (*RANKINGS, "object-detection", "token-classification"),
+        ),
+        "--no-chat-template": (not question.chat_template, task.name == "text-generation"),
         "--max-tokens": (question.max_tokens is not None, task.generates),
-        "--draw": (question.draws, task.name == "depth-estimation"),
+        "--draw": (question.draws, task.name in _DRAWN),
     }
     unused = (flag for flag, (is_given, is_used) in options.items() if is_given and not is_used)
     raise_together(unused_option(flag, f"this folder does {task.name}") for flag in unused)
@@ -134,7 +142,9 @@ def _tokenize(folder: TaskFolder, task: Task, config: Any, tokenizer: Any, quest
             settings |= read_json(folder.path / file, {})
         prompt = (settings.get("prompts") or {}).get(settings.get("default_prompt_name")) or ""
         texts = [(prompt + text).lower() if settings.get("do_lower_case") else prompt + text for text in texts]
-    encoding = tokenizer(*texts, return_special_tokens_mask=True, verbose=False)
+    chat = _as_chat(tokenizer, question) if task.name == "text-generation" else None
+    texts = [chat] if chat else texts
+    encoding = tokenizer(*texts, add_special_tokens=not chat, return_special_tokens_mask=True, verbose=False)
     count = len(encoding["input_ids"])
     if not count:
         raise UsageError("wrong_input", "the text has no tokens. Pass some words with --text.")
@@ -145,6 +155,31 @@ def _tokenize(folder: TaskFolder, task: Task, config: Any, tokenizer: Any, quest
         message = f"the text has {count:,} tokens, and the model reads at most {limit:,}."
         raise UsageError("text_too_long", message, advice="Shorten it, or run each part of it by itself.")
     return encoding, limit
+
+
+def _as_chat(tokenizer: Any, question: Question) -> str | None:
+    """The text as a user's turn, if the model has a template. Transformers fills it in a sandbox.
+
+    A text that starts with one of the template's own markers is a conversation already.
+    """
+    if not (question.chat_template and getattr(tokenizer, "chat_template", None)):
+        return None
+
+    def filled(text: str) -> str:
+        turns = [{"role": "user", "content": text}]
+        return str(tokenizer.apply_chat_template(turns, add_generation_prompt=True, tokenize=False))
+
+    try:
+        frame, chat = filled("?"), filled(question.texts[0])
+    except Exception as error:
+        message = f"the model's chat template cannot be filled ({cause_of(error)})."
+        advice = "Write the whole prompt yourself, and add --no-chat-template."
+        raise InvalidError("bad_config", message, advice=advice) from error
+    markers = [token for token in tokenizer.get_added_vocab() if token.strip() and token in frame]
+    if any(question.texts[0].lstrip().startswith(marker) for marker in markers):
+        return None
+    question.warn("chat_template", "the text was put in the model's chat template, which --no-chat-template omits.")
+    return chat
 
 
 def _sound_feeds(task: Task, extractor: Any, sound: Array) -> list[Arrays]:

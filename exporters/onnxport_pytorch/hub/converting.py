@@ -15,7 +15,7 @@ import torch
 from onnxport._exporting import contract
 from onnxport._formats.clients import MODEL, place_of
 from onnxport._inputs.matching import feed_from
-from onnxport._inputs.photo import open_photo
+from onnxport._inputs.photo_reading import open_photo
 from onnxport._inputs.texts import completed
 from onnxport._runtime.task_graphs import FolderGraphs
 from onnxport._verify.runs import Run

@@ -11,8 +11,11 @@ from typing import Any
 import numpy as np
 import torch
 from numpy.lib.stride_tricks import sliding_window_view
+from PIL.Image import Image
 from transformers.utils.generic import ModelOutput
 
+from onnxport._answers.detections import Detection
+from onnxport._answers.drawing import with_boxes, with_segments
 from onnxport._answers.tasks import Answer, Finding, Question
 from onnxport.graph import Array, Arrays
 from onnxport.plugin import UsageError
@@ -36,9 +39,13 @@ class Reading:
         return ModelOutput({name: torch.tensor(array).float() for name, array in self.outputs.items()})
 
     @property
-    def photo_size(self) -> tuple[int, int]:
+    def photo(self) -> Image:
         assert self.question.image
-        return self.question.image.height, self.question.image.width
+        return self.question.image
+
+    @property
+    def photo_size(self) -> tuple[int, int]:
+        return self.photo.height, self.photo.width
 
     def label(self, index: int) -> str:
         return str(self.config.id2label.get(int(index), index))
@@ -65,7 +72,8 @@ def last_text(tokenizer: Any, encoding: Any, question: Question) -> Array:
 
 
 def embedding(run: Reading) -> Answer:
-    return Answer(embedding_shape=next(run.outputs[name] for name in _EMBEDDINGS if name in run.outputs).shape[1:])
+    values = next(run.outputs[name] for name in _EMBEDDINGS if name in run.outputs)[0]
+    return Answer(embedding=values.tolist(), embedding_shape=values.shape)
 
 
 def _classes(run: Reading) -> Answer:
@@ -128,11 +136,12 @@ def _quote(run: Reading, text: int, first: int, last: int) -> str:
 
 
 def _boxes(run: Reading) -> Answer:
-    (found,) = run.processor.post_process_object_detection(
-        run.tensors, threshold=run.question.min_score, target_sizes=[run.photo_size]
-    )
+    (found,) = run.processor.post_process_object_detection(run.tensors, threshold=0, target_sizes=[run.photo_size])
     rows = sorted(zip(*(found[key].tolist() for key in ("scores", "labels", "boxes")), strict=True), reverse=True)
-    return Answer(labels=[Finding(run.label(label), score, box=box) for score, label, box in rows])
+    boxes = [Detection(index, run.label(index), score, tuple(box)) for score, index, box in rows]
+    boxes = run.question.likely(boxes, lambda box: box.score, are_boxes=True)
+    picture = with_boxes(run.photo, boxes) if run.question.draws else None
+    return Answer(labels=[Finding(str(x), x.score, box=list(x.box)) for x in boxes], _picture=picture)
 
 
 def _areas(run: Reading) -> Answer:
@@ -146,7 +155,11 @@ def _areas(run: Reading) -> Answer:
         classes = outputs.logits.argmax(1)
     shares = np.bincount(classes.ravel(), minlength=1)[: 1 if is_alone else None] / classes.numel()
     order = np.argsort(-shares, kind="stable")[: run.question.top]
-    return Answer(labels=[Finding(run.label(index), float(shares[index])) for index in order])
+    found = Answer(labels=[Finding(run.label(index), float(shares[index])) for index in order])
+    if run.question.draws:
+        names = [run.label(0), "other"] if is_alone else [run.label(index) for index in range(len(shares))]
+        found._picture = with_segments(run.photo, np.squeeze(classes.numpy()), (0, 0, *run.photo.size), names)
+    return found
 
 
 def _depths(run: Reading) -> Answer:

@@ -1,33 +1,35 @@
-"""Answering on a photo for a model that does not say how to prepare one: only if every preset gives the same answer."""
+"""Answering on a photo for a model that does not say how to prepare one: only if every way gives the same answer."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from onnxport._answers.detections import Box
-from onnxport._answers.reading import RunReport
 from onnxport._base.problems import Problem, UsageError, listing
-from onnxport._verify.measure import TOLERANCE, relative_error
+from onnxport._base.specs import Array
 
-_LEAST_OVERLAP = 0.8
+if TYPE_CHECKING:
+    from onnxport._answers.reading import RunReport
+
+_LEAST_OVERLAP, _TOLERANCE = 0.8, 1e-4
 
 
-def require_agreement(reports: Mapping[str, RunReport], shown: str) -> Problem:
-    """`reports` has each preset's. Returns the note for the one that is `shown`."""
-    if all(_agree(reports[shown], other) for other in reports.values()):
-        message = (
-            "the model does not say how to prepare a photo, but every preset gives this answer."
-            f" The scores are those of --preprocess {shown}."
-        )
-        return Problem("preprocessing_assumed", message)
+def require_agreement(reports: Mapping[str, RunReport]) -> Problem:
+    """`reports` has the answer under each set of options. Returns the note for the first, which is the one shown."""
+    flags, shown = next(iter(reports.items()))
+    if all(_agree(shown, other) for other in reports.values()):
+        message = "the model does not say how to prepare a photo, but every usual way gives this answer."
+        return Problem("preprocessing_assumed", f"{message} The scores are those of {flags}.")
+    width = max(map(len, reports))
     raise UsageError(
         "missing_preprocessing",
         "the model does not say how to prepare a photo, and its answer depends on that.",
         advice="Add the way that it was trained with, or give your own --scale, --mean and --std:",
-        details=[f"--preprocess {name:11}  {_answer(report)}" for name, report in reports.items()],
-        file=reports[shown].model,
+        details=[f"{flags:{width}}  {_answer(report)}" for flags, report in reports.items()],
+        file=shown.model,
     )
 
 
@@ -39,7 +41,12 @@ def _agree(first: RunReport, second: RunReport) -> bool:
         )
     if first.top and second.top:
         return first.top[0].index == second.top[0].index
-    return all(relative_error(second.arrays[name], array) <= TOLERANCE for name, array in first.arrays.items())
+    return all(_are_close(array, second.arrays[name]) for name, array in first.arrays.items())
+
+
+def _are_close(one: Array, other: Array) -> bool:
+    slack = _TOLERANCE * np.abs(one[np.isfinite(one)].astype(float)).max(initial=0)
+    return one.shape == other.shape and np.allclose(one, other, rtol=0, atol=slack, equal_nan=True)
 
 
 def _overlap(a: Box, b: Box) -> float:
