@@ -26,7 +26,7 @@ class Change:
     """A sample whose answer changed. Each class is a label, or else a number."""
 
     sample: str
-    truth: str | int
+    truth: str | int | None
     original: str | int
     result: str | int
 

@@ -55,6 +55,8 @@ class SourceOptions:
 
     source: object = None
     _: KW_ONLY
+    report: StrPath | None = None
+    """The page to write. It is about the run and not the model, so it is no key of a manifest."""
     framework: str | None = option("--from", "framework", "The source's framework.", metavar="NAME")
     weights: StrPath | None = option(
         "--weights",

@@ -9,12 +9,13 @@ import click
 import onnxport
 from onnxport._base.options import NOT_FOR_CAPTURE, CaptureOptions, options_of
 from onnxport._cli.export import render
-from onnxport._cli.options import FILE, api_arguments, export_option, report_options, together
+from onnxport._cli.options import FILE, api_arguments, export_option, page_option, report_options, together
 
 
 @click.command("capture", context_settings={"allow_interspersed_args": False})
 @click.argument("source", nargs=-1, type=FILE, metavar="-- SCRIPT.py [ARGUMENT]...")
 @together(*(export_option(name) for name in options_of(CaptureOptions) if name not in NOT_FOR_CAPTURE))
+@page_option
 @report_options
 def command(as_json: bool, verbose: bool, **options: Any) -> None:
     """Run a project's own script, and convert the model that it calls.

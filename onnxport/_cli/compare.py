@@ -10,19 +10,18 @@ import click
 import onnxport
 from onnxport._cli.figures import accuracy_rows, figure_rows, show_sizes, show_verdict, similarity_rows
 from onnxport._cli.input_options import input_options
-from onnxport._cli.options import FILE, answer_options, api_arguments, export_option, report_options
+from onnxport._cli.options import FILE, answer_options, api_arguments, export_option, page_option, report_options
 from onnxport._cli.runtime_options import runtime_options, runtimes_option
 
 if TYPE_CHECKING:
     from onnxport._verify.results import RuntimeResult
 
-_INPUTS = {"image": "the photo", "data": "the data", "random": "random input"}
 _LONGEST_REASON = 160
 
 
 @click.command("compare")
-@click.argument("model", metavar="MODEL.onnx", type=FILE)
-@click.argument("other", metavar="[OTHER.onnx]", type=FILE, required=False)
+@click.argument("model", metavar="MODEL.onnx|FOLDER", type=FILE)
+@click.argument("other", metavar="[OTHER]", type=FILE, required=False)
 @runtimes_option("The runtimes that must load the model and agree.  [default: try every installed one]")
 @input_options
 @export_option("tolerance")
@@ -30,6 +29,7 @@ _LONGEST_REASON = 160
 @export_option("truth")
 @export_option("max_accuracy_drop")
 @runtime_options
+@page_option
 @report_options
 def command(as_json: bool, verbose: bool, **options: Any) -> None:
     """Run a model in several runtimes, or two models in one, and find where they disagree.
@@ -55,7 +55,10 @@ def command(as_json: bool, verbose: bool, **options: Any) -> None:
 
 def _render(report: onnxport.CompareReport) -> None:
     from onnxport._cli.terminal import say, table
+    from onnxport._verify.runtimes import INPUTS
 
+    for part in report.graphs:
+        _render(part)
     if report.other is not None:
         _render_pair(report)
     if not report.runtimes:
@@ -63,7 +66,7 @@ def _render(report: onnxport.CompareReport) -> None:
     reference = "its recorded outputs" if report.reference == "recorded" else "unoptimised ONNX Runtime"
     reference += f", {origin}" if (origin := report.verification.origin) else ""
     device = "" if report.device == "cpu" else f", on {report.device}"
-    say(f"{report.model} on {_INPUTS[str(report.input)]}{device}, against {reference} (tolerance {report.tolerance:g})")
+    say(f"{report.model} on {INPUTS[str(report.input)]}{device}, against {reference} (tolerance {report.tolerance:g})")
     rows = [
         (row.name, row.version or "-", row.status.replace("_", " "), _error(row), _details(row))
         for row in report.runtimes

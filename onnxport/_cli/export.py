@@ -11,7 +11,7 @@ import click
 import onnxport
 from onnxport._base.options import ExportOptions
 from onnxport._cli.figures import accuracy_rows, show_sizes, show_verdict
-from onnxport._cli.options import FILE, api_arguments, declared_options, report_options
+from onnxport._cli.options import FILE, api_arguments, declared_options, page_option, report_options
 
 if TYPE_CHECKING:
     from onnxport._base.specs import TensorSpec
@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 @click.command("export")
 @click.argument("source", required=False, type=FILE)
 @declared_options(ExportOptions)
+@page_option
 @report_options
 def command(as_json: bool, verbose: bool, **options: Any) -> None:
     """Convert a model to ONNX, check it and verify it.

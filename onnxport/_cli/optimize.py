@@ -17,7 +17,7 @@ from onnxport._cli.figures import (
     similarity_rows,
 )
 from onnxport._cli.input_options import pixel_options
-from onnxport._cli.options import FILE, answer_options, api_arguments, export_option, report_options
+from onnxport._cli.options import FILE, answer_options, api_arguments, export_option, page_option, report_options
 
 
 @click.command("optimize")
@@ -58,6 +58,7 @@ from onnxport._cli.options import FILE, answer_options, api_arguments, export_op
 @export_option("dims")
 @click.option("--tolerance", type=float, help="Largest error of the steps that keep the precision.  [default: 1e-4]")
 @export_option("external_data")
+@page_option
 @report_options
 def command(as_json: bool, verbose: bool, more_photos: tuple[str, ...], **options: Any) -> None:
     """Make an ONNX model smaller or faster, and measure what it cost.

@@ -45,6 +45,12 @@ def report_options(function: F) -> F:
     )(function)
 
 
+def page_option(function: F) -> F:
+    """Adds the parameter `report`."""
+    help = "Also write the report as one web page, even if the command fails."
+    return click.option("--report", type=FILE, metavar="PAGE.html", help=help)(function)
+
+
 def answer_options(function: F) -> F:
     """Adds the limits on a lower precision, and the texts that judge it."""
     similarity = "The least cosine with the original.  [default: 0.999 for fp16, 0.99 for int8, 0.98 for int4]"

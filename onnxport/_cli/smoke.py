@@ -7,7 +7,7 @@ from typing import Any
 
 import click
 
-from onnxport._cli.options import FILE, report_options
+from onnxport._cli.options import FILE, page_option, report_options
 
 
 @click.command("smoke")
@@ -21,6 +21,7 @@ from onnxport._cli.options import FILE, report_options
 @click.option("--record", is_flag=True, help="Save each framework's own results, for later runs without it.")
 @click.option("--junit", type=FILE, metavar="FILE", help="Write a JUnit XML report.")
 @click.option("--markdown", type=FILE, metavar="FILE", help="Write a Markdown summary.")
+@page_option
 @report_options
 def command(as_json: bool, verbose: bool, **options: Any) -> None:
     """Export, check and verify every model of a manifest.
@@ -42,12 +43,15 @@ def command(as_json: bool, verbose: bool, **options: Any) -> None:
     from onnxport._base.problems import start_logging
     from onnxport._cli.smoke_display import live_table, log_lines, show_report
     from onnxport._cli.streams import obeys_escapes
-    from onnxport._cli.terminal import conclude
+    from onnxport._cli.terminal import conclude, note_command_line
     from onnxport._commands.smoke import COMMANDS
+    from onnxport._pages.writing import with_page
+    from onnxport._smoke.results import SmokeReport
     from onnxport._smoke.suite import SmokeOptions, run_suite
 
     start_logging(verbose, as_text=True)
+    note_command_line()
     live = obeys_escapes(sys.stderr) and not verbose
     with live_table() if live else log_lines(err=as_json) as watch:
-        report = run_suite(SmokeOptions(**options), COMMANDS, watch)
+        report = with_page("smoke", options, lambda: run_suite(SmokeOptions(**options), COMMANDS, watch), SmokeReport)
     conclude(report, lambda: show_report(report, with_table=live), as_json=as_json)

@@ -7,6 +7,8 @@ import os
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
+from functools import partial
 from typing import NoReturn, TextIO, TypeVar
 
 import click
@@ -110,6 +112,7 @@ def execute(
     """
     result: R | None = None
     stopped = Report()
+    note_command_line()
     try:
         with (
             diverted_output(verbose) as stream,
@@ -120,7 +123,20 @@ def execute(
             result = work(progress)
     except KeyboardInterrupt:
         stopped = Report(status="interrupted", problems=[Problem("interrupted", "interrupted before it was done.")])
+    if result is None and (context := click.get_current_context()).params.get("report"):  # the command wrote no page
+        from onnxport._pages.writing import with_page
+
+        stopped = with_page(str(context.info_name), context.params, partial(replace, stopped), Report)
     conclude(result or stopped, (lambda: render(result)) if result else None, as_json=as_json)
+
+
+def note_command_line() -> None:
+    """For the page, if there is one."""
+    if click.get_current_context().params.get("report"):
+        from onnxport._base.shell import shell_words
+        from onnxport._pages.writing import COMMAND_LINE
+
+        COMMAND_LINE.set(shell_words(["onnxport", *sys.argv[1:]]))
 
 
 def execute_script(

@@ -29,6 +29,7 @@ from onnxport._exporting.jobs import make_job
 from onnxport._exporting.renaming import new_names
 from onnxport._formats.ownership import refuse_model_overwrite
 from onnxport._formats.sniff import head
+from onnxport._pages.writing import writes_page
 
 __all__ = ["CaptureReport", "capture"]
 _LOADS_WEIGHTS = re.compile(rb"load_(state_dict|npz|hdf5)\(")
@@ -40,6 +41,7 @@ class _Arguments(CaptureOptions):
     on_output: Callable[[str], None] = log.debug
 
 
+@writes_page
 @takes_fields_of(_Arguments)
 def capture(options: _Arguments) -> CaptureReport:
     """Run a script, and convert the model that it calls. The arguments are the options of `onnxport capture`.

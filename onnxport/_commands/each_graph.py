@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from pathlib import Path
 from typing import TypeVar
 
 from onnxport._base.problems import Report, StrPath
@@ -13,10 +12,10 @@ T = TypeVar("T")
 R = TypeVar("R", bound=Report)
 
 
-def graphs_of(path: StrPath) -> list[Path]:
+def graphs_of(path: StrPath) -> Sequence[StrPath]:
     """The graphs of a task folder, or else the path itself."""
     if not is_task_folder(path):
-        return [Path(path)]
+        return [path]
     require_complete(folder := read_folder(path))
     return folder.models
 

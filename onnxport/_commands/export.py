@@ -18,6 +18,7 @@ from onnxport._exporting.pipeline import ExportReport, Fuser
 from onnxport._exporting.single_file import FileExport
 from onnxport._formats.onnx_file import require_utf8
 from onnxport._formats.ownership import refuse_stranger
+from onnxport._pages.writing import writes_page
 from onnxport._verify.measure import check_tolerance
 from onnxport._verify.replay import Replay
 
@@ -29,6 +30,7 @@ class _Arguments(ExportOptions):
     progress: Progress = no_progress
 
 
+@writes_page
 @takes_fields_of(_Arguments)
 def export(options: _Arguments) -> ExportReport:
     """Convert `source` to the ONNX file `output`. The arguments are the options of `onnxport export`.

@@ -17,12 +17,14 @@ from onnxport._formats.ownership import refuse_stranger
 from onnxport._inputs.data import read_samples, user_samples
 from onnxport._inputs.labels import labels_from
 from onnxport._optimize.request import INT4_OPSET, OptimizeReport, Request
+from onnxport._pages.writing import writes_page
 from onnxport._verify.criteria import PRECISIONS, Criteria
 from onnxport._verify.measure import check_tolerance
 
 __all__ = ["OptimizeReport", "optimize"]
 
 
+@writes_page
 @checks_types
 def optimize(
     model: StrPath,
@@ -55,6 +57,7 @@ def optimize(
     std: float | str | Sequence[float] | None = None,
     tolerance: float | None = None,
     external_data: bool = False,
+    report: StrPath | None = None,
     progress: Progress = no_progress,
 ) -> OptimizeReport:
     """Rewrite an ONNX file or a task folder as `output`. The arguments are the options of `onnxport optimize`.
@@ -65,8 +68,8 @@ def optimize(
     from onnxport._optimize.file import optimize_file  # onnx_ir is slow to import, and `smoke` imports this module
     from onnxport._optimize.folder import adds_to, optimize_folder
 
-    report = OptimizeReport(model=os.fspath(model))
-    with reporting(report):
+    result = OptimizeReport(model=os.fspath(model))
+    with reporting(result):
         check_tolerance(tolerance)
         photo_options: dict[str, object] = {"preprocess": preprocess, "size": size, "resize": resize}
         photo_options |= {"interpolation": interpolation, "channels": channels}
@@ -76,7 +79,7 @@ def optimize(
             prefer=prefer,
             fuse=fuse,
             text_file=text_file,
-            samples=user_samples(read_samples(data), path_list(images), truth, max_accuracy_drop, report.warnings),
+            samples=user_samples(read_samples(data), path_list(images), truth, max_accuracy_drop, result.warnings),
             labels=labels_from(labels),
             label_file=labels if isinstance(labels, str | os.PathLike) else None,
             photo_options={key: value for key, value in photo_options.items() if value is not None},
@@ -94,14 +97,14 @@ def optimize(
         target = default if output is None else Path(output)
         require_utf8(target)
         if os.path.isdir(model):
-            optimize_folder(Path(model), target, request, report)
+            optimize_folder(Path(model), target, request, result)
         else:
             if output is None:
                 refuse_stranger(target)
-            optimize_file(Path(model), target, request, report)
-    if report.status != "usage":
-        report.problems = [replace(problem, file=problem.file or report.model) for problem in report.problems]
-    return report
+            optimize_file(Path(model), target, request, result)
+    if result.status != "usage":
+        result.problems = [replace(problem, file=problem.file or result.model) for problem in result.problems]
+    return result
 
 
 def _check_request(request: Request) -> None:

@@ -7,6 +7,7 @@ from onnxport._commands.check import check
 from onnxport._commands.compare import compare
 from onnxport._commands.export import export
 from onnxport._commands.optimize import optimize
+from onnxport._pages.writing import writes_page
 from onnxport._smoke.child import Commands
 from onnxport._smoke.results import SmokeReport
 from onnxport._smoke.suite import SmokeOptions, run_suite
@@ -16,6 +17,7 @@ __all__ = ["COMMANDS", "SmokeReport", "smoke"]
 COMMANDS = Commands(export=export, optimize=optimize, check=check, compare=compare)
 
 
+@writes_page
 @takes_fields_of(SmokeOptions)
 def smoke(options: SmokeOptions) -> SmokeReport:
     """Export, check and verify each model of a manifest. The arguments are the options of `onnxport smoke`.

@@ -27,10 +27,14 @@ from onnxport._exporting.contract import Exporter
 from onnxport._exporting.settings_files import with_files_read
 from onnxport._formats.ownership import split_key
 from onnxport._formats.sniff import head, looks_like_onnx, require_file
+from onnxport._formats.task_folder import is_task_folder
 
 
 def choose_exporter(job: Job, framework: str | None) -> tuple[str, Exporter, Job]:
     """The framework, its exporter, and the job, whose source is now the model's file if it was a folder."""
+    if job.source and is_task_folder(job.source):
+        message = "this is a task folder of ONNX models already. Try `onnxport check` or `onnxport run` on it."
+        raise UsageError("already_onnx", message, file=job.source)
     candidates = recognising(job) if framework is None else [framework]
     if job.source and os.path.isdir(job.source) and not set(candidates) & set(recognising(job)):
         job, candidates = _look_inside(job, Path(job.source), candidates)

@@ -245,6 +245,9 @@ class FileExport(Pipeline):
             )
             try:
                 verifier.verify(self.replay, required=options.verify == "require" and not brief)
+                if options.report is not None and not brief:
+                    job.progress("Measuring each layer's error")
+                    verifier.measure_layers()
             finally:
                 self.report.verification, self.report.accuracy = verifier.result, verifier.accuracy
                 self._recording = verifier.recording

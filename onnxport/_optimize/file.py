@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from pathlib import Path
 from typing import cast
 
@@ -11,6 +12,7 @@ from onnxport._formats.ownership import refuse_foreign_data, refuse_model_overwr
 from onnxport._formats.publish import publish
 from onnxport._formats.writer import data_path
 from onnxport._inputs.feeding import InputOptions, files_read
+from onnxport._inputs.own_scaling import with_own_scaling
 from onnxport._optimize.pipeline import Pipeline
 from onnxport._optimize.request import OptimizeReport, Request
 from onnxport._optimize.sampling import with_texts
@@ -19,6 +21,8 @@ from onnxport._optimize.sampling import with_texts
 def optimize_file(model: Path, target: Path, request: Request, report: OptimizeReport) -> None:
     file = open_model(model)
     request = with_texts(request, file, model.parent)
+    if request.samples.photos:
+        request = replace(request, photo_options=with_own_scaling(file, request.photo_options))
     options = cast(InputOptions, {**request.photo_options, "labels": request.label_file})
     read = [*files_read(file, options), *request.samples.files]
     refuse_model_overwrite(target, read)

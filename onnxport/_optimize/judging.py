@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from onnxport._answers.accuracy import Scoring
+from onnxport._answers.changes import changed_photos
 from onnxport._base.problems import InvalidError, UsageError
 from onnxport._formats.metadata import read_metadata
 from onnxport._formats.onnx_file import OnnxFile
@@ -50,9 +51,10 @@ class Judging:
         """The figures also go into the report. None without finite values, as verification has reported."""
         labels, dataset = read_metadata(file.model).labels, self.samples.dataset
         scoring = Scoring(dataset, labels, self.original.labels) if dataset and dataset.truth else None
-        tally = Tally(Purpose.of(file.model, labels))
+        tally, report.changed = Tally(Purpose.of(file.model, labels)), []
         for batch, got, want in self._runs(file, "Measuring"):
             tally.add(got, want, batch.rows, batch.feed)
+            report.changed += changed_photos(dataset, batch, got, want, labels)
             if scoring:
                 scoring.add(batch, got, self.original.on_own_photo(batch) or want)
         report.accuracy = scoring.accuracy() if scoring else None

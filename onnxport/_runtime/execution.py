@@ -77,6 +77,8 @@ class NodeRun:
     duration: float
     run: int = 0
     """Which of the profiled runs it belongs to, or -1 for one that was not recorded to its end."""
+    shape: Sequence[int] | None = None
+    """Of its first result."""
 
 
 class _Reply(TypedDict, total=False):

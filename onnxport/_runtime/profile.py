@@ -5,7 +5,6 @@ from __future__ import annotations
 import json
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from statistics import median
 
@@ -18,22 +17,13 @@ from onnxport.graph._finish import HELPER_MARK
 _TRACE_START = b'{"traceEvents": [{"ph": "M", "name": "process_name", "pid": 1, "args": {"name": '
 
 
-@dataclass(frozen=True)
-class Layer:
-    name: str
-    ops: list[str]
-    ms: float
-    """The time that the node takes in a median run."""
-    share: float
+def layer_of(node: str, op: str) -> str:
+    layer, _, helper = node.rpartition(HELPER_MARK)
+    return layer if layer and helper.startswith(op) else node
 
 
-def layer_of(node: NodeRun) -> str:
-    layer, _, helper = node.name.rpartition(HELPER_MARK)
-    return layer if layer and helper.startswith(node.op) else node.name
-
-
-def layer_times(nodes: Sequence[NodeRun], runs: int) -> list[Layer]:
-    """The slowest first. A Loop or an If is not charged for the nodes inside it."""
+def layer_times(nodes: Sequence[NodeRun]) -> dict[str, tuple[float, list[str]]]:
+    """Each layer's milliseconds in a run, and its operators. A Loop or an If is not charged for the nodes inside it."""
     durations = defaultdict(list)
     for node in nodes:
         durations[node.name].append(node.duration)
@@ -45,14 +35,13 @@ def layer_times(nodes: Sequence[NodeRun], runs: int) -> list[Layer]:
         while around and node.start >= around[-1].start + around[-1].duration:
             around.pop()
         if around:
-            micros[layer_of(around[-1])] -= typical[node.name]
-        micros[layer_of(node)] += typical[node.name]
-        ops[layer_of(node)][node.op] = None
+            micros[layer_of(around[-1].name, around[-1].op)] -= typical[node.name]
+        micros[layer_of(node.name, node.op)] += typical[node.name]
+        ops[layer_of(node.name, node.op)][node.op] = None
         if node.op in ("If", "Loop", "Scan"):
             around.append(node)
-    total = sum(micros.values()) or 1
-    layers = [Layer(name, list(ops[name]), spent / runs / 1e3, spent / total) for name, spent in micros.items()]
-    return sorted(layers, key=lambda layer: -layer.ms)
+    runs = len({node.run for node in nodes})
+    return {name: (spent / runs / 1e3, list(ops[name])) for name, spent in micros.items()}
 
 
 def default_trace(model: Path) -> Path:
@@ -69,6 +58,6 @@ def write_trace(nodes: Sequence[NodeRun], title: str, path: Path) -> None:
     for node in nodes:
         span = {"ph": "X", "ts": node.start, "dur": node.duration, "pid": 1, "tid": 1}
         details = {"node": node.name, "op": node.op, "device": node.device}
-        events.append({"name": layer_of(node), "cat": node.op, **span, "args": details})
+        events.append({"name": layer_of(node.name, node.op), "cat": node.op, **span, "args": details})
     with replacing(path) as staged:
         staged.write_text(json.dumps({"traceEvents": events, "displayTimeUnit": "ms"}), encoding="utf-8")

@@ -12,7 +12,8 @@ from onnxport._base.specs import Arrays, TensorSpec
 from onnxport._formats.onnx_file import OnnxFile
 from onnxport._runtime.execution import BUILT_IN, RuntimeFailed, TimeLimits, blamed, numeric_outputs, run_model
 from onnxport._runtime.harness_worker import time_calls
-from onnxport._runtime.profile import Layer, layer_times, write_trace
+from onnxport._runtime.layers import Layer, layers_of
+from onnxport._runtime.profile import write_trace
 from onnxport._runtime.timing import Timing, turns
 
 _PROFILED_RUNS = 10
@@ -26,11 +27,14 @@ class BenchReport(Report):
     """None where each runtime chose for itself."""
     batch: int | None = None
     inputs: list[TensorSpec] = field(default_factory=list)
+    outputs: list[TensorSpec] = field(default_factory=list)
     runtimes: list[Timing] = field(default_factory=list)
     source: Timing | None = None
     layers: list[Layer] = field(default_factory=list)
     """From ONNX Runtime with its optimiser off, the slowest first."""
     trace: Path | None = None
+    graphs: list[BenchReport] = field(default_factory=list)
+    """For a task folder with several graphs, the report of each."""
 
 
 @dataclass
@@ -106,11 +110,10 @@ class Race:
             outputs=self.wanted,
             time_limits=self.time_limits,
         )
-        recorded = {node.run for node in done.profile or []}
-        if -1 in recorded:
+        if any(node.run == -1 for node in done.profile or []):
             message = "one run has more nodes than ONNX Runtime's profiler records, so the layers cover only its start."
             report.warnings.append(Problem("profile_cut_short", f"{message} Profile a shorter input, with --dim."))
-        report.layers = layer_times(done.profile or [], max(len(recorded), 1))
+        report.layers = sorted(layers_of(self.file.model, done.profile or []), key=lambda layer: -(layer.ms or 0))
         write_trace(done.profile or [], f"{self.file.path.name} in ONNX Runtime, optimiser off", trace)
         report.trace = trace
 

@@ -19,7 +19,7 @@ from onnxport._inputs.roles import Role
 from onnxport._inputs.sizes import sizes_in
 from onnxport._verify.evidence import Evidence
 from onnxport._verify.judge import Judge
-from onnxport._verify.measure import Difference, flattened
+from onnxport._verify.measure import Difference, LayerError, flattened
 from onnxport._verify.runs import LeftOut, Reason, Run, Verdict
 
 _WARNINGS: dict[Reason, tuple[str, str]] = {
@@ -65,6 +65,8 @@ class Verification:
     """How many made-up inputs proved nothing about some output, because they are unstable or extreme."""
     limits: dict[str, int] = field(default_factory=dict)
     """For a dynamic axis, the size from which the source may compute something else, so that the model fails."""
+    layers: list[LayerError] = field(default_factory=list)
+    """On the input that differs or else, if a page is written, on the first one."""
 
     @property
     def against(self) -> str:
@@ -117,7 +119,7 @@ class Comparison:
             counts = verdict.failure or run.origin != "extreme"
             result.max_error = max(result.max_error or 0.0, verdict.error if counts else 0.0)
             if verdict.failure:
-                result.verdict = "differs"
+                result.verdict, result.layers = "differs", list(verdict.layers)
                 return run
             self._add(run)
             del run  # its arrays may be large, and the next run's are about to be made

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
+from onnxport._answers.accuracy import Change
 from onnxport._base.problems import Problem, Report, UsageError, add_new, listing
 from onnxport._verify.answers import Agreement
 from onnxport._verify.columns import Columns
@@ -48,6 +49,8 @@ class LoweredReport(Report):
     """What those answers are, such as `top classes` or `detections`."""
     perplexity: Perplexity | None = None
     max_perplexity: float | None = None
+    changed: list[Change] = field(default_factory=list)
+    """The photos whose likeliest class changed."""
     max_error: float | None = None
     """The largest error on the samples, as a share of the original's largest value."""
 

@@ -6,12 +6,13 @@ from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+import numpy as np
 import onnx
 
 from onnxport._base.specs import Array, Arrays
 from onnxport._runtime.execution import RuntimeFailed
 from onnxport._runtime.ort import Session
-from onnxport._verify.measure import describe, relative_error
+from onnxport._verify.measure import LayerError, describe, relative_error
 
 Side = Callable[[Sequence[str]], Arrays]
 """Gives the named inner tensors, for the feed on which the results differed."""
@@ -35,24 +36,39 @@ class Divergence:
 
 
 def first_divergence(
-    graph: onnx.GraphProto, names: Collection[str], candidate: Side, reference: Side, differs: Test
-) -> Divergence | None:
-    """Compare the named tensors in the graph's order. Those that the reference does not give are passed over."""
+    graph: onnx.GraphProto,
+    names: Collection[str],
+    candidate: Side,
+    reference: Side,
+    differs: Test,
+    *,
+    same_shapes: bool = False,
+) -> tuple[Divergence | None, list[LayerError]]:
+    """Compare the named tensors in the graph's order, and also give the error of each that was looked at.
+
+    Those that the reference does not give are passed over and, with `same_shapes`, those that have another shape.
+    """
+    errors: dict[str, float] = {}
     makers = {name: node for node in graph.node for name in node.output if name in names}
     want = reference(list(makers)) if makers else {}
 
     def first_among(some: Sequence[str]) -> Divergence | None:
         got = candidate(some) if some else {}
+        some = [name for name in some if isinstance(want[name], np.ndarray) and isinstance(got[name], np.ndarray)]
+        some = [name for name in some if not same_shapes or got[name].shape == want[name].shape]
+        errors.update({name: relative_error(got[name], want[name]) for name in some})
         wrong = (name for name in some if differs(name, got[name], want[name]))
         return next((_described(name, makers[name], got[name], want[name]) for name in wrong), None)
 
     ordered = [name for name in makers if name in want]
     try:
-        return first_among(ordered)
+        first = first_among(ordered)
     except RuntimeFailed as error:
         if error.kind == "timed_out":
             raise
-    return _bisect(ordered, makers, [info.name for info in graph.output], first_among)
+        first = _bisect(ordered, makers, [info.name for info in graph.output], first_among)
+    tensor = first and first.tensor
+    return first, [LayerError(x, makers[x].op_type, errors[x], x == tensor) for x in ordered if x in errors]
 
 
 def _bisect(

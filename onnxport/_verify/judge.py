@@ -96,7 +96,7 @@ class _Examination:
         for name in self._want:
             if failure := self._failure_of(name):
                 verdict.error, verdict.failure = max(verdict.error, failure.error), failure
-                verdict.layer = self._stretches.layer
+                verdict.layer, verdict.layers = self._stretches.layer, self._stretches.errors
                 break
         return verdict
 

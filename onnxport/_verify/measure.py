@@ -72,6 +72,17 @@ class Difference:
     description: str
 
 
+@dataclass
+class LayerError:
+    """How far a candidate is from its reference at one inner tensor."""
+
+    name: str
+    op: str
+    error: float
+    diverges: bool = False
+    """Whether this is the first divergence."""
+
+
 def differences(got: Mapping[str, Array], want: Mapping[str, Array]) -> list[Difference]:
     """One entry for each tensor of `want`, by the plain measure. `Judge` decides whether outputs are right."""
     return [describe(name, got[name], expected, relative_error(got[name], expected)) for name, expected in want.items()]

@@ -12,21 +12,20 @@ from onnxport._formats.onnx_file import OnnxFile, computed_from
 from onnxport._runtime.ort import OrtError
 from onnxport._verify.criteria import dissimilarity_of_one
 from onnxport._verify.divergence import Divergence, Side, first_divergence, in_onnx_runtime
+from onnxport._verify.measure import LayerError
 from onnxport._verify.similarity import Similarity, Tally, show_similarity
 
 
 def first_parting(
     files: Sequence[OnnxFile], feeds: Sequence[Arrays], tolerance: float, min_similarity: float | None
-) -> Divergence | None:
+) -> tuple[Divergence | None, list[LayerError]]:
     """The first that is less similar than `min_similarity` or, without one, is off by more than `tolerance`.
 
-    Tensors that share only a name, and not a shape, are passed over.
+    The errors of all tensors follow. Those that share only a name, and not a shape, are passed over.
     """
     measured: dict[str, Similarity] = {}
 
     def differs(name: str, got: Array, want: Array) -> bool:
-        if not (isinstance(got, np.ndarray) and isinstance(want, np.ndarray)) or got.shape != want.shape:
-            return False
         if want.dtype.kind not in "biuf" or not np.isfinite(want).any():
             return False
         measured[name] = found = Tally().add({name: got}, {name: want}, 1).result()
@@ -35,12 +34,13 @@ def first_parting(
     first, second = (set(computed_from(feed, file.model.graph)) for file, feed in zip(files, feeds, strict=True))
     reference, candidate = map(_as_used, files, feeds)
     try:
-        parting = first_divergence(files[0].model.graph, first & second, candidate, reference, differs)
+        graph, shared = files[0].model.graph, first & second
+        parting, errors = first_divergence(graph, shared, candidate, reference, differs, same_shapes=True)
     except OrtError:
-        return None
+        return None, []
     if parting:
         parting.similarity = measured[parting.tensor].similarity
-    return parting
+    return parting, errors
 
 
 def show_parting(parting: Divergence) -> str:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -13,7 +13,7 @@ from onnxport._base.specs import Array, Arrays
 from onnxport._formats.onnx_file import OnnxFile, read_onnx
 from onnxport._runtime.ort import Session
 from onnxport._verify.closeness import Standard, count_apart
-from onnxport._verify.measure import relative_error
+from onnxport._verify.measure import LayerError, relative_error
 from onnxport._verify.outputs import Outputs
 
 _PREFIX = "restarted/"
@@ -34,6 +34,8 @@ class Stretches:
     """The end of the first stretch that is wrong."""
     error: float = 0.0
     """What the stretches' rounding adds up to in the outputs. They run without the runtime's optimiser."""
+    errors: Sequence[LayerError] = ()
+    """At the end of each stretch, when the model runs whole."""
 
     def explain(self, error: float, tolerance: float) -> bool:
         """A far larger error comes from the optimiser, with which users will run the model."""
@@ -60,16 +62,22 @@ def restart(path: Path, feed: Arrays, inner: Mapping[str, Sequence[Array]], tole
         drifts |= {name: max(drift, drifts.get(name, 0)) for name in node.output}
     error = max((relative_error(ours[out.name], theirs[out.name]) for out in outputs if out.name in theirs), default=0)
     error = max([error, *(_LEVELS / max(_FEWEST_LEVELS, np.ptp(ours[n].astype(int))) for n in levels if ours[n].size)])
+    misshapen = {name for name in made if name not in cuts and len(inner[name]) == 1}
+    errors = [
+        LayerError(name, node.op_type, relative_error(ours[name], theirs[name]))
+        for node in file.model.graph.node
+        for name in node.output
+        if name in cuts or name in misshapen
+    ]
     ours = _from_cuts(file, feed, cuts) if cuts else {}
 
-    misshapen = [name for name in made if name not in cuts and len(inner[name]) == 1]
     for limit in (tolerance, tolerance / _STRICTER):
         for name in made:
             allowed = max(limit, drifts.get(name, 0))
             standard = Standard(tolerance=allowed, arithmetic=tolerance, maker=outputs.maker_of(name).op_type)
             if name in misshapen or (name in cuts and count_apart(ours[_PREFIX + name], cuts[name], standard)):
-                return Stretches(layer=name)
-    return Stretches(agree=all(output.name in cuts for output in outputs), error=error)
+                return Stretches(layer=name, errors=[replace(x, diverges=x.name == name) for x in errors])
+    return Stretches(agree=all(output.name in cuts for output in outputs), error=error, errors=errors)
 
 
 def _from_cuts(file: OnnxFile, feed: Arrays, cuts: Arrays) -> Arrays:

@@ -7,11 +7,13 @@ from typing import Literal
 
 from onnxport._answers.accuracy import Accuracy
 from onnxport._answers.classes import Prediction
+from onnxport._base.specs import TensorSpec
 from onnxport._runtime.execution import Failure
 from onnxport._runtime.figures import Figures
 from onnxport._verify.comparison import Verification
 from onnxport._verify.criteria import LoweredReport
 from onnxport._verify.divergence import Divergence
+from onnxport._verify.measure import LayerError
 
 
 @dataclass(kw_only=True)
@@ -25,6 +27,8 @@ class RuntimeResult:
     """What went wrong, in words."""
     top_class: Prediction | None = None
     divergence: Divergence | None = None
+    layers: list[LayerError] = field(default_factory=list)
+    """Against ONNX Runtime with its optimiser off, if the runtime differs or a page is written."""
     cpu_nodes: list[str] = field(default_factory=list)
     """The nodes that ran on the CPU although another device was asked for."""
 
@@ -32,6 +36,10 @@ class RuntimeResult:
 @dataclass(kw_only=True)
 class CompareReport(LoweredReport):
     model: str | None = None
+    inputs: list[TensorSpec] = field(default_factory=list)
+    outputs: list[TensorSpec] = field(default_factory=list)
+    graphs: list[CompareReport] = field(default_factory=list)
+    """For a task folder with several graphs, the report of each."""
     input: str | None = None
     """`image`, `data` or `random`."""
     reference: str | None = None

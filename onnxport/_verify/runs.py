@@ -8,7 +8,7 @@ from typing import Any, Literal
 
 from onnxport._base.specs import Arrays
 from onnxport._inputs.samples import Samples
-from onnxport._verify.measure import Difference
+from onnxport._verify.measure import Difference, LayerError
 from onnxport._verify.reference import Reference
 
 Reason = Literal["tie", "boundary", "noise", "amplified", "printed", "saturated"]
@@ -40,6 +40,8 @@ class Verdict:
     failure: Difference | None = None
     layer: str | None = None
     """Where a failure begins, if the reference can show that."""
+    layers: Sequence[LayerError] = ()
+    """For a failure, the error of each layer that the reference can give."""
     agreed: dict[str, float] = field(default_factory=dict)
     """The arrays that agree, each with the precision to which it was recorded, or 0."""
     unstable: list[str] = field(default_factory=list)

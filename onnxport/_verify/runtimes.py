@@ -14,7 +14,7 @@ import onnx
 from onnxport._answers.classes import Prediction, top_classes
 from onnxport._base.problems import InvalidError, Problem, Progress, Status, UnavailableError, add_new, listing
 from onnxport._base.specs import Arrays
-from onnxport._formats.onnx_file import OnnxFile, computed_from, input_specs, opset_of
+from onnxport._formats.onnx_file import OnnxFile, computed_from, input_specs, opset_of, output_specs
 from onnxport._formats.opening import open_model
 from onnxport._inputs.feeding import Feed, InputOptions, load_feed
 from onnxport._inputs.sizes import sizes_in
@@ -22,12 +22,13 @@ from onnxport._inputs.trials import InputHints, Plan
 from onnxport._runtime.execution import BUILT_IN, Loaded, RuntimeFailed, TimeLimits, all_runtimes, run_model, runtime_of
 from onnxport._verify.cases import Case
 from onnxport._verify.comparison import Comparison
-from onnxport._verify.divergence import Divergence, beyond, first_divergence
+from onnxport._verify.divergence import Divergence, Test, beyond, first_divergence
 from onnxport._verify.file_reference import FileReference
 from onnxport._verify.replay import Replay
 from onnxport._verify.results import CompareReport, RuntimeResult
 from onnxport._verify.runs import Run
 
+INPUTS = {"image": "the photo", "data": "the data", "random": "random input"}
 _MOST_INPUTS = 24
 _SEVERITY: tuple[Status, ...] = ("ok", "unsupported", "mismatch", "unavailable")
 
@@ -39,9 +40,15 @@ def compare_runtimes(
     tolerance: float | None,
     time_limits: TimeLimits,
     progress: Progress,
+    *,
+    with_layers: bool = False,
 ) -> None:
-    """Run the report's model in the `named` runtimes, or else in all, and add a row for each to the report."""
+    """Run the report's model in the `named` runtimes, or else in all, and add a row for each to the report.
+
+    `with_layers`, a runtime that agrees gets the error of each layer too.
+    """
     file, device = open_model(str(report.model)), report.device
+    report.inputs, report.outputs = input_specs(file.model), output_specs(file.model)
     feed = load_feed(file, inputs)
     table = _Table(report, file, feed, Comparison([file], tolerance, report.warnings), time_limits, progress)
     report.input, report.tolerance = feed.origin, table.comparison.tolerance
@@ -51,6 +58,8 @@ def compare_runtimes(
     for name in named or all_runtimes():
         # With a device other than the CPU, a failure in a runtime that supports the device is an error.
         table.add(name, required=bool(named) or (device != "cpu" and device in runtime_of(name).devices))
+    for row in (row for row in report.runtimes if with_layers and row.status == "matches"):
+        table.measure_layers(row)
     if not named and report.ok:
         table.conclude()
     if report.ok:
@@ -81,7 +90,7 @@ class _Table:
             report.warnings += self.feed.warnings
             if self.feed.origin == "random" and not self._proves(self.feed.arrays, self._expected):
                 self._find_better_input()
-            self._cases = [Case(self.feed.arrays, self._expected, ())]
+            self._cases = [Case(self.feed.arrays, self._expected, [INPUTS[self.feed.origin]])]
         self.report.top_class = self._top_class(self._expected)
         if spoilt := [name for name, array in self._expected.items() if np.isnan(array).any()]:
             message = f"the reference has NaN in {listing(spoilt)}, so agreement means little. Use a realistic input."
@@ -152,11 +161,18 @@ class _Table:
             self._explain(row)
         return row
 
+    def measure_layers(self, row: RuntimeResult) -> None:
+        """ONNX Runtime is the reference for the layers, so on the CPU it has none to show."""
+        if row.name != BUILT_IN or self.report.device != "cpu":
+            self.progress(f"Measuring each layer's error in {row.name}")
+            with suppress(RuntimeFailed):
+                self._first_divergence(row, lambda *_: False)
+
     def _explain(self, row: RuntimeResult) -> None:
         against = "the recorded outputs" if self.report.reference == "recorded" else "the reference"
         message = f"{row.name} differs from {against}: {row.error} (tolerance {self.comparison.tolerance:g})."
         try:
-            row.divergence = found = self._first_divergence(row.name)
+            row.divergence = found = self._first_divergence(row, beyond(self.comparison.tolerance))
             details = _explanation(found) if found else [self._no_node()]
         except RuntimeFailed as error:
             found = None
@@ -166,16 +182,16 @@ class _Table:
             "mismatch", Problem.with_details("mismatch", message, details, file=self.report.model, op=op, where=node)
         )
 
-    def _first_divergence(self, runtime: str) -> Divergence | None:
+    def _first_divergence(self, row: RuntimeResult, differs: Test) -> Divergence | None:
         """Where the runtime departs from ONNX Runtime. Raises `RuntimeFailed` if the inner tensors cannot be had."""
-        model, want = self.file.model, self._inner_tensors
+        runtime, model, want = row.name, self.file.model, self._inner_tensors
 
         def candidate(names: Sequence[str]) -> Arrays:
             types = [onnx.helper.np_dtype_to_tensor_dtype(want[name].dtype) for name in names]
             infos = [onnx.helper.make_tensor_value_info(n, t, want[n].shape) for n, t in zip(names, types, strict=True)]
             return self._outputs(runtime, infos, device=self.report.device)
 
-        found = first_divergence(model.graph, want, candidate, lambda _: want, beyond(self.comparison.tolerance))
+        found, row.layers = first_divergence(model.graph, want, candidate, lambda _: want, differs)
         if found:
             node = next(node for node in model.graph.node if found.tensor in node.output)
             lookups = filter(None, (runtime_of(name).known_cause for name in (runtime, BUILT_IN)))

@@ -9,6 +9,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 
 from onnxport._answers.accuracy import Scoring
+from onnxport._answers.changes import changed_photos
 from onnxport._answers.classes import labels_to_store
 from onnxport._base.limits import out_of_time
 from onnxport._base.problems import (
@@ -25,7 +26,6 @@ from onnxport._base.specs import Arrays
 from onnxport._formats.metadata import read_metadata
 from onnxport._formats.onnx_file import input_specs, output_specs
 from onnxport._formats.opening import open_model
-from onnxport._formats.task_folder import is_task_folder, read_folder
 from onnxport._inputs.data import samples_in
 from onnxport._inputs.feeding import InputOptions
 from onnxport._inputs.labels import labels_from
@@ -69,6 +69,8 @@ class Limits:
     text_file: StrPath | None
     truth: str | None
     max_accuracy_drop: float | None
+    with_layers: bool
+    """Whether files that agree get the error of each layer too."""
 
 
 def compare_files(
@@ -86,7 +88,8 @@ def compare_files(
 
 def _compare_here(report: CompareReport, options: InputOptions, limits: Limits, progress: Progress) -> CompareReport:
     with reporting(report):
-        first, second = (open_model(_only_graph(str(path))) for path in (report.model, report.other))
+        first, second = (open_model(str(path)) for path in (report.model, report.other))
+        report.inputs, report.outputs = input_specs(first.model), output_specs(first.model)
         given = samples_in(options, limits.truth, limits.max_accuracy_drop, report.warnings)
         if limits.text_file is not None:
             texts = text_samples(limits.text_file, first.path.parent, input_specs(first.model))
@@ -98,21 +101,11 @@ def _compare_here(report: CompareReport, options: InputOptions, limits: Limits, 
             message = f"{second.path.name} has other labels, so a program that shows them gives other answers."
             report.warnings.append(Problem("interface_changed", message))
         pair = Pair(first, second, options, given, report.warnings)
-        _TwoFiles(pair, report, limits.tolerance, limits.criteria).compare(labels, progress)
+        _TwoFiles(pair, report, limits.tolerance, limits.criteria).compare(labels, progress, limits.with_layers)
     if report.accuracy:
         with reporting(report):
             report.accuracy.require_kept(report.warnings)
     return report
-
-
-def _only_graph(path: str) -> StrPath:
-    """A task folder stands for its graph."""
-    if not is_task_folder(path):
-        return path
-    if len(models := read_folder(path).models) > 1:
-        message = f"this folder has several graphs. Name one of them: {listing(map(str, models))}."
-        raise UsageError("bad_option", message, file=path)
-    return models[0]
 
 
 class _TwoFiles:
@@ -133,7 +126,7 @@ class _TwoFiles:
         found.reference, found.name = "model", pair.first.path.name
         report.tolerance = found.tolerance = self._comparison.tolerance if self._strict else None
 
-    def compare(self, labels: Labels, progress: Progress) -> None:
+    def compare(self, labels: Labels, progress: Progress, with_layers: bool) -> None:
         pair, report = self._pair, self._report
         if self._lowered and self._samples.dataset:
             self._samples.dataset.require_known_preparation("the similarity")
@@ -156,6 +149,8 @@ class _TwoFiles:
             raise self._mismatch(f"it does not give {listing(pair.lost)}", feeds, report.min_similarity, remedy)
         if (report.max_error or 0) > (report.tolerance or TOLERANCE):
             self._find_parting(feeds, None)
+        elif with_layers:
+            self._find_parting(feeds, None, math.inf)
         self._comparison.require_proof()
 
     def _on_samples(
@@ -179,6 +174,7 @@ class _TwoFiles:
                 judged.add(self._of_lowered(got), self._of_lowered(want), batch.rows, batch.feed)
             if scoring:
                 scoring.add(batch, got, want)
+            report.changed += changed_photos(dataset, batch, got, want, labels[0] or labels[1])
             strict = {name: got[name] if name in self._strict else want[name] for name in want}
             run = Run(batch.feed, strict, want, kinds, reference=self._reference, origin=origin_of(samples))
             failed = failed or self._comparison.first_failure([run])
@@ -246,11 +242,12 @@ class _TwoFiles:
         sizes = [f"{axis.removeprefix('?')} {size}" for axis, size in sizes_in(feed, self._pair.specs).items()]
         return f" with {listing(sizes)}" if sizes else ""
 
-    def _find_parting(self, feeds: Sequence[Arrays], least: float | None) -> None:
+    def _find_parting(self, feeds: Sequence[Arrays], least: float | None, tolerance: float | None = None) -> None:
         for session in (*self._pair.sessions, *self._pair.timed):  # the search loads both files again
             session.close()
-        files = self._pair.first, self._pair.second
-        self._report.parting = first_parting(files, feeds, self._report.tolerance or TOLERANCE, least)
+        report, files = self._report, (self._pair.first, self._pair.second)
+        found = first_parting(files, feeds, tolerance or report.tolerance or TOLERANCE, least)
+        report.parting, report.verification.layers = found
 
     def _mismatch(self, fault: str, feeds: Sequence[Arrays], least: float | None, remedy: str) -> MismatchError:
         self._find_parting(feeds, least)

@@ -85,6 +85,7 @@ class Verifier:
         self.runner = Runner(file.path, self._logits)
         self._unoptimised: tuple[Arrays, Future[Arrays] | None] | None = None
         """The first feed, with its run without the optimiser."""
+        self._first_feed: Arrays = {}
         self.result = self._comparison.result
         self.result.limits = dict(metadata.limits)
 
@@ -96,6 +97,15 @@ class Verifier:
     def verify(self, replay: Replay | None, *, required: bool) -> None:
         with self.runner:
             self._verify(replay, required)
+
+    def measure_layers(self) -> None:
+        """After `verify` has passed. A layer that the stricter test of a stretch singles out is then no divergence."""
+        reference = self._hints.reference
+        if reference and self.result.framework:
+            feed = self._valid[0] if self._valid else self._first_feed
+            with suppress(MemoryError):
+                found = reference.restart(self._file.path, feed, self._comparison.tolerance)
+                self.result.layers = [replace(layer, diverges=False) for layer in found.errors]
 
     def differs_at(self, points: Iterable[Mapping[str, int]]) -> bool:
         """In place of `verify`: whether the framework takes any of these sizes, and gives other results there."""
@@ -210,6 +220,7 @@ class Verifier:
     def _first_runs(self, source: Source, exploration: Exploration, trial: Trial) -> Iterator[Run]:
         try:
             for run in exploration.of(trial):
+                self._first_feed = run.feed
                 self.result.framework, self.result.tolerance = source.reference.name, self._comparison.tolerance
                 if self.result.reference == "none":
                     self.result.reference, self.result.name = "framework", source.reference.name

@@ -86,6 +86,7 @@ def profile(task: Dict[str, Any], repeats: int) -> List[Dict[str, Any]]:
             "start": event["ts"] - start,
             "duration": event["dur"],
             "run": number,
+            "shape": event["args"].get("shape"),
         }
         for number, run in kept
         for event in run
@@ -93,4 +94,8 @@ def profile(task: Dict[str, Any], repeats: int) -> List[Dict[str, Any]]:
 
 
 def _only_what_is_read(entry: Dict[str, Any]) -> Dict[str, Any]:
-    return {key: entry[key] for key in ("name", "ts", "dur", "args", "op_name", "provider") if key in entry}
+    """A result is described as `{"float": [1, 64]}`, of which only the shape is kept."""
+    if len(entry) == 1 and isinstance(next(iter(entry.values())), list):
+        return {"shape": next(iter(entry.values()))}
+    kept = {key: entry[key] for key in ("name", "ts", "dur", "args", "op_name", "provider") if key in entry}
+    return {**kept, **(entry.get("output_type_shape") or [{}])[0]}
