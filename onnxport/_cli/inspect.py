@@ -40,6 +40,7 @@ def command(as_json: bool, verbose: bool, **options: Any) -> None:
 
 def _render(report: onnxport.InspectReport) -> None:
     from onnxport._cli.terminal import operator_table, say, table
+    from onnxport._formats.metadata import in_brief
 
     for part in report.graphs:
         say(str(part.source), label="Graph", colour="cyan")
@@ -62,7 +63,7 @@ def _render(report: onnxport.InspectReport) -> None:
     if report.metadata:
         say()
         say("Metadata")
-        table((key, _brief(value)) for key, value in report.metadata.items())
+        table((key, in_brief(value)) for key, value in report.metadata.items())
     say()
     say("Operators")
     table(report.operators.items())
@@ -89,14 +90,3 @@ def _render_layers(report: onnxport.InspectReport) -> None:
     say()
     say("Layers, timed in ONNX Runtime with its optimiser off. A module's row has the sums of the rows under it")
     table(rows)
-
-
-def _brief(value: object) -> str:
-    """`--json` has all of it."""
-    from onnxport._base.problems import listing
-
-    if isinstance(value, dict):
-        return "; ".join(f"{key} {_brief(part)}" for key, part in value.items() if part is not None)
-    if isinstance(value, list | tuple):
-        return listing(map(_brief, value), 10)
-    return f"{value:g}" if isinstance(value, float) else str(value)[:200] + "..." * (len(str(value)) > 200)

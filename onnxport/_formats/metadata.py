@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field, fields
 from typing import TYPE_CHECKING, Any, Literal
 
-from onnxport._base.problems import Problem
+from onnxport._base.problems import Problem, listing
 
 if TYPE_CHECKING:
     import onnx
@@ -79,6 +79,15 @@ def decoded_metadata(model: onnx.ModelProto) -> dict[str, Any]:
     ours = {_PREFIX + key: value for key, value in asdict(read_metadata(model)).items() if value}
     ours[_PREFIX + "mean_image"] = "stored"
     return {str(entry.key): ours.get(entry.key, str(entry.value)) for entry in model.metadata_props}
+
+
+def in_brief(value: object) -> str:
+    """One of those entries on one line."""
+    if isinstance(value, dict):
+        return "; ".join(f"{key} {in_brief(part)}" for key, part in value.items() if part is not None)
+    if isinstance(value, list | tuple):
+        return listing(map(in_brief, value), 10)
+    return f"{value:g}" if isinstance(value, float) else str(value)[:200] + "..." * (len(str(value)) > 200)
 
 
 def read_metadata(model: onnx.ModelProto) -> Metadata:

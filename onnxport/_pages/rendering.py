@@ -16,6 +16,7 @@ from markupsafe import Markup
 from onnxport._base.durations import show_ms
 from onnxport._base.problems import EXIT_CODES, OnnxportError, counted, printable, show_size
 from onnxport._base.specs import show_shape
+from onnxport._formats.metadata import in_brief
 from onnxport._pages import charts
 from onnxport._pages.verdicts import verdict_of
 from onnxport._runtime.layers import Layer, grouped
@@ -37,7 +38,7 @@ def render(command: str, command_line: str, document: Mapping[str, Any]) -> str:
     )
     shows = {"size": show_size, "shape": show_shape, "similarity": show_similarity, "agreement": show_agreement}
     shows |= {"growth": show_growth, "error": charts.show_error, "ms": show_ms, "clipped": charts.clipped}
-    environment.filters |= shows | {"counted": counted, "thumbnail": _thumbnail, "grouped": _grouped}
+    environment.filters |= shows | {"counted": counted, "thumbnail": _thumbnail, "grouped": _grouped, "brief": in_brief}
     environment.globals |= {"charts": charts, "verdict_of": verdict_of, "exit_codes": EXIT_CODES, "outcomes": WORDS}
     template = environment.get_template("page.html")
     return template.render(command=command, command_line=command_line, report=document, versions=_versions())

@@ -21,9 +21,5 @@ def test_turns(repeats, contenders, expected):
 
 def test_a_loop_is_not_charged_for_its_body():
     nodes = [("add", "Add", 10, 30), ("add", "Add", 50, 30), ("loop", "Loop", 0, 100), ("last", "Neg", 100, 100)]
-    layers = layer_times([NodeRun(name, op, "cpu", start, length) for name, op, start, length in nodes], runs=2)
-    assert [(layer.name, layer.ms, layer.share) for layer in layers] == [
-        ("last", 0.05, 0.5),
-        ("add", 0.03, 0.3),
-        ("loop", 0.02, 0.2),
-    ]
+    times = layer_times([NodeRun(name, op, "cpu", start, length) for name, op, start, length in nodes])
+    assert times == {"last": (0.1, ["Neg"]), "add": (0.06, ["Add"]), "loop": (0.04, ["Loop"])}

@@ -125,13 +125,21 @@ def test_an_encoding_is_never_assumed_in_silence(read, encoding, expected):
 
 
 def test_every_argument_of_export_and_optimize_has_a_key():
-    arguments = set(inspect.signature(onnxport.export).parameters) - {"output", "opset", "progress"}
-    arguments |= set(inspect.signature(onnxport.optimize).parameters) - {"model", "output", "opset", "progress"}
+    arguments = set(inspect.signature(onnxport.export).parameters) - {"output", "opset", "progress", "report"}
+    arguments |= set(inspect.signature(onnxport.optimize).parameters) - {
+        "model",
+        "output",
+        "opset",
+        "progress",
+        "report",
+    }
     assert {key.parameter for key in KEYS.values()} - set(inspect.signature(Model).parameters) == arguments
 
 
 @pytest.mark.parametrize(
-    "option", [option for option in export_command.params if option.name not in ("as_json", "verbose")], ids=str
+    "option",
+    [option for option in export_command.params if option.name not in ("as_json", "verbose", "report")],
+    ids=str,
 )
 def test_every_option_of_export_is_a_key_that_takes_the_same_values(option):
     word = max(option.opts, key=len).lstrip("-")

@@ -77,5 +77,6 @@ def test_the_first_tensor_in_the_graphs_order_is_blamed(most):
         return {name: X + (name in "cy") for name in names}
 
     graph = read_onnx(save("model.onnx", CHAIN)).model.graph
-    found = first_divergence(graph, set("ycba"), candidate, lambda names: dict.fromkeys(names, X), beyond(1e-4))
+    found, errors = first_divergence(graph, set("ycba"), candidate, lambda x: dict.fromkeys(x, X), beyond(1e-4))
+    assert [(layer.name, layer.error > 0) for layer in errors if layer.diverges] == [("c", True)]
     assert (found.tensor, found.op) == ("c", "Abs")
