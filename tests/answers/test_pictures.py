@@ -111,3 +111,14 @@ def test_a_photo_also_fills_the_image_info():
 def test_a_style_nets_bgra_pixels():
     pixels = run(model("y = Cast<to=1>(data_bgra)", "uint8[1,8,8,4] data_bgra")).arrays["y"]
     assert pixels[0, 0, 0].tolist() == [0, 0, 200, 255]
+
+
+def test_scores_above_one_count_only_after_a_suppression():
+    rows = {"y": np.column_stack([[0, 0], CLASSES, 10 * SCORES, BOXES])[None, None]}
+    assert find_detections(rows, None) is None
+    assert [found.score for found in find_detections(rows, None, suppresses=True)] == [7.5, 2.5]
+
+
+def test_a_table_is_not_drawn_as_a_picture():
+    path = model("s = ReduceMean(x) y = Add(s, table)", table=np.ones((1, 1, 30, 6), np.float32))
+    assert codes(onnxport.run(path, image="photo.png", preprocess="none", draw="a.png").problems) == ["nothing_to_draw"]

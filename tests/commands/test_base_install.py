@@ -22,7 +22,8 @@ def succeeds(*words):
 
 
 def test_from_an_old_model_to_an_answer(work):
-    assert succeeds("inspect", CNTK[0])["framework"] == "cntk"
+    assert succeeds("inspect", CNTK[0], "--layers", "--report", "page.html")["framework"] == "cntk"
+    assert "[1, 10]" in (work / "page.html").read_text(encoding="utf-8")
     assert succeeds("export", *CNTK, "-o", "café.onnx")["verification"]["reference"] == "recorded"
     assert succeeds("check", "café.onnx")["files"][0]["runs"] == 3
     succeeds("run", "café.onnx", "--data", CNTK[2], "--save", "io.npz")
