@@ -9,7 +9,6 @@ import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
 from onnxport._answers.detections import Box, Detection
-from onnxport._answers.queries import has_queries
 from onnxport._base.problems import UsageError, printable
 from onnxport._base.specs import Array
 from onnxport._formats.metadata import Preprocessing
@@ -30,9 +29,6 @@ def picture_of(
     if detections is not None:
         return with_boxes(photo, detections)
     place, maps = placement(photo, steps), (found for found in map(_planes, outputs.values()) if found is not None)
-    if has_queries(outputs):
-        message = "the scores of these queries may be a softmax or a sigmoid, and the number of classes would tell."
-        raise UsageError("nothing_to_draw", message, advice="Pass the model's classes with --labels.")
     if (planes := next((found for found in maps if _is_in_proportion(found, place.size)), None)) is None:
         message = "--draw needs detections, a segmentation or an image, and no output is one of those. Leave it out."
         raise UsageError("nothing_to_draw", message)

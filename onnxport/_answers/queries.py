@@ -20,8 +20,9 @@ def _logits_of(outputs: Mapping[str, Array]) -> Array | None:
     return next((array for array in found if array.shape[:-1] == boxes.shape[:-1] and array.size), None)
 
 
-def has_queries(outputs: Mapping[str, Array]) -> bool:
-    return _logits_of(outputs) is not None
+def query_classes(outputs: Mapping[str, Array]) -> int | None:
+    """How many logits each query has, if these are queries."""
+    return None if (logits := _logits_of(outputs)) is None else logits.shape[-1]
 
 
 def queries_as_rows(outputs: Mapping[str, Array], labels: Sequence[str] | None) -> Arrays | None:
@@ -37,14 +38,16 @@ def queries_as_rows(outputs: Mapping[str, Array], labels: Sequence[str] | None) 
 def _chances(logits: Array, label_count: int) -> Array | None:
     """DETR takes a softmax, whose last class means no object. Later models take a sigmoid of each class.
 
-    Most queries find nothing, so either that last class wins them, or all their logits are negative.
+    Most queries find nothing, so either that last class wins them, or all their logits are negative. Where
+    both hold or neither, the number of labels decides.
     """
     count = logits.shape[1]
     last_wins = count > 1 and np.mean(logits.argmax(1) == count - 1) > 0.5
     are_negative = np.median(logits.max(1)) < 0
-    if count > 1 and (count == label_count + 1 or (last_wins and not are_negative)):
+    is_clear = last_wins != are_negative
+    if last_wins if is_clear else count > 1 and count == label_count + 1:
         powers = np.exp(logits - logits.max(1, keepdims=True))
         return np.asarray(powers[:, :-1] / powers.sum(1, keepdims=True))
-    if count == label_count or (are_negative and not last_wins):
+    if is_clear or count == label_count:
         return np.asarray(np.exp(-np.logaddexp(0, -logits)))
     return None

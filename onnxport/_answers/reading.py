@@ -12,8 +12,9 @@ from onnxport._answers.accuracy import Accuracy
 from onnxport._answers.agreement import require_agreement
 from onnxport._answers.classes import Prediction, class_output, labels_misfit, top_classes, unnamed_class
 from onnxport._answers.detections import Detection, find_detections, on_photo
-from onnxport._answers.tasks import Answer, Question
-from onnxport._base.problems import Problem, Report, listing
+from onnxport._answers.queries import query_classes
+from onnxport._answers.tasks import Answer, Question, embedding_in
+from onnxport._base.problems import Problem, Report, UsageError, listing, unused_option
 from onnxport._base.specs import Array, Arrays
 from onnxport._formats.metadata import Preprocessing
 from onnxport._formats.onnx_file import OnnxFile, graphs
@@ -59,7 +60,7 @@ class RunReport(Report):
     detections: list[Detection] | None = None
     """For a detector, what it found in the first sample, best first."""
     answer: Answer | None = None
-    """For a task folder, the answer to the text, photo or sound."""
+    """For a task folder, the answer to the text, photo or sound. For a file, only an embedding."""
     accuracy: Accuracy | None = None
     saved: Path | None = None
     drawn: Path | None = None
@@ -133,12 +134,16 @@ class Reader:
         report.version, report.cpu_nodes = done.version, done.cpu_nodes
         report.warnings += done.warnings
         _read_outputs(report, done.outputs)
-        found = (
-            None if feed.origin == "random" else find_detections(done.outputs, feed.labels, suppresses=self._suppresses)
-        )
+        if feed.origin == "random":
+            return report
+        found = find_detections(done.outputs, feed.labels, suppresses=self._suppresses)
+        if classes := query_classes(done.outputs):
+            self._check_queries(report, feed, classes, are_read=found is not None)
         if found is None:
             self._read_classes(report, feed)
             return report
+        if self._question.top != Question.top:
+            raise unused_option("--top", "the answer has detections", "Use --min-score.")
         if self._options.get("labels") and "" in (feed.labels or ()):
             raise unnamed_class()
         question = replace(self._question, warnings=report.warnings)
@@ -150,8 +155,20 @@ class Reader:
             report.detections = on_photo(report.detections, placement(image, steps).size, seen_region(image, steps))
         return report
 
+    def _check_queries(self, report: RunReport, feed: Feed, classes: int, *, are_read: bool) -> None:
+        if self._options.get("labels") and len(feed.labels or ()) not in (classes, classes - 1):
+            raise labels_misfit(feed.labels or (), classes)
+        if not are_read:
+            cause = "the boxes are not listed, because their scores may be a softmax or a sigmoid."
+            advice = "The number of classes would tell: pass their names with --labels."
+            if self._question.draws or self._question.min_score is not None:
+                raise UsageError("labels_needed", cause, advice=advice)
+            report.warnings.append(Problem("labels_needed", f"{cause} {advice}"))
+
     def _read_classes(self, report: RunReport, feed: Feed) -> None:
-        if feed.origin == "image" or (feed.origin == "data" and feed.labels):
+        if not feed.labels and "logits" not in report.arrays and (embedding := embedding_in(report.arrays)):
+            report.answer = embedding
+        elif feed.origin == "image" or (feed.origin == "data" and feed.labels):
             report.top = top_classes(self._file.model, report.arrays, feed.labels, self._question.top)
         if feed.labels and report.top and report.top[0].label is None:
             scores = report.arrays[str(class_output(report.arrays, feed.labels))]

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 _LEAST_BOX_SCORE = 0.3
 _VALUES_SHOWN = 8
+_EMBEDDINGS = ("sentence_embedding", "text_embeds", "image_embeds", "embedding", "pooler_output", "last_hidden_state")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -91,6 +92,14 @@ class Answer:
     _feed: Arrays = field(default_factory=dict, repr=False, compare=False)
     """The graph's inputs, if one call of it gave those outputs."""
     _picture: Image | None = field(default=None, repr=False, compare=False)
+
+
+def embedding_in(outputs: Arrays) -> Answer | None:
+    """That of the first sample, if an output's name says that it is one."""
+    for array in (outputs[name] for name in _EMBEDDINGS if name in outputs and outputs[name].size):
+        values = array[0] if array.ndim > 1 else np.ravel(array)
+        return Answer(embedding=values.tolist(), embedding_shape=values.shape)
+    return None
 
 
 def rows(found: Answer) -> list[tuple[str, ...]]:

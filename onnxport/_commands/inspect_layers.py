@@ -27,7 +27,9 @@ def layers_of_file(path: Path, dims: Mapping[str, int] | None, warnings: list[Pr
         if isinstance(error, UsageError) and dims:
             raise
         message = f"the layers have no times, because the model did not run on a made-up input: {error.cause}."
-        warnings.append(Problem("not_timed", f"{message} For those, use `onnxport bench --profile` with --data."))
+        warnings.append(
+            Problem("not_timed", f"{message} To time them, give real inputs to `onnxport bench --profile`.")
+        )
         return layers_of(open_model(path, will_run=False).model)
     return layers_of(file.model, done.profile or [])
 
@@ -41,4 +43,4 @@ def layers_of_source(options: SourceOptions, progress: Progress, warnings: list[
         exported = export(output=Path(scratch, "model.onnx"), verify="off", progress=progress, **given)
         add_new(warnings, exported.raise_for_status().warnings)
         progress("Timing the layers")
-        return layers_of_file(Path(scratch, "model.onnx"), None, warnings)
+        return layers_of_file(Path(scratch, "model.onnx"), options.dims, warnings)

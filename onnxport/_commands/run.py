@@ -12,7 +12,7 @@ from typing import Unpack
 from onnxport._answers.reading import Reader, RunReport
 from onnxport._answers.tasks import Question
 from onnxport._base.arguments import checks_types
-from onnxport._base.problems import Progress, StrPath, UsageError, no_progress, reporting
+from onnxport._base.problems import Problem, Progress, StrPath, UsageError, no_progress, reporting
 from onnxport._base.staging import replacing
 from onnxport._commands.run_folder import FolderReader, refuse_for_folder
 from onnxport._commands.run_labelled import measure_accuracy
@@ -27,6 +27,7 @@ from onnxport._runtime.execution import BUILT_IN, TIME_LIMIT, TimeLimits
 __all__ = ["RunReport", "run"]
 
 _PICTURE_FORMATS = {".png": "PNG", ".jpg": "JPEG", ".jpeg": "JPEG"}
+_ABOUT_A_PHOTO = ("low_scores", "non_finite_output", "token_limit")
 
 
 @checks_types
@@ -93,6 +94,8 @@ def run(
             _answer_each(reader, report, photos, progress, keeps_arrays=save is not None)
         if report.ok:
             _write(report, save, draw)
+        elif save is not None:
+            report.warnings.append(Problem("not_saved", "it was not written, since a photo failed.", os.fspath(save)))
     return report
 
 
@@ -124,6 +127,7 @@ def _answer_each(
             opened = open_photo(photo)
         if opened is not None:
             reader.answer(part, opened)
+        part.warnings = [replace(x, file=part.photo) if x.code in _ABOUT_A_PHOTO else x for x in part.warnings]
         report.photos.append(part if keeps_arrays else replace(part, _arrays={}, _feed={}))
         report.absorb(part)
 

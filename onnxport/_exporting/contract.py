@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Callable, Collection, Generator, Mapping, Sequence
@@ -16,7 +15,7 @@ from onnxport._base.job import Job, Script
 from onnxport._base.problems import OnnxportError, Problem, UnavailableError, UsageError
 from onnxport._base.specs import Array, TensorSpec
 from onnxport._formats.metadata import Preprocessing
-from onnxport._formats.onnx_file import graphs, input_specs, output_specs
+from onnxport._formats.onnx_file import graphs, input_specs, output_specs, parameter_counts
 from onnxport._verify.reference import Hints, Reference
 
 if TYPE_CHECKING:
@@ -147,7 +146,7 @@ class Exporter(ABC):
 
 def summarise(model: onnx.ModelProto, format: str, weights: Mapping[str, Array] | None = None) -> Inspection:
     every = list(graphs(model.graph))
-    stored = sum(math.prod(tensor.dims) for graph in every for tensor in graph.initializer)
+    stored = sum(parameter_counts(model).values())
     return Inspection(
         format=format,
         inputs=input_specs(model),

@@ -24,6 +24,9 @@ from onnxport._inputs.own_scaling import own_readings, with_own_scaling
 from onnxport._inputs.photo_files import Photo, Photos, as_list, photos_given
 from onnxport._inputs.sizes import chosen_sizes
 
+_PIXEL_MASK = "pixel_mask"
+"""DETR's second input, which is 1 wherever the photo is not padding."""
+
 
 class InputOptions(TypedDict, total=False):
     """The keywords that say what to feed a model. They are the options of `onnxport run`; None means not given."""
@@ -170,7 +173,7 @@ def with_preparation(
 
 
 def photo_input(specs: Sequence[TensorSpec], metadata: Metadata) -> TensorSpec:
-    found = [spec for spec in specs if not is_image_info(spec) and spec.name not in metadata.states]
+    found = [spec for spec in specs if not is_image_info(spec) and spec.name not in (*metadata.states, _PIXEL_MASK)]
     if len(found) != 1:
         names = listing(str(spec.name) for spec in specs) or "none"
         raise UsageError("not_an_image_model", f"a photo fills one input, but the inputs are {names}. Use --data.")
@@ -188,6 +191,9 @@ def from_photo(image: Photo, specs: Sequence[TensorSpec], metadata: Metadata, pr
     for spec in filter(is_image_info, specs):
         shape = [size if isinstance(size, int) else 1 for size in spec.shape or ()]
         arrays[str(spec.name)] = np.full(shape, info[: shape[-1]], spec.dtype)
+    for spec in (spec for spec in specs if spec.name == _PIXEL_MASK):
+        fitting = zip(spec.shape or "???", (len(pixels), *place.size[::-1]), strict=False)
+        arrays[_PIXEL_MASK] = np.ones([dim if isinstance(dim, int) else size for dim, size in fitting], spec.dtype)
     return with_zeros(arrays, specs)
 
 

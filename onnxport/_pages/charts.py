@@ -23,11 +23,6 @@ def show_error(error: float | None) -> str:
     return "\N{INFINITY}" if error is None else f"{error:.1e}" if error else "0"
 
 
-def clipped(text: str, most: int = 80) -> str:
-    """The two ends of a name say the most."""
-    return text if len(text) <= most else f"{text[: most // 2]}\N{HORIZONTAL ELLIPSIS}{text[1 - most // 2 :]}"
-
-
 class Bar(NamedTuple):
     left: float
     height: float

@@ -14,7 +14,7 @@ import jinja2
 from markupsafe import Markup
 
 from onnxport._base.durations import show_ms
-from onnxport._base.problems import EXIT_CODES, OnnxportError, counted, printable, show_size
+from onnxport._base.problems import EXIT_CODES, OnnxportError, clipped, counted, printable, show_size
 from onnxport._base.specs import show_shape
 from onnxport._formats.metadata import in_brief
 from onnxport._pages import charts
@@ -37,7 +37,7 @@ def render(command: str, command_line: str, document: Mapping[str, Any]) -> str:
         lstrip_blocks=True,
     )
     shows = {"size": show_size, "shape": show_shape, "similarity": show_similarity, "agreement": show_agreement}
-    shows |= {"growth": show_growth, "error": charts.show_error, "ms": show_ms, "clipped": charts.clipped}
+    shows |= {"growth": show_growth, "error": charts.show_error, "ms": show_ms, "clipped": clipped}
     environment.filters |= shows | {"counted": counted, "thumbnail": _thumbnail, "grouped": _grouped, "brief": in_brief}
     environment.globals |= {"charts": charts, "verdict_of": verdict_of, "exit_codes": EXIT_CODES, "outcomes": WORDS}
     template = environment.get_template("page.html")

@@ -5,24 +5,24 @@ from __future__ import annotations
 import functools
 import inspect
 import os
-import reprlib
 import typing
 from collections.abc import Callable, Iterator, Mapping
 from contextvars import ContextVar
 from pathlib import Path
 from typing import ParamSpec, TypeVar
 
-from onnxport._base.problems import Report, StrPath, UsageError, reporting
-from onnxport._base.staging import replacing, staging
-from onnxport._formats.ownership import refuse_overwrite
+from onnxport._base.problems import Report, StrPath, UsageError, listing, reporting
+from onnxport._base.staging import destination, replacing, staging
+from onnxport._formats.ownership import refuse_overwrite, stranger
+from onnxport._formats.sniff import head
 
 P = ParamSpec("P")
 R = TypeVar("R", bound=Report)
 
 COMMAND_LINE: ContextVar[str | None] = ContextVar("command_line", default=None)
 """What the user typed. Without it, a page shows the call in Python."""
-_BRIEF = reprlib.Repr()
-_BRIEF.maxstring = _BRIEF.maxother = 200
+_SIGNATURE = b'<meta name="generator" content="onnxport">'
+_MOST_ITEMS = 8
 
 
 def writes_page(function: Callable[P, R]) -> Callable[P, R]:
@@ -59,13 +59,14 @@ def with_page(command: str, arguments: Mapping[str, object], work: Callable[[], 
 
 
 def _check_path(page: Path, named: list[StrPath]) -> None:
-    if page.suffix.lower() not in (".html", ".htm"):
+    if page.suffix.lower() not in (".html", ".htm") or "\0" in str(page):
         raise UsageError("bad_option", "--report writes a web page. Give it a name that ends in .html.", file=page)
     refuse_overwrite(page, named)
     if os.path.realpath(page) in map(os.path.realpath, named):
         raise UsageError("bad_option", "--report and another option name the same file. Give each its own.", file=page)
     with staging(page):  # before the slow part
-        pass
+        if (start := head(destination(page))) and _SIGNATURE not in start:
+            raise stranger(page, "Give --report another name")
 
 
 def _paths_in(value: object) -> Iterator[StrPath]:
@@ -78,8 +79,15 @@ def _paths_in(value: object) -> Iterator[StrPath]:
 
 
 def _as_call(command: str, arguments: Mapping[str, object]) -> str:
+    """A live model and the user's tensors are shown only by their types."""
+
     def shown(value: object) -> str:
-        return _BRIEF.repr(os.fspath(value) if isinstance(value, os.PathLike) else value)
+        if isinstance(value, list | tuple):
+            return f"[{listing(map(shown, value), _MOST_ITEMS)}]"
+        if isinstance(value, Mapping):
+            return f"{{{listing((f'{key!r}: {shown(item)}' for key, item in value.items()), _MOST_ITEMS)}}}"
+        value = os.fspath(value) if isinstance(value, os.PathLike) else value
+        return repr(value) if isinstance(value, str | int | float | None) else f"<{type(value).__name__}>"
 
     words = (f"{name}={shown(value)}" for name, value in arguments.items() if name not in ("progress", "on_output"))
     return f"onnxport.{command}({', '.join(words)})"

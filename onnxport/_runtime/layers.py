@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import itertools
-import math
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
@@ -13,13 +12,13 @@ from dataclasses import dataclass, field
 import onnx
 
 from onnxport._base.dims import Dim
+from onnxport._base.problems import clipped
 from onnxport._base.specs import show_shape
-from onnxport._formats.onnx_file import computed_from, graphs, input_specs, spec_of
+from onnxport._formats.onnx_file import computed_from, graphs, input_specs, parameter_counts, spec_of
 from onnxport._runtime.execution import NodeRun
 from onnxport._runtime.profile import layer_of, layer_times
 
 _DEEPEST = 12
-_NOT_WEIGHTS = (onnx.TensorProto.INT64, onnx.TensorProto.BOOL, onnx.TensorProto.STRING)
 
 
 @dataclass(kw_only=True)
@@ -42,7 +41,7 @@ class Layer:
 def layers_of(model: onnx.ModelProto, profile: Sequence[NodeRun] = ()) -> list[Layer]:
     """In the graph's order. With a profile they have times, and the shapes of that run."""
     every, shapes = list(graphs(model.graph)), {} if profile else _inferred_shapes(model)
-    weights = {t.name: math.prod(t.dims) for g in every for t in g.initializer if t.data_type not in _NOT_WEIGHTS}
+    weights = parameter_counts(model)
     varying = set(computed_from([str(spec.name) for spec in input_specs(model)], model.graph))
     seen = {run.name: run.shape for run in profile}
     layers: dict[str, Layer] = {}
@@ -52,9 +51,9 @@ def layers_of(model: onnx.ModelProto, profile: Sequence[NodeRun] = ()) -> list[L
             number = None if node.op_type == "Constant" else next(numbers)
             own = node.name or f"{node.op_type}_{number}"  # as ONNX Runtime's profile calls it
             count = sum(weights.pop(name, 0) for name in node.input)
-            stored = (a.t for a in node.attribute if a.HasField("t") and a.t.dims and a.t.data_type not in _NOT_WEIGHTS)
-            count += sum(math.prod(tensor.dims) for tensor in stored)
-            if node.op_type == "Constant" or (graph is model.graph and varying.isdisjoint(node.output)):
+            if node.op_type == "Constant":
+                continue
+            if graph is model.graph and varying.isdisjoint(node.output):
                 weights |= dict.fromkeys(node.output[:1], count)  # it only prepares a weight for another node
                 continue
             name = layer_of(own, node.op_type)
@@ -103,13 +102,15 @@ def _rows(members: Sequence[tuple[list[str], Layer]], depth: int, prefix: str) -
     """Each member has the parts of its name that are left. It has none if it is the module's own step."""
     groups = defaultdict(list)
     for parts, layer in members:
-        groups[parts[0].rstrip("./") if parts else None].append((parts, layer))
+        groups[(parts[0].rstrip("./") or parts[0]) if parts else None].append((parts, layer))
     for name, group in groups.items():
         if name is None or len(group) == 1:
             for parts, x in group:
-                shape = "" if x.shape is None else show_shape(x.shape)
+                shape = show_shape(x.shape) if x.shape is not None else "not timed" if x.ms == 0 else ""
                 own = prefix + "".join(parts) if parts else "(its own steps)"
-                yield Row(depth, own, ", ".join(x.ops), shape, x.parameters, x.ms, x.share, False)
+                yield Row(
+                    depth, clipped(own), clipped(", ".join(x.ops)), clipped(shape), x.parameters, x.ms, x.share, False
+                )
             continue
         inner, layers = [(parts[1:], layer) for parts, layer in group], [layer for _, layer in group]
         if all(parts for parts, _ in inner) and len({parts[0].rstrip("./") for parts, _ in inner}) == 1:
@@ -117,5 +118,5 @@ def _rows(members: Sequence[tuple[list[str], Layer]], depth: int, prefix: str) -
             continue
         is_timed = layers[0].ms is not None
         ms, share = (sum(getattr(x, key) for x in layers) if is_timed else None for key in ("ms", "share"))
-        yield Row(depth, prefix + name, "", "", sum(x.parameters for x in layers), ms, share, True)
+        yield Row(depth, clipped(prefix + name), "", "", sum(x.parameters for x in layers), ms, share, True)
         yield from _rows(inner, depth + 1, "")

@@ -52,7 +52,7 @@ def run_suite(options: SmokeOptions, commands: Commands, watch: Watcher) -> Smok
         models = models if options.shard is None else shard_of(models, options.shard)
         manifest = Path(options.manifest)
         out_dir = None if options.out_dir is None else Path(options.out_dir).absolute()
-        reports = [Path(path) for path in (options.junit, options.markdown, options.report) if path is not None]
+        reports = [Path(path) for path in (options.junit, options.markdown) if path is not None]
         _require_writable(reports, out_dir, manifest, every, models)
         if options.junit is not None:
             refuse_other_kind(Path(options.junit), "a JUnit report", [".xml"], rb"<\?xml[^>]*>\s*<testsuites")

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
@@ -12,6 +12,7 @@ import onnx
 from onnxport._base.specs import Array, Arrays
 from onnxport._formats.onnx_file import OnnxFile, read_onnx
 from onnxport._runtime.ort import Session
+from onnxport._runtime.profile import layer_of
 from onnxport._verify.closeness import Standard, count_apart
 from onnxport._verify.measure import LayerError, relative_error
 from onnxport._verify.outputs import Outputs
@@ -63,12 +64,14 @@ def restart(path: Path, feed: Arrays, inner: Mapping[str, Sequence[Array]], tole
     error = max((relative_error(ours[out.name], theirs[out.name]) for out in outputs if out.name in theirs), default=0)
     error = max([error, *(_LEVELS / max(_FEWEST_LEVELS, np.ptp(ours[n].astype(int))) for n in levels if ours[n].size)])
     misshapen = {name for name in made if name not in cuts and len(inner[name]) == 1}
-    errors = [
-        LayerError(name, node.op_type, relative_error(ours[name], theirs[name]))
+    errors = {
+        name: LayerError(
+            layer_of(node.name, node.op_type) or name, node.op_type, relative_error(ours[name], theirs[name])
+        )
         for node in file.model.graph.node
         for name in node.output
         if name in cuts or name in misshapen
-    ]
+    }
     ours = _from_cuts(file, feed, cuts) if cuts else {}
 
     for limit in (tolerance, tolerance / _STRICTER):
@@ -76,8 +79,9 @@ def restart(path: Path, feed: Arrays, inner: Mapping[str, Sequence[Array]], tole
             allowed = max(limit, drifts.get(name, 0))
             standard = Standard(tolerance=allowed, arithmetic=tolerance, maker=outputs.maker_of(name).op_type)
             if name in misshapen or (name in cuts and count_apart(ours[_PREFIX + name], cuts[name], standard)):
-                return Stretches(layer=name, errors=[replace(x, diverges=x.name == name) for x in errors])
-    return Stretches(agree=all(output.name in cuts for output in outputs), error=error, errors=errors)
+                errors[name].diverges = True
+                return Stretches(layer=name, errors=list(errors.values()))
+    return Stretches(agree=all(output.name in cuts for output in outputs), error=error, errors=list(errors.values()))
 
 
 def _from_cuts(file: OnnxFile, feed: Arrays, cuts: Arrays) -> Arrays:

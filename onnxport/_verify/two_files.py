@@ -151,6 +151,8 @@ class _TwoFiles:
             self._find_parting(feeds, None)
         elif with_layers:
             self._find_parting(feeds, None, math.inf)
+        for layer in report.verification.layers:  # the files passed, wherever they part
+            layer.diverges = False
         self._comparison.require_proof()
 
     def _on_samples(

@@ -8,6 +8,7 @@ from PIL import Image
 import onnxport
 from onnxport._answers.detections import find_detections
 from onnxport._formats.wire import field_header
+from tests.optimize.models import save
 from tests.support.running import cli, codes
 
 BOXES = np.float32([[1, 2, 5, 6], [0, 0, 4, 4]])
@@ -122,3 +123,13 @@ def test_scores_above_one_count_only_after_a_suppression():
 def test_a_table_is_not_drawn_as_a_picture():
     path = model("s = ReduceMean(x) y = Add(s, table)", table=np.ones((1, 1, 30, 6), np.float32))
     assert codes(onnxport.run(path, image="photo.png", preprocess="none", draw="a.png").problems) == ["nothing_to_draw"]
+
+
+def test_queries_whose_scores_cannot_be_told_ask_for_labels_that_fit():
+    text = """g (float[1, 3, 8, 8] x) => (float[1, 9, 3] logits, float[1, 9, 4] pred_boxes) {
+        s = ReduceMin <keepdims = 0> (x) logits = Add(s, scores) pred_boxes = Add(s, boxes) }"""
+    path = save("model.onnx", text, scores=np.float32([[[2, 1, 0]] * 9]), boxes=np.full((1, 9, 4), 0.5, np.float32))
+    assert codes(run(path).warnings) == ["labels_needed"]
+    assert run(path, labels=["a", "b"]).detections[0].box == (20, 10, 60, 30)
+    assert run(path, labels=["a", "b", "c"]).detections[0].score == pytest.approx(1 / (1 + np.exp(-2)))
+    assert codes(onnxport.run(path, image="photo.png", scale=1, labels=["a"]).problems) == ["labels_do_not_fit"]

@@ -74,6 +74,45 @@ def test_the_least_score_holds_for_classes_and_is_refused_where_it_has_no_use():
     assert codes(onnxport.run("model.onnx", min_score=0.5).problems) == ["unused_option"]
 
 
+@pytest.mark.parametrize("name", ["turned.png", "turned.tiff"])
+def test_a_photo_is_turned_upright_once_however_it_is_given(name):
+    upright = Image.fromarray(np.uint8(255 * RAMP))
+    (exif := Image.Exif())[274] = 6
+    upright.transpose(Image.Transpose.ROTATE_90).save(name, exif=exif)
+    for image in (name, Image.open(name), [name, Image.open(name)]):
+        onnxport.run(colours(), image=image, preprocess="none", save="io.npz").raise_for_status()
+        for run in read_recording("io.npz").runs:
+            np.testing.assert_array_equal(run.inputs["x"][0].transpose(1, 2, 0), upright)
+
+
+def test_an_image_that_is_closed_or_empty_is_named_as_the_cause():
+    with Image.open(photo("red")) as closed:
+        pass
+    for image in (closed, Image.new("RGB", (0, 0))):
+        assert codes(onnxport.run(colours(), image=image, **COLOURS).problems) == ["bad_image"]
+
+
+@pytest.mark.parametrize(
+    ("values", "settings"),
+    [
+        (np.float32(RAMP[..., 0]), {"byteorder": ">", "compression": "zlib"}),
+        (np.float32(1 - RAMP[..., 0]), {"photometric": "miniswhite"}),
+        (np.uint16(65535 * (1 - RAMP[..., 0])), {"photometric": "miniswhite"}),
+        (np.uint16([65535 * RAMP[..., 0]] * 3), {"photometric": "rgb", "planarconfig": "separate"}),
+    ],
+)
+def test_the_tiffs_that_pillow_misreads(values, settings):
+    tifffile.imwrite("deep.tiff", values, **settings)
+    assert np.abs(np.asarray(open_photo("deep.tiff")) - RAMP[..., :1] * 255).max() <= 0.7
+
+
+def test_an_embedding_is_no_ranking_and_a_pixel_mask_is_ones():
+    text = """g (int64[n, h, w] pixel_mask, float[n, 3, h, w] x) => (float[n, 3] pooler_output) {
+        m = Cast <to = 1> (pixel_mask) a = Mul(x, m) p = GlobalAveragePool(a) pooler_output = Flatten(p) }"""
+    report = onnxport.run(save("model.onnx", text), image=photo("red"), preprocess="none").raise_for_status()
+    assert (report.top, report.answer.embedding) == ([], [255, 0, 0])
+
+
 @pytest.mark.parametrize("white", [1, 255])
 @pytest.mark.parametrize("dtype", ["float16", "float32", "float64"])
 @pytest.mark.parametrize("layout", ["grey", "colour", "planes"])

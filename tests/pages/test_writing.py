@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 import onnxport
@@ -13,7 +14,7 @@ pytestmark = pytest.mark.usefixtures("empty_folder")
 
 @pytest.mark.parametrize("command", ["export", "capture", "compare", "optimize", "inspect", "bench", "smoke"])
 def test_a_failure_replaces_the_page_of_an_earlier_run(command):
-    Path("page.html").write_text("verified")
+    onnxport.inspect(convnet("model.onnx"), report="page.html").raise_for_status()
     report = getattr(onnxport, command)("missing.file", report=Path("page.html"))
     assert "internal_error" not in codes(report.problems)
     assert f"exit&nbsp;code&nbsp;{report.exit_code}, with 1 problem" in Path("page.html").read_text(encoding="utf-8")
@@ -33,6 +34,8 @@ def test_an_option_that_cannot_be_read_still_gives_a_page():
         ("model.onnx", {"report": "labels.html", "labels": "labels.html"}, "output_is_input"),
         ("model.onnx", {"report": "new.html", "output": "new.html"}, "bad_option"),
         ("model.onnx", {"report": "folder.html"}, "bad_output_path"),
+        ("model.onnx", {"report": "labels.html"}, "output_not_ours"),
+        ("model.onnx", {"report": "a\0.html"}, "bad_option"),
         ("model.onnx", {"report": 7}, "bad_argument"),
     ],
 )
@@ -44,6 +47,20 @@ def test_a_bad_path_is_refused_before_any_work(model, options, code):
     before = {path: path.is_file() and path.read_bytes() for path in Path().iterdir()}
     assert codes(onnxport.optimize(model, **options).problems) == [code]
     assert {path: path.is_file() and path.read_bytes() for path in Path().iterdir()} == before
+
+
+def test_a_file_that_only_a_manifest_names_is_safe_too():
+    before = Path(convnet("model.onnx")).rename("model.html").read_bytes()
+    Path("models.toml").write_text('[[model]]\nname = "a"\nsource = "model.html"\n')
+    assert onnxport.smoke("models.toml", report="model.html").status == "usage"
+    assert Path("model.html").read_bytes() == before
+
+
+def test_the_users_values_stay_out_of_the_page():
+    onnxport.optimize(convnet("model.onnx"), data=[np.full((1, 3, 16, 16), 7.654, np.float32)], report="page.html")
+    page = Path("page.html").read_text(encoding="utf-8")
+    assert "data=[&lt;ndarray&gt;]" in page
+    assert "7.654" not in page
 
 
 def test_a_page_adds_only_the_layers_errors_to_the_report():

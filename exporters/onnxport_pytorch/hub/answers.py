@@ -144,7 +144,10 @@ def _tokenize(folder: TaskFolder, task: Task, config: Any, tokenizer: Any, quest
         texts = [(prompt + text).lower() if settings.get("do_lower_case") else prompt + text for text in texts]
     chat = _as_chat(tokenizer, question) if task.name == "text-generation" else None
     texts = [chat] if chat else texts
-    encoding = tokenizer(*texts, add_special_tokens=not chat, return_special_tokens_mask=True, verbose=False)
+    has_start = task.name == "text-generation" and tokenizer.bos_token and texts[0].startswith(tokenizer.bos_token)
+    encoding = tokenizer(
+        *texts, add_special_tokens=not (chat or has_start), return_special_tokens_mask=True, verbose=False
+    )
     count = len(encoding["input_ids"])
     if not count:
         raise UsageError("wrong_input", "the text has no tokens. Pass some words with --text.")
@@ -176,6 +179,7 @@ def _as_chat(tokenizer: Any, question: Question) -> str | None:
         advice = "Write the whole prompt yourself, and add --no-chat-template."
         raise InvalidError("bad_config", message, advice=advice) from error
     markers = [token for token in tokenizer.get_added_vocab() if token.strip() and token in frame]
+    markers += [word for word in frame.removeprefix(tokenizer.bos_token or "").split()[:1] if word[0] in "<[#"]
     if any(question.texts[0].lstrip().startswith(marker) for marker in markers):
         return None
     question.warn("chat_template", "the text was put in the model's chat template, which --no-chat-template omits.")

@@ -16,13 +16,12 @@ from transformers.utils.generic import ModelOutput
 
 from onnxport._answers.detections import Detection
 from onnxport._answers.drawing import with_boxes, with_segments
-from onnxport._answers.tasks import Answer, Finding, Question
+from onnxport._answers.tasks import Answer, Finding, Question, embedding_in
 from onnxport.graph import Array, Arrays
 from onnxport.plugin import UsageError
 from onnxport_pytorch.libraries import require
 
 _LONGEST_SPAN = 15
-_EMBEDDINGS = ("sentence_embedding", "text_embeds", "image_embeds", "pooler_output", "last_hidden_state")
 
 
 @dataclass
@@ -72,8 +71,7 @@ def last_text(tokenizer: Any, encoding: Any, question: Question) -> Array:
 
 
 def embedding(run: Reading) -> Answer:
-    values = next(run.outputs[name] for name in _EMBEDDINGS if name in run.outputs)[0]
-    return Answer(embedding=values.tolist(), embedding_shape=values.shape)
+    return embedding_in(run.outputs) or Answer()
 
 
 def _classes(run: Reading) -> Answer:

@@ -10,7 +10,7 @@ from PIL import Image
 
 import onnxport
 from onnxport._answers.detections import find_detections
-from tests.pytorch.hub.tiny import TEXT, VIT, answered, exported, save, save_recipe, tokenizer, unanswered
+from tests.pytorch.hub.tiny import TEXT, VIT, answered, edit_json, exported, save, save_recipe, tokenizer, unanswered
 from tests.support.running import codes
 
 pytestmark = pytest.mark.slow
@@ -37,6 +37,8 @@ def test_a_chat_model_gets_its_template_once():
     assert tokens("who wrote") == reply(chat["input_ids"]) != reply(words("who wrote")["input_ids"])
     assert tokens("who wrote", chat_template=False) == reply(words("who wrote")["input_ids"])
     assert tokens("[CLS] who wrote") == reply(words("[CLS] who wrote")["input_ids"])
+    edit_json("out/tokenizer_config.json", bos_token="[CLS]")
+    assert tokens("[CLS] who wrote [SEP] to") == reply(chat["input_ids"])
 
 
 def test_an_embedding_is_printed_and_saved_as_a_recording():
