@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Callable, Collection, Generator, Mapping, Sequence
@@ -146,7 +147,8 @@ class Exporter(ABC):
 
 def summarise(model: onnx.ModelProto, format: str, weights: Mapping[str, Array] | None = None) -> Inspection:
     every = list(graphs(model.graph))
-    stored = sum(parameter_counts(model).values())
+    counts = {tensor.name: math.prod(tensor.dims) for graph in every for tensor in graph.initializer}
+    stored = sum((parameter_counts(model) | counts).values())
     return Inspection(
         format=format,
         inputs=input_specs(model),

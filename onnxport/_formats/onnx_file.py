@@ -220,13 +220,13 @@ def graphs(graph: onnx.GraphProto) -> Iterator[onnx.GraphProto]:
 
 
 def parameter_counts(model: onnx.ModelProto) -> dict[str, int]:
-    """The size of each stored weight, by its name. Scalars, shapes, indices and masks are no weights."""
+    """The size of each stored weight, by its name. Shapes, indices, masks and a Constant's scalar are no weights."""
     others, stored = (onnx.TensorProto.INT64, onnx.TensorProto.BOOL, onnx.TensorProto.STRING), []
     for graph in graphs(model.graph):
         stored += [(tensor.name, tensor) for tensor in graph.initializer]
         constants = (node for node in graph.node if node.op_type == "Constant")
-        stored += [(name, a.t) for node in constants for name in node.output for a in node.attribute]
-    return {name: math.prod(tensor.dims) for name, tensor in stored if tensor.dims and tensor.data_type not in others}
+        stored += [(name, a.t) for node in constants for name in node.output for a in node.attribute if a.t.dims]
+    return {name: math.prod(tensor.dims) for name, tensor in stored if tensor.data_type not in others}
 
 
 def data_locations(model: onnx.ModelProto) -> set[str]:

@@ -31,7 +31,7 @@ def test_from_an_old_model_to_an_answer(work):
         "matches"
     ]
     succeeds("bench", "café.onnx", "--runtime", "onnxruntime", "--repeats", "2", "--profile")
-    assert sorted(os.listdir()) == ["café.onnx", "café.trace.json", "io.npz"]
+    assert sorted(os.listdir()) == ["café.onnx", "café.trace.json", "io.npz", "page.html"]
 
 
 @pytest.mark.parametrize("options", [(), ("--precision", "fp16"), ("--precision", "int8", "--data", CNTK[2])])

@@ -47,10 +47,10 @@ def test_a_source_is_shown_under_its_own_layers_names():
     assert (refused.status, refused.layers) == ("unsupported", [])
 
 
-def test_the_layers_add_up_to_the_models_count_and_a_source_obeys_dim():
+def test_a_constant_node_holds_parameters_too_and_a_source_obeys_dim():
     text = "g (float[1,2] x) => (float[2] y) {c = Constant<value = float[2] {1, 2}>() a = Mul(x, c) y = Reshape(a, s) }"
     report = onnxport.inspect(save("model.onnx", text, s=np.array([2])), layers=True)
-    assert report.parameters == sum(layer.parameters for layer in report.layers) == 2
+    assert (report.parameters, [layer.parameters for layer in report.layers]) == (3, [2, 0])
     assert onnxport.inspect(EXAMPLES / "cntk/digits.model", layers=True, dims={"batch": 5}).layers[-1].shape == [5, 10]
 
 
