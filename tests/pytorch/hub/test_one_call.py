@@ -57,7 +57,9 @@ def test_a_sentence_embedding_has_the_model_s_pooling_dense_layer_and_normalisat
     want = torch.tanh(weight @ torch.cat([tokens[0], tokens.mean(0)]))
     run = answered(text=SENTENCE)
     np.testing.assert_allclose(run.arrays["sentence_embedding"][0], want / want.norm(), atol=1e-5)
-    assert rows(run.answer) == [("An embedding of the shape [3]",)]
+    (heading,), (values,) = rows(run.answer)
+    assert heading == "An embedding of the shape [3]"
+    np.testing.assert_allclose([*map(float, values.split(","))], want / want.norm(), atol=1e-5)
     assert "at most 64" in unanswered("text_too_long", text=SENTENCE * 20)
     write_json("out/config_sentence_transformers.json", {"prompts": {"query": "who "}, "default_prompt_name": "query"})
     prompted = answered(text=SENTENCE.removeprefix("Who ")).arrays["sentence_embedding"]
