@@ -35,7 +35,7 @@ _NO_MEMORY = re.compile(
     "|paging file is too small|failed to map segment",
     re.IGNORECASE,
 )
-_NO_SPACE = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+NO_SPACE = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 log = logging.getLogger("onnxport")
 _CONTROL = re.compile(
@@ -231,7 +231,7 @@ def _explain(error: Exception) -> OnnxportError:
         return error
     if lacks_memory(f"{type(error).__name__}: {error}"):
         return InvalidError("out_of_memory", "ran out of memory.", advice=MEMORY_ADVICE)
-    if isinstance(error, OSError) and (error.errno in _NO_SPACE or "No usable temporary directory" in str(error)):
+    if isinstance(error, OSError) and (error.errno in NO_SPACE or "No usable temporary directory" in str(error)):
         return no_space(error.filename if isinstance(error.filename, str | os.PathLike) else None)
     if isinstance(error, OSError) and error.strerror:
         file = error.filename if isinstance(error.filename, str | os.PathLike) else None

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from onnxport._base.locks import lock, unlock
 from onnxport._base.open_files import move, release
-from onnxport._base.problems import InvalidError, StrPath, UsageError
+from onnxport._base.problems import NO_SPACE, InvalidError, StrPath, UsageError
 from onnxport._base.signals import held_back, unwinding_first
 
 _PREFIX = ".onnxport-unfinished-output-"  # what has this name gets deleted, so nobody else must choose it
@@ -28,9 +28,13 @@ def writing(target: StrPath) -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        advice = "Free some space, or choose another folder."
-        if isinstance(error, PermissionError):
+        advice = "Choose another path."
+        if error.errno in NO_SPACE:
+            advice = "Free some space, or choose another folder."
+        elif isinstance(error, PermissionError):
             advice = "Check its permissions, close any program that has it open, or choose another path."
+        elif isinstance(error, (FileExistsError, NotADirectoryError)):
+            advice = "One of the folders in its path is a file. Choose another path."
         message = f"cannot be written: {error.strerror or error}. {advice}"
         raise InvalidError("cannot_write", message, file=target) from None
 

@@ -80,6 +80,13 @@ def test_a_disk_that_takes_no_more(models):
     done = subprocess.run(command, preexec_fn=limit, capture_output=True, text=True)
     assert (done.returncode, weights(), sorted(os.listdir())) == (1, models[0], CLEAN)
     assert "out put.onnx: cannot be written" in done.stderr
+    assert "Free some space" in done.stderr
+
+
+@pytest.mark.parametrize("output", ["new.toy/out.onnx", "new.toy/deeper/out.onnx"])
+def test_a_file_in_place_of_a_folder(models, output):
+    (problem,) = onnxport.export("new.toy", output, framework="toy").problems
+    assert problem.message.endswith("One of the folders in its path is a file. Choose another path.")
 
 
 @pytest.mark.slow
