@@ -61,7 +61,7 @@ class _Commands(click.Group):
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
 @click.version_option(__version__, prog_name="onnxport")
 def cli() -> None:
-    """Convert Caffe2, Caffe, CNTK, MXNet, Keras, Chainer and PyTorch models to ONNX, and prove the result.
+    """Convert Caffe2, Caffe, CNTK, MXNet, Keras, Chainer and PyTorch models to ONNX, and verify the result.
 
     \b
     Exit codes: 0 ok, 1 invalid, 2 usage, 3 unsupported, 4 mismatch, 5 unavailable.

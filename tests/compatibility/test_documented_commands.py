@@ -10,21 +10,30 @@ from onnxport._cli.main import cli as root_command
 from tests.support.running import cli_json
 
 SOURCE = """--from= --weights= --predict= --init= --input=... --dim=... --output=... --arg=... --call=...
-    --batch-statistics --opset= --portable --trust-pickle --python= --converters=..."""
-PHOTO = "--preprocess=torchvision|caffe|inception|none --resize= --size= --channels=RGB|BGR --scale= --mean= --std="
+    --batch-statistics --opset= --portable --trust-pickle --python= --converters=... --trust-remote-code --revision="""
+PHOTO = """--preprocess=torchvision|caffe|inception|none --resize= --size= --interpolation= --channels=RGB|BGR --scale=
+    --mean= --std="""
+TRUTH = "--truth= --max-accuracy-drop="
+LIMITS = "--min-similarity= --min-agreement= --max-perplexity="
 RUNNING = f"--image= --data= --dim=... --labels= {PHOTO} --device=cpu|cuda --time-limit="
 OPTIONS = {
     "export": f"""-o= --out= {SOURCE} --task= --verify=auto|require|off --data=... --image=... --expect= --tolerance=
-        --keep-failed --external-data""",
-    "inspect": SOURCE,
-    "optimize": f"""-o= --out= --precision=fp16|int8 --min-similarity= --data=... --image=... --input=... --output=...
-        --opset= --embed-preprocessing {PHOTO} --dim=... --tolerance= --external-data""",
+        --keep-failed --external-data --state=carry|reset --layout=transformers.js {TRUTH} --labels= {PHOTO} --record=
+        --fuse --report=""",
+    "capture": """-o= --out= --input=... --call=... --batch-statistics --python= --module= --calls= --eval --untrained
+        --report=""",
+    "scan": "-o= --out=",
+    "inspect": f"{SOURCE} --snippet=python|javascript --layers --report=",
+    "optimize": f"""-o= --out= --precision=fp16|int8|int4 {LIMITS} --data=... --image=... --input=... --output=...
+        --opset= --embed-preprocessing {PHOTO} --dim=... --tolerance= --external-data --fuse
+        --prefer=speed|size|accuracy --text-file= {TRUTH} --labels= --report=""",
     "check": "--no-run --strict --dim=... --runtime=... --time-limit=",
-    "run": f"--runtime= {RUNNING} --top= --min-score= --draw= --text=... --audio= --max-tokens= --save=",
-    "compare": f"--runtime=... {RUNNING} --tolerance= --min-similarity=",
+    "run": f"""--runtime= {RUNNING} --top= --min-score= --draw= --text=... --audio= --max-tokens= --save= --truth=
+        --no-chat-template --trust-remote-code""",
+    "compare": f"--runtime=... {RUNNING} --tolerance= {LIMITS} --text-file= {TRUTH} --report=",
     "bench": f"""--runtime=... {RUNNING} --batch= --threads= --warmup= --repeats= --profile --trace= --source= --from=
-        --weights= --arg=... --trust-pickle --tolerance=""",
-    "smoke": "-k=... --shard= --jobs= --timeout= --memory= --out-dir= --junit= --markdown=",
+        --weights= --arg=... --trust-pickle --tolerance= --report=""",
+    "smoke": "-k=... --shard= --jobs= --timeout= --memory= --out-dir= --junit= --markdown= --record --report=",
     "env list": "",
     "env install": "--force --with=...",
     "env remove": "",
@@ -36,6 +45,7 @@ EXPORTS = [
     "caffe/deploy.prototxt --weights caffe/digits.caffemodel --expect caffe/io.npz",
     "caffe2 --expect caffe2/io.npz",
     "cntk/digits.model --expect cntk/io.npz",
+    "keras/digits.h5 --expect keras/io.npz",
     "mxnet --input image=batch,1,8,8 --expect mxnet/io.npz",
     pytest.param(f"chainer/{CODE} chainer/digits.npz", marks=pytest.mark.live("chainer")),
     f"pytorch/{CODE} pytorch/digits.pt",

@@ -10,60 +10,75 @@ import pytest
 from onnxport import plugin
 
 SOURCE = """framework weights predict init inputs dims outputs args call batch_statistics opset portable trust_pickle
-    python converters progress"""
-PHOTO = "preprocess size resize channels scale mean std"
+    python converters trust_remote_code revision progress"""
+PHOTO = "preprocess size resize interpolation channels scale mean std"
+TRUTH = "truth max_accuracy_drop"
+LIMITS = "min_similarity min_agreement max_perplexity"
 RUNNING = f"image data dims labels {PHOTO} device time_limit progress"
 
 NAMES = {
     "onnxport": """export optimize inspect check run bench compare smoke Report Problem OnnxportError ExportReport
-        OptimizeReport InspectReport CheckReport RunReport BenchReport CompareReport SmokeReport""",
+        OptimizeReport InspectReport CheckReport RunReport BenchReport CompareReport SmokeReport capture scan
+        CaptureReport ScanReport""",
     "onnxport.plugin": """Exporter GraphExporter SourceGraph SourceInput Role Job Conversion Reference ReferenceFailed
         WorkerReference Probe Problem InvalidError UsageError UnsupportedError MismatchError UnavailableError Inspection
-        TensorSpec Preprocessing Recipe Runtime""",
+        TensorSpec Preprocessing Recipe Runtime FileKind unused_option""",
     "onnxport.graph": """Builder Op Registry Value Window SourceNode Unsupported InvalidNode wire textproto head
-        map_file require_size require_nodes require_nesting shell_words""",
+        map_file require_size require_nodes require_nesting shell_words WrongSize BadAttribute hdf5
+        require_shallow_json require_unpacked require_untrained""",
     "onnxport.testing": "Fixture assert_reproduces supported_opsets save_fixtures load_fixtures",
 }
 
 MEMBERS = {
     "Problem": "code message file op count where",
-    "plugin.Exporter": "convert recognises uses",
+    "plugin.Exporter": "convert recognises identify uses",
     "plugin.GraphExporter": "read",
-    "plugin.SourceGraph": "reference walk obstacles input_specs",
-    "plugin.Job": "source weights opset setting progress warn",
+    "plugin.SourceGraph": "reference walk obstacles questions input_specs",
+    "plugin.Job": "source weights opset setting progress warn ask",
     "plugin.Reference": "run layers",
     "plugin.Preprocessing": "size resize interpolation channels scale mean std",
-    "graph.Op": "take optional integer number flag text integers numbers texts raw has ignore warn context",
+    "graph.Op": "take optional integer number flag text integers numbers texts raw has choice ignore warn context",
     "graph.Value": "dtype shape rank size array made_by",
     "graph.Builder": """op multi const ints full input inputs unknown folded shape_tensor add sub mul div pow maximum
         minimum compare where clip cast reduce arg top_k softmax softmax_from gemm dense reshape flatten squeeze
         unsqueeze transpose move_axis expand tile align combine_sizes as_size positions concat split slice crop gather
         pad shuffle_channels conv conv_transpose max_pool average_pool resize roi_align batch_norm layer_norm group_norm
-        standardise lrn scan subgraph control require_opset""",
+        standardise lrn scan subgraph control require_opset deform_conv""",
     "testing.Fixture": "name files options runs least_opset tolerance operators digest unpack export",
 }
 
 CALLS = {
-    "export": ("source output", f"{SOURCE} task verify data images expect tolerance keep_failed external_data"),
-    "inspect": ("source", SOURCE),
+    "export": (
+        "source output",
+        f"""{SOURCE} task verify data images expect tolerance keep_failed external_data state layout {TRUTH} labels
+        {PHOTO} record fuse report""",
+    ),
+    "capture": ("source output", "inputs call batch_statistics python module calls evaluation_mode untrained report"),
+    "scan": ("folder output", ""),
+    "inspect": ("source", f"{SOURCE} snippet layers report"),
     "optimize": (
         "model output",
-        f"""precision min_similarity data images inputs outputs dims opset embed_preprocessing {PHOTO} tolerance
-        external_data progress""",
+        f"""precision {LIMITS} data images inputs outputs dims opset embed_preprocessing {PHOTO} tolerance
+        external_data fuse prefer text_file {TRUTH} labels report progress""",
     ),
     "check": ("models", "run strict dims runtimes time_limit progress"),
-    "run": ("model", f"runtime {RUNNING} top min_score draw text audio max_tokens save"),
-    "compare": ("model other", f"runtimes {RUNNING} tolerance min_similarity"),
+    "run": (
+        "model",
+        f"runtime {RUNNING} top min_score draw text audio max_tokens save truth chat_template trust_remote_code",
+    ),
+    "compare": ("model other", f"runtimes {RUNNING} tolerance {LIMITS} text_file {TRUTH} report"),
     "bench": (
         "model",
         f"""runtimes {RUNNING} batch threads warmup repeats profile trace source framework weights args trust_pickle
-        tolerance""",
+        tolerance report""",
     ),
-    "smoke": ("manifest", "select shard jobs timeout memory out_dir junit markdown"),
+    "smoke": ("manifest", "select shard jobs timeout memory out_dir junit markdown record report"),
     "plugin.SourceGraph": ("", "job format files registry nodes inputs outputs tries_sizes"),
     "plugin.SourceInput": ("name shape", ""),
-    "plugin.Conversion": ("", "model weights files reference fallback"),
+    "plugin.Conversion": ("", "model weights files reference fallback warnings states"),
     "plugin.Job.setting": ("self key default", ""),
+    "plugin.Job.ask": ("self code question readings", ""),
+    "plugin.unused_option": ("option reason", ""),
     "plugin.Job.warn": ("self code message", ""),
     "plugin.UnsupportedError.of": ("problems", ""),
     "plugin.Recipe": ("", "title probe pip"),
@@ -73,6 +88,7 @@ CALLS = {
     "graph.Registry.register": ("self types", ""),
     "graph.Op.take": ("self least most", ""),
     "graph.Op.optional": ("self index", ""),
+    "graph.Op.choice": ("self key choices", "required"),
     "graph.Op.warn": ("self code message", ""),
     "graph.Op.context": ("self kind", ""),
     "graph.Value.size": ("self axis", ""),

@@ -13,8 +13,11 @@ from tests.support.running import cli_json
 pytestmark = pytest.mark.usefixtures("examples")
 
 FIGURES = "size_bytes nodes opset latency_ms"
-EXPORT = "output data_file kept task files framework method opset size_bytes inputs outputs verification"
-VERIFICATION = "reference max_error name tolerance runs sizes framework inputs outputs limits"
+EXPORT = """output data_file kept task files source framework method opset size_bytes inputs outputs accuracy recording
+    verification"""
+VERIFICATION = """verdict values left_out set_aside reference max_error name origin tolerance runs sizes framework
+    inputs outputs limits layers"""
+LOWERED = "agreement decisive_answers answer_kind perplexity min_agreement max_perplexity min_similarity accuracy"
 
 
 @pytest.fixture
@@ -55,8 +58,29 @@ def test_problems():
 
 @pytest.mark.parametrize("source", ["cntk/digits.model", "digits.onnx"])
 def test_inspect(source):
-    keys = "framework format inputs outputs parameters operators unsupported"
+    keys = "source framework format inputs outputs parameters operators unsupported metadata snippet layers"
     assert_keys(document_of(onnxport.inspect(source), onnxport.InspectReport, keys)["inputs"][0], "name shape dtype")
+
+
+def test_layers():
+    layer, *_ = onnxport.inspect("digits.onnx", layers=True).to_dict()["layers"]
+    assert_keys(layer, "name ops shape parameters ms share position")
+
+
+def test_scan():
+    (model,) = document_of(onnxport.scan("cntk", "found.toml"), onnxport.ScanReport, "files manifest models")["models"]
+    assert_keys(model, "name framework source weights inputs expect labels state needs")
+
+
+@pytest.mark.slow
+def test_capture():
+    report = onnxport.capture(["pytorch/demo.py", "seven.png"], "out.onnx").raise_for_status()
+    document_of(report, onnxport.CaptureReport, f"{EXPORT} module candidates calls options")
+
+
+def test_accuracy():
+    report = onnxport.run("digits.onnx", data="cntk/io.npz", truth="truth.npy")
+    assert_keys(report.to_dict()["accuracy"], "samples original result max_drop truth changed")
 
 
 def test_check():
@@ -67,7 +91,7 @@ def test_check():
 
 def test_run():
     report = onnxport.run("digits.onnx", data="cntk/io.npz")
-    document_of(report, onnxport.RunReport, "top answer")
+    document_of(report, onnxport.RunReport, "top answer photos")
     assert report.arrays["prob"].shape == (16, 10)
 
 
@@ -79,15 +103,16 @@ def test_bench():
 def test_compare_runtimes(add_runtime):
     add_runtime("wrong", "outputs = {name: array + 1 for name, array in outputs.items()}")
     report = onnxport.compare("digits.onnx", runtimes=["wrong"])
-    document = document_of(report, onnxport.CompareReport, "reference input tolerance device top_class runtimes")
+    keys = "reference input tolerance device top_class verification runtimes"
+    document = document_of(report, onnxport.CompareReport, keys)
     (row,) = document["runtimes"]
-    assert_keys(row, "name status max_error version error top_class cpu_nodes divergence")
+    assert_keys(row, "name status max_error version error top_class cpu_nodes divergence layers")
     assert_keys(row["divergence"], "node op attributes tensor max_error difference cause")
     assert row["status"] == "differs"
 
 
 def test_compare_two_files():
-    keys = "before after similarity top_class_agreement max_error samples parting"
+    keys = f"before after similarity top_class_agreement max_error samples parting verification {LOWERED}"
     document = document_of(onnxport.compare("digits.onnx", "digits.onnx"), onnxport.CompareReport, keys)
     assert_keys(document["before"], FIGURES)
     assert_keys(document["after"], FIGURES)
@@ -96,8 +121,8 @@ def test_compare_two_files():
 def test_optimize():
     np.save("samples.npy", normal(16, 3, 16, 16))
     report = onnxport.optimize(convnet("model.onnx"), "small.onnx", precision="fp16", data="samples.npy")
-    keys = """before after similarity top_class_agreement max_error samples calibration_samples recipe kept_in_float
-        attempts verification steps files"""
+    keys = f"""before after similarity top_class_agreement max_error samples calibration_samples recipe kept_in_float
+        kept_at_8_bits attempts verification steps files {LOWERED}"""
     document = document_of(report.raise_for_status(), onnxport.OptimizeReport, keys)
     assert_keys(document["before"], FIGURES)
     assert_keys(document["after"], FIGURES)
@@ -109,7 +134,7 @@ def test_optimize():
 def test_smoke():
     report = onnxport.smoke("models.toml", select=["cntk"])
     (model,) = document_of(report, onnxport.SmokeReport, "seconds models")["models"]
-    assert_keys(model, "name outcome status problems warnings xfail seconds peak_memory_bytes exports")
+    assert_keys(model, "name source outcome evidence status problems warnings xfail seconds peak_memory_bytes exports")
     assert_keys(model["exports"][0], f"{EXPORT} runtimes")
 
 
