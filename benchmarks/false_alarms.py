@@ -18,7 +18,7 @@ from unittest import mock
 from tests.chainer.models import warm_chainer
 from tests.support.running import assert_computes
 
-FRAMEWORKS = ("caffe", "caffe2", "chainer", "cntk", "mxnet", "pytorch")
+FRAMEWORKS = ("caffe", "caffe2", "chainer", "cntk", "keras", "mxnet", "pytorch")
 
 
 def outcome_of(document):
