@@ -13,6 +13,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import torch
+from torch.multiprocessing.reductions import StorageWeakRef
 from torch.utils import _pytree as pytree
 from torch.utils._python_dispatch import TorchDispatchMode
 
@@ -75,12 +76,12 @@ class _Write:
 
 
 class _Writes(TorchDispatchMode):
-    """It sees the operators of scripted code too. Tensors and storages are known by their addresses."""
+    """It sees the operators of scripted code too. Tensors are known by their addresses."""
 
     def __init__(self) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
         self._tensors: dict[int, _Tensor] = defaultdict(_Tensor)
-        self._writes: dict[int, list[_Write]] = defaultdict(list)
+        self._writes: dict[StorageWeakRef, list[_Write]] = defaultdict(list)
         self.lost: list[_Write] = []
 
     def __torch_dispatch__(self, operator: Any, _types: object, args: Any = (), kwargs: Any = None) -> Any:
@@ -126,8 +127,9 @@ class _Writes(TorchDispatchMode):
             write.seen_by.add(known)
 
 
-def _storage(tensor: torch.Tensor) -> int:
-    return int(tensor.untyped_storage()._cdata)
+def _storage(tensor: torch.Tensor) -> StorageWeakRef:
+    """An address alone would pass to a new storage, and `torch.tensor` makes one without any operator seeing it."""
+    return StorageWeakRef(tensor.untyped_storage())
 
 
 def _dense(nested: object) -> Iterator[torch.Tensor]:

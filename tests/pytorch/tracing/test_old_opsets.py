@@ -48,6 +48,12 @@ def assigned_to_slices(x):
     return left.mul_(3) + right
 
 
+def constants_in_freed_memory(x):
+    """Some of the constants get the address of a tensor that was changed in place and then freed."""
+    total = sum(part.tanh_().mean() for part in [x * scale for scale in range(100)])
+    return x + total * torch.stack([torch.tensor([0.5] * 6) for _ in range(100)]).mean(0)
+
+
 def from_the_end(x):
     return x[torch.arange(4) - 2, (x[:, 0] > 0).long() * 2 - 3]
 
@@ -106,6 +112,12 @@ def test_the_lost_write_is_named_by_its_line(monkeypatch):
     monkeypatch.setattr(attempts.Attempts, "_routes", lambda _: [attempts.TRACE])
     text = refused("unsupported", "write_through_view", Lambda(capped_through_a_view), "4,6", verify="off")
     assert f"test_old_opsets.py:{capped_through_a_view.__code__.co_firstlineno + 3} " in text
+
+
+def test_a_new_tensor_is_not_taken_for_one_that_was_freed(monkeypatch):
+    monkeypatch.setattr(attempts.Attempts, "_routes", lambda _: [attempts.TRACE])
+    assert exported(Lambda(constants_in_freed_memory), "4,6", verify="off").method == "TorchScript"
+    assert_agrees(Lambda(constants_in_freed_memory), (4, 6))
 
 
 @pytest.mark.parametrize(
