@@ -18,6 +18,7 @@ from pathlib import Path
 import numpy as np
 import onnx
 import onnxruntime
+from onnxruntime.capi.onnxruntime_pybind11_state import InvalidArgument
 
 import onnxport
 from benchmarks.mutant_families import FAMILIES
@@ -59,6 +60,18 @@ def larger_sample(model, real):
         yield feed
 
 
+def answers_of(model, real):
+    """Each sample that the right model can take, with its results. Rescaled token ids may miss an embedding's table."""
+    session = session_of(model)
+    for feed in larger_sample(model, real):
+        try:
+            wanted = session.run(None, feed)
+        except InvalidArgument:
+            continue
+        if all(np.isfinite(array).all() for array in wanted):
+            yield feed, wanted
+
+
 def shows(mutant, answers):
     """None if the mutant does not even run on the real input, which any check would notice."""
     try:
@@ -79,9 +92,7 @@ def plant(work, corpus, count):
     faults = []
     for path, real in export_sources(work, corpus):
         model = onnx.load(path)
-        session = session_of(model)
-        answers = [(feed, session.run(None, feed)) for feed in larger_sample(model, real)]
-        answers = [(feed, wanted) for feed, wanted in answers if all(np.isfinite(array).all() for array in wanted)]
+        answers = list(answers_of(model, real))
         seen = set()
         for kind, seed in ((mutation.__name__, seed) for mutation in MUTATIONS for seed in range(count)):
             mutant = mutant_of(model, kind, [seed, len(model.graph.node)])
