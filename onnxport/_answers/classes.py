@@ -25,17 +25,19 @@ class Prediction:
 
 
 def class_output(outputs: Mapping[str, Array], labels: Sequence[str] | None, samples: int | None = None) -> str | None:
-    """The output that holds a score for each class: one that fits the labels, or else `logits`, or else the first.
+    """The output that holds a score for each class.
 
+    One that fits the labels goes first, then `logits`, then one that holds probabilities, and then the first of all.
     A caller that counts over all its `samples` needs more certainty. The output must then have one row for each, unless
     it is called `logits`, and the first counts only if no other output of floats comes before it.
     """
     floats = [name for name, array in outputs.items() if array.dtype.kind == "f" and array.size]
     rows = {name: row for name in floats if (row := first_scores(outputs[name])) is not None}
     counts = {name: len(row) for name, row in rows.items() if samples in (None, outputs[name].size // len(row))}
-    fitting = [name for name, count in counts.items() if fitting_labels(labels, count)]
-    named = [name for name in floats if name == "logits" and (samples or name in counts)]
-    return next(iter([*fitting, *named, *(name for name in counts if not samples or name == floats[0])]), None)
+    likely = [name for name in floats if name == "logits" and (samples or name in counts)]
+    likely += [name for name in counts if _is_distribution(rows[name])]
+    fitting = [name for name in (*likely, *counts) if name in counts and fitting_labels(labels, counts[name])]
+    return next(iter([*fitting, *likely, *(name for name in counts if not samples or name == floats[0])]), None)
 
 
 def first_scores(array: Array) -> Array | None:

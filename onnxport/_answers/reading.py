@@ -57,6 +57,8 @@ class RunReport(Report):
     outputs: list[Summary] = field(default_factory=list)
     top: list[Prediction] = field(default_factory=list)
     """The likeliest classes of the first sample, given a photo, or data and labels."""
+    top_output: str | None = None
+    """The output from which `top` was read."""
     detections: list[Detection] | None = None
     """For a detector, what it found in the first sample, best first."""
     answer: Answer | None = None
@@ -170,8 +172,9 @@ class Reader:
             report.answer = embedding
         elif feed.origin == "image" or (feed.origin == "data" and feed.labels):
             report.top = top_classes(self._file.model, report.arrays, feed.labels, self._question.top)
-        if feed.labels and report.top and report.top[0].label is None:
-            scores = report.arrays[str(class_output(report.arrays, feed.labels))]
+            report.top_output = class_output(report.arrays, feed.labels) if report.top else None
+        if feed.labels and report.top_output and report.top[0].label is None:
+            scores = report.arrays[report.top_output]
             classes = scores[0].size if scores.ndim > 1 else scores.size
             misfit = labels_misfit(feed.labels, classes)
             if self._options.get("labels"):

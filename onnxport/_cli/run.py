@@ -111,6 +111,9 @@ def _render_outputs(report: onnxport.RunReport) -> None:
     elif report.top:
         rows = [(f"{best.probability:7.2%}", f"{best.score:.4f}", best.index, best.label or "") for best in report.top]
         table([("chance".rjust(7), "score", "class", "label" if report.top[0].label else ""), *rows], indent="")
+        if others := [item for item in report.outputs if item.name != report.top_output]:
+            say(f"These classes were read from the output {report.top_output}. The model also gives:")
+            table(_row("output", item) for item in others)
     elif any(warning.code == "low_scores" for warning in report.warnings):
         say("No class is likely enough.")
     else:

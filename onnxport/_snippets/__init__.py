@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import base64
 import json
+import math
 import re
 from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
@@ -16,10 +17,11 @@ import numpy as np
 
 from onnxport._answers.classes import class_output, fitting_labels, scores_are_independent, slack_of
 from onnxport._base.problems import Problem, UsageError, listing
-from onnxport._base.specs import DTYPES, TensorSpec, concrete, example_sizes
+from onnxport._base.specs import DTYPES, Array, TensorSpec, concrete, example_sizes
 from onnxport._formats.metadata import Metadata, read_metadata
 from onnxport._formats.onnx_file import OnnxFile, input_specs, output_specs
 from onnxport._inputs.feeding import preparation_of
+from onnxport._verify.outputs import Outputs
 
 _PART = re.compile(r"^%if (\w+)\n(.*?)^%end\n", re.MULTILINE | re.DOTALL)
 
@@ -76,8 +78,8 @@ def _class_settings(
 ) -> dict[str, object]:
     """Nothing, unless `run` too would show classes. A detector's rows and boxes are no scores."""
     shaped = [spec for spec in outputs if spec.shape is not None]
-    sizes = example_sizes(shaped, {})
-    blanks = {str(spec.name): np.broadcast_to(np.zeros((), spec.dtype), concrete(spec, sizes)) for spec in shaped}
+    sizes, graph = example_sizes(shaped, {}), Outputs(file.model)
+    blanks = {str(spec.name): _blank(spec, concrete(spec, sizes), graph) for spec in shaped}
     if not (is_photo or metadata.labels) or (name := class_output(blanks, metadata.labels)) is None:
         return {}
     scores = blanks[name]
@@ -86,6 +88,13 @@ def _class_settings(
         return {}
     settings = {"OUTPUT": name, "INDEPENDENT": scores_are_independent(file.model, name), "SLACK": slack_of(scores)}
     return settings | {"LABELS": list(labels or ())}
+
+
+def _blank(spec: TensorSpec, shape: Sequence[int], graph: Outputs) -> Array:
+    """Stands for an output's values: equal probabilities for each sample after a softmax, and otherwise zeros."""
+    is_softmax = graph.maker_of(str(spec.name)).op_type == "Softmax"
+    value = 1 / max(1, math.prod(shape[len(shape) > 1 :])) if is_softmax else 0
+    return np.broadcast_to(np.array(value, spec.dtype), shape)
 
 
 def _may_be_boxes(spec: TensorSpec) -> bool:

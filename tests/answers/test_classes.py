@@ -46,6 +46,13 @@ def test_no_classes(scores):
     assert chances(scores) == []
 
 
+@pytest.mark.parametrize("labels", [None, "abcd"])
+@pytest.mark.parametrize("samples", [None, 1])
+def test_probabilities_go_before_other_rows(labels, samples):
+    outputs = {"box": np.array([[0.1, 0.2, -0.1, 0]], "f"), "kind": np.array([[0.1, 0.2, 0.3, 0.4]], "f")}
+    assert class_output(outputs, labels, samples) == "kind"
+
+
 def test_labels_choose_the_output():
     outputs = {"features": np.ones((1, 5), "f"), "logits": np.array([[0, 1]], "f")}
     assert [str(best) for best in top_classes(MODEL, outputs, ["cat", "dog"])] == ["dog", "cat"]

@@ -140,3 +140,21 @@ def test_a_photo_of_unknown_preparation_is_not_guessed_at(call):
     np.save("x.npy", normal(1, 3, 4, 4))
     name, _, _, *values = call(model, "x.npy")[0].split()
     assert list(map(float, values)) == pytest.approx(onnxport.run(model, data="x.npy").arrays[name][0], abs=1e-5)
+
+
+def test_probabilities_are_the_classes_although_a_box_comes_first(call):
+    text = """g (float[batch, 3, 4, 4] x) => (float[batch, 4] box, float[batch, 2] face) {
+        flat = Flatten (x)
+        box = MatMul (flat, to_box)
+        scores = MatMul (flat, to_face)
+        face = Softmax (scores)
+    }"""
+    plain = save("plain.onnx", text, to_box=normal(48, 4), to_face=normal(48, 2, scale=0.2))
+    onnxport.optimize(plain, "model.onnx", scale="1/255").raise_for_status()
+    report = onnxport.run("model.onnx", image=photo("a.png"))
+    assert report.top_output == "face"
+    assert [x.probability for x in report.top] == sorted(report.arrays["face"][0].tolist(), reverse=True)
+    assert_answers(call("model.onnx", "a.png"), report)
+    shown = cli("run", "model.onnx", "--image", "a.png").stdout
+    assert "read from the output face" in shown
+    assert re.search(r"output +box +\[1, 4\] float32", shown)
