@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
+
 from onnxport._base.job import Job, Script
 from onnxport._base.problems import (
     InvalidError,
@@ -13,7 +15,7 @@ from onnxport._base.problems import (
     did_you_mean,
     listing,
 )
-from onnxport._exporting.captured import Observed, SeenModel
+from onnxport._exporting.captured import Candidate, Observed, SeenModel
 
 _MOST_LISTED = 12
 
@@ -30,6 +32,7 @@ def chosen_model(job: Job, script: Script, observed: Observed, install: str) -> 
     if model is None:
         raise _no_single_model(job, script, observed, install)
     name = observed["candidates"][0]["name"]
+    _require_main_model(job, script, observed)
     if not model["calls"]:
         outcome = f"fails ({model['error']})" if model["error"] else "gives other results"
         message = f"when the script's last call is repeated, {name} {outcome}."
@@ -60,15 +63,10 @@ def _no_single_model(job: Job, script: Script, observed: Observed, install: str)
             advice = "Give it the option that makes it run on the CPU, or use a machine with a GPU."
         return InvalidError("script_failed", message, advice=advice, file=job.source, where=ending.get("where"))
     if not candidates:
-        built = f" It built {listing(observed['idle'])}." if observed["idle"] else ""
+        built = f" It built {_names(observed['idle'])}." if observed["idle"] else ""
         advice = "Give it the arguments that make it run the model on an input, in its own process."
         raise UsageError("no_calls", f"the script passed no array to a model.{built}", advice=advice, file=job.source)
-    readings = {
-        f"For {item['name']} ({counted(item['parameters'], 'parameter')}, {counted(item['calls'], 'call')})": item[
-            "name"
-        ]
-        for item in candidates[:_MOST_LISTED]
-    }
+    readings = {_meaning(item): item["name"] for item in candidates[:_MOST_LISTED]}
     readings |= {f"For the whole of the method {name}": name for name in observed["methods"][:_MOST_LISTED]}
     options = {meaning: ["--module", name] for meaning, name in readings.items()}
     if observed["chosen"] == 0:
@@ -76,6 +74,29 @@ def _no_single_model(job: Job, script: Script, observed: Observed, install: str)
         return job.ask("unknown_module", f"the script made no call of {script.module} with an array.{near}", options)
     rest = f", of which the first {_MOST_LISTED} follow" if len(candidates) > _MOST_LISTED else ""
     return job.ask("several_models", f"the script calls {len(candidates)} models{rest}. Export each alone.", options)
+
+
+def _names(models: Iterable[Candidate]) -> str:
+    return listing(model["name"] for model in models)
+
+
+def _meaning(model: Candidate) -> str:
+    return f"For {model['name']} ({counted(model['parameters'], 'parameter')}, {counted(model['calls'], 'call')})"
+
+
+def _not_reached(script: Script, observed: Observed) -> list[Candidate]:
+    """The models that the script might have called if it had run to its end."""
+    return observed["idle"] if script.module is None and observed["ending"]["kind"] != "ended" else []
+
+
+def _require_main_model(job: Job, script: Script, observed: Observed) -> None:
+    """A model that is smaller than one which the script did not reach may only prepare that one's input."""
+    (called,) = observed["candidates"]
+    if larger := [model for model in _not_reached(script, observed) if model["parameters"] > called["parameters"]]:
+        cause = _failure(observed) if observed["ending"]["kind"] == "failed" else "was stopped"
+        message = f"the script called {called['name']}, and {cause} before it reached the larger {_names(larger)}."
+        options = {_meaning(model): ["--module", model["name"]] for model in (*larger[:_MOST_LISTED], called)}
+        raise job.ask("several_models", f"{message} Choose the model to export.", options)
 
 
 def _require_trained(job: Job, script: Script, name: str, model: SeenModel) -> None:
@@ -129,6 +150,6 @@ def _note_the_rest(job: Job, script: Script, observed: Observed, kept: int) -> N
             f"{candidate['name']} is called from {listing(observed['methods'])}, whose other steps are not in the file."
         )
         job.warn("other_models", f"{message} To export those too, name the method with --module.")
-    if script.module is None and observed["idle"] and ending["kind"] != "ended":
-        message = f"the script did not get as far as a call of {listing(observed['idle'])}."
+    if others := _not_reached(script, observed):
+        message = f"the script did not get as far as a call of {_names(others)}."
         job.warn("other_models", f"{message} To export that, name it with --module.")

@@ -60,7 +60,7 @@ class Observed(TypedDict):
     """How many of them are meant."""
     methods: list[str]
     """Methods of other models from which a candidate was called."""
-    idle: list[str]
+    idle: list[Candidate]
     """Models that were built and not called."""
     model: NotRequired[SeenModel]
 

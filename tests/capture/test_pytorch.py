@@ -86,6 +86,32 @@ def test_several_models_are_listed_and_one_is_chosen(run):
     assert_agrees(lambda names, x: names["reader"](x), input=torch.randn(5, 3))
 
 
+HELPER_FIRST = """
+    class Blur(nn.Linear): ...
+    class Net(nn.Linear): ...
+    blur, net = Blur(4, 4).eval(), Net(4, {width}).eval()
+    x = torch.rand(1, 4)
+    for _ in range(10):
+        x = blur(x)
+    net(x)
+"""
+
+
+def test_a_helper_that_uses_up_the_calls_is_not_taken_for_the_model(run):
+    report = run(HELPER_FIRST.format(width=9))
+    assert (report.status, codes(report.problems)) == ("usage", ["several_models"])
+    assert not Path("out.onnx").exists()
+    command = shlex.split(next(line for line in report.problems[0].details if "--module Net" in line))
+    assert cli(*command[1:]).returncode == 0
+    assert_agrees(lambda names, x: names["net"](x), input=torch.randn(5, 4))
+
+
+def test_a_model_that_is_no_larger_and_is_not_reached_is_only_named(run):
+    report = run(HELPER_FIRST.format(width=4)).raise_for_status()
+    assert report.module == "Blur"
+    assert "Net" in next(warning.message for warning in report.warnings if warning.code == "other_models")
+
+
 def test_state_that_the_script_feeds_back_follows_the_frame(run):
     text = """
         class Net(nn.Module):

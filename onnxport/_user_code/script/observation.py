@@ -71,7 +71,7 @@ class Observation:
                 for c in candidates
             ],
             "methods": ["{}.{}".format(next(names), method) for _, method in methods],
-            "idle": list(names),
+            "idle": [{"name": name, "calls": 0, "parameters": self._size(model)} for name, model in zip(names, idle)],
         }
 
     def _size(self, model: Any) -> int:
