@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from onnxport.plugin import Conversion, Exporter, FileKind, Inspection, Job, Reference, UsageError, unused_option
 from onnxport_pytorch.libraries import require_torch
 from onnxport_pytorch.loading.checksums import require_intact
-from onnxport_pytorch.loading.recognition import identify, is_pytorch, is_transformers, is_zoo_model
+from onnxport_pytorch.loading.recognition import extra_for, identify, is_pytorch, is_transformers, is_zoo_model
 
 if TYPE_CHECKING:
     from onnxport._answers.tasks import Answer, Question
@@ -79,7 +79,7 @@ class PyTorchExporter(Exporter):
         return HubTask(job)
 
     def answer_task(self, folder: TaskFolder, graphs: FolderGraphs, question: Question) -> Answer:
-        require_torch()
+        require_torch("hf")
         from onnxport_pytorch.hub.answers import answer
 
         return answer(folder, graphs, question)
@@ -114,4 +114,4 @@ def _prepare(job: Job) -> None:
         message = "a repository's code runs in a process of its own, which cannot be given a live argument."
         raise UsageError("bad_option", message, advice="Pass only numbers, strings, lists and dictionaries.")
     require_intact(job)
-    require_torch()
+    require_torch(extra_for(job))

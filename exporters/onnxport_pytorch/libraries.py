@@ -25,8 +25,8 @@ TORCH_LOCK = threading.RLock()
 """PyTorch's exporters, random generator and backend switches are global, so threads take turns with them."""
 
 
-def require(name: str) -> Any:
-    """Import a library, or raise with the command that installs it."""
+def require(name: str, extra: str = "pytorch") -> Any:
+    """Import a library, or raise with the command that installs it: its own extra, or else `extra`."""
     _only_read_from_the_hub()
     try:
         with TORCH_LOCK, collector_paused():
@@ -38,7 +38,7 @@ def require(name: str) -> Any:
     except (ImportError, OSError, RuntimeError) as error:
         missing = isinstance(error, ModuleNotFoundError) and error.name == name
         cause = "is not installed" if missing else f"cannot be imported ({cause_of(error)})"
-        command = pip_command(f"onnxport[{_EXTRAS.get(name, 'pytorch')}]")
+        command = pip_command(f"onnxport[{_EXTRAS.get(name, extra)}]")
         raise UnavailableError("not_installed", f"{name} {cause}. Run: {command}") from None
 
 
@@ -71,9 +71,9 @@ def _only_read_from_the_hub() -> None:
         vars(constants)["HF_HUB_DISABLE_TELEMETRY"] = True
 
 
-def require_torch() -> None:
-    require("torch")
-    require("onnxscript")
+def require_torch(extra: str) -> None:
+    require("torch", extra)
+    require("onnxscript", extra)
 
 
 @contextmanager

@@ -18,10 +18,6 @@ def show_milliseconds(time: float | None) -> str:
     return "-" if time is None else f"{time:.0f} ms" if time >= 100 else f"{time:.3g} ms"
 
 
-def show_share(share: float | None) -> str:
-    return "-" if share is None else f"{share:.1%}"
-
-
 def show_sizes(found: Verification) -> str:
     def shown(tried: list[int]) -> str:
         return (
@@ -85,7 +81,7 @@ def similarity_rows(report: LoweredReport, samples: int, origin: str) -> list[tu
         answers = f"{report.decisive_answers:,} decisive {report.answer_kind}"
         rows.append(("answers", f"{show_agreement(report.agreement)} of {answers} kept"))
     if report.top_class_agreement is not None:
-        rows.append(("top class", f"the same for {show_share(report.top_class_agreement)}, near ties included"))
+        rows.append(("top class", f"the same for {show_agreement(report.top_class_agreement)}, near ties included"))
     if found := report.perplexity:
         growth = f"{show_growth(found.ratio)} times, over {counted(found.tokens, 'token')}"
         rows.append(("perplexity", f"{found.original:.4g} -> {found.result:.4g} ({growth})"))

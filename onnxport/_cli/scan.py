@@ -64,8 +64,10 @@ def _render(report: onnxport.ScanReport) -> None:
         say(f"{found} To write a manifest, add -o models.toml.")
         return
     added = sum(model.state != "listed" for model in report.models)
-    say(f"{found} Added {added:,} to {report.manifest}." if added else f"{found} {report.manifest} has them all.")
-    if all(model.state in ("incomplete", "alternative") for model in report.models):
+    comments = sum(model.state in ("incomplete", "alternative") for model in report.models)
+    how = f", with {comments:,} commented out" if comments else ""
+    say(f"{found} Added {added:,} to {report.manifest}{how}." if added else f"{found} {report.manifest} has them all.")
+    if comments == len(report.models):
         say("Next: complete an entry there, and remove the # before its lines.")
         return
     say(f"Next: {shell_words(['onnxport', 'smoke', report.manifest, '--record', '--out-dir', 'onnx'])}")

@@ -12,6 +12,7 @@ from onnxport._base.arguments import takes_fields_of
 from onnxport._base.job import Job
 from onnxport._base.options import ExportOptions
 from onnxport._base.problems import Progress, StrPath, UsageError, no_progress, reporting
+from onnxport._exporting.choosing import refuse_onnx
 from onnxport._exporting.folder import FolderExport
 from onnxport._exporting.jobs import make_job, with_samples
 from onnxport._exporting.pipeline import ExportReport, Fuser
@@ -43,6 +44,7 @@ def export(options: _Arguments) -> ExportReport:
     with reporting(report):
         check_options(options)
         job = make_job(options, options.progress, report.warnings)
+        refuse_onnx(job, options.framework)  # before the output, whose default name would be that file's
         target = target_of(job, options.output)
         replay = None if options.expect is None else Replay.of(options.expect)
         job, samples = with_samples(job, options, replay)

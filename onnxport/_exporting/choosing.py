@@ -30,11 +30,18 @@ from onnxport._formats.sniff import head, looks_like_onnx, require_file
 from onnxport._formats.task_folder import is_task_folder
 
 
-def choose_exporter(job: Job, framework: str | None) -> tuple[str, Exporter, Job]:
-    """The framework, its exporter, and the job, whose source is now the model's file if it was a folder."""
+def refuse_onnx(job: Job, framework: str | None) -> None:
+    """Raise for a source that needs no export, unless a plugin reads such files."""
     if job.source and is_task_folder(job.source):
         message = "this is a task folder of ONNX models already. Try `onnxport check` or `onnxport run` on it."
         raise UsageError("already_onnx", message, file=job.source)
+    if job.source and framework is None and looks_like_onnx(job.source) and not recognising(job):
+        raise UsageError("already_onnx", "this is an ONNX model already. Try `onnxport check` on it.", file=job.source)
+
+
+def choose_exporter(job: Job, framework: str | None) -> tuple[str, Exporter, Job]:
+    """The framework, its exporter, and the job, whose source is now the model's file if it was a folder."""
+    refuse_onnx(job, framework)
     candidates = recognising(job) if framework is None else [framework]
     if job.source and os.path.isdir(job.source) and not set(candidates) & set(recognising(job)):
         job, candidates = _look_inside(job, Path(job.source), candidates)
@@ -109,6 +116,4 @@ def _unrecognised(job: Job) -> OnnxportError:
     if not os.path.lexists(source) and (":" in source[2:] or not any(mark in source for mark in "./\\")):
         return UsageError("unknown_source", f"no such file. Is it a model's name? {advice}", file=source)
     require_file(source)
-    if looks_like_onnx(source):
-        return UsageError("already_onnx", "this is an ONNX model already. Try `onnxport check` on it.", file=source)
     return InvalidError("unknown_format", f"the content is no known model format, or is damaged. {advice}", file=source)

@@ -19,6 +19,7 @@ from typing import Any, Callable, Dict, Iterator, List, Optional, Set
 from .effects import Changes, Effects
 from .failures import TRAINS, CodeError, Stopped, missing_package, one_line
 from .guards import Guard
+from .hidden_failures import REFUSED_WRITE
 from .objects import Namespace, is_code, is_model
 from .spoiling import Spoiler
 from .syntax import DEFINITIONS, IMPORTS, draws_random_numbers, is_main_guard, names_bound, names_read, names_set_up
@@ -184,6 +185,9 @@ class Script:
             reason, cause = "imports {}, which is not installed".format(error.name), missing_package(error.name, where)
         elif isinstance(error, Stopped):
             reason, cause = str(error), _depends_on(where, str(error), _KEEP_APART)
+        elif REFUSED_WRITE.search(str(error)) and not isinstance(error, OSError):  # compiled code, like `torch.save`
+            reason = "writes to a file"
+            cause = _depends_on(where, "{} ({})".format(reason, one_line(error)), _KEEP_APART)
         else:
             reason = "fails with {}".format(one_line(error))
             cause = _depends_on(where, reason, "Correct it.")

@@ -145,6 +145,11 @@ def test_a_source_that_is_no_model_is_named_for_what_it_is(tmp_path, content, co
     assert (problem.code, problem.file) == (code, str(tmp_path / "model.bin"))
 
 
+def test_an_onnx_file_is_named_as_such_although_it_has_the_default_outputs_name(toy):
+    onnxport.export(toy()).raise_for_status()
+    assert [problem.code for problem in onnxport.export("net.onnx").problems] == ["already_onnx"]
+
+
 def test_inspect_describes_a_plugins_model_and_an_onnx_file(toy):
     onnxport.export(toy())
     source, written = onnxport.inspect("net.toy"), onnxport.inspect("net.onnx")

@@ -17,6 +17,7 @@ from onnxport.graph import Arrays
 from onnxport.plugin import Conversion, Inspection, Job, OnnxportError, Reference, ReferenceFailed, UnavailableError
 from onnxport_pytorch.child.messages import Message, pack, unpack
 from onnxport_pytorch.libraries import require_torch
+from onnxport_pytorch.loading.recognition import extra_for
 
 if TYPE_CHECKING:
     from onnxport._verify.nudging import Nudge
@@ -43,7 +44,7 @@ class _Server:
         if verbose:
             log.addHandler(logging.StreamHandler(sys.stderr))
             log.setLevel(logging.DEBUG)
-        require_torch()
+        require_torch(extra_for(job))
 
     def inspect(self) -> Inspection:
         from onnxport_pytorch.tracing.inspection import describe

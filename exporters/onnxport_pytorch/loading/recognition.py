@@ -82,6 +82,11 @@ def is_transformers(job: Job) -> bool:
     return job.source is not None and (job.source.startswith("hf:") or is_hf_folder(job.source))
 
 
+def extra_for(job: Job) -> str:
+    """The extra that installs all that this source needs."""
+    return "hf" if is_transformers(job) else "timm" if str(job.source).startswith("timm:") else "pytorch"
+
+
 def is_zoo_name(source: str) -> bool:
     return re.fullmatch(r"[A-Za-z][A-Za-z0-9_-]*", source) is not None
 

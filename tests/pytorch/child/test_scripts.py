@@ -158,3 +158,11 @@ def test_mapped_weights_are_passed_by_their_place_in_the_file_until_they_change(
     assert (message["buffers"], unpack(message)[5]) == ([], 1005)
     weights[5] = -1
     assert unpack(pack(weights))[5] == -1
+
+
+@pytest.mark.usefixtures("in_a_child")
+def test_a_save_that_the_system_refuses_is_reported_as_a_write(trained):
+    Path("train.py").write_text(NET + "model = Net()" + TRAINING)
+    (note,) = exported("train.py:Net", IMAGES, weights="best.pt", verify="off").warnings
+    assert "(writes to " in note.message
+    assert "Permission denied" not in note.message

@@ -173,5 +173,5 @@ for source in ("vgg16_bn", "timm:resnet18", "hf:gpt2", "net.py:Net", "model.bin"
     print(report.framework, report.exit_code, report.problems[0].message)
 """
     lines = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True).stdout.splitlines()
-    command = f"{shlex.quote(sys.executable)} -m pip install 'onnxport[pytorch]'"
-    assert lines == [f"pytorch 5 torch is not installed. Run: {command}"] * 5
+    start = f"pytorch 5 torch is not installed. Run: {shlex.quote(sys.executable)} -m pip install"
+    assert lines == [f"{start} 'onnxport[{extra}]'" for extra in ("pytorch", "timm", "hf", "pytorch", "pytorch")]
