@@ -11,6 +11,7 @@ import onnxport
 from onnxport._base import limits
 from tests.commands.test_outputs import task_folder
 from tests.optimize.models import save
+from tests.support.folders import EXAMPLES
 from tests.support.running import codes
 
 pytestmark = pytest.mark.usefixtures("empty_folder")
@@ -90,7 +91,8 @@ def test_an_archive_may_not_unpack_to_a_hundred_times_its_size():
                 member.write(bytes(2**24))
     for call in RUNNING.values():
         assert codes(call(save("model.onnx", RELU), data="data.npz").problems) == ["limit_exceeded"]
-    assert codes(onnxport.export("model.onnx", "out.onnx", expect="data.npz").problems) == ["limit_exceeded"]
+    report = onnxport.export(EXAMPLES / "cntk/digits.model", "out.onnx", expect="data.npz")
+    assert codes(report.problems) == ["limit_exceeded"]
 
 
 @pytest.mark.slow
